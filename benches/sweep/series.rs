@@ -14,8 +14,8 @@ const ORDERS: [usize; 31] = [
     2, 3, 4, 5, 8, 9, 12, 16, 17, 24, 32, 33, 48, 49, 64, 65, 96, 97, 128, 129, 192, 256, 257, 320,
     321, 384, 385, 448, 512, 513, 600,
 ];
-const COUNTS: [usize; 13] = [
-    1, 2, 3, 4, 8, 16, 64, 256, 1_000, 4_000, 10_000, 30_000, 100_000,
+const COUNTS: [usize; 14] = [
+    1, 2, 3, 4, 8, 16, 32, 64, 256, 1_000, 4_000, 10_000, 30_000, 100_000,
 ];
 /// The most elements of a point's matrices together.
 const ELEMENTS: usize = 1 << 25;
@@ -56,7 +56,7 @@ fn of<T: Routines>() -> Vec<Series> {
             let points = ORDERS.map(|n| (vec![n], count));
             add(format!("orders/x{count}"), points.into());
         }
-        for n in [4, 16, 64, 256] {
+        for n in [4, 16, 64, 256, 512] {
             let points = COUNTS.map(|count| (vec![n], count));
             add(format!("counts/n{n}"), points.into());
         }

@@ -95,11 +95,11 @@ async fn solves_and_inverses<T: Scalar>() -> Result<()> {
 
 #[tokio::test]
 async fn large_items_are_solved_on_both_sides_of_the_batched_routines_count() -> Result<()> {
-    let (n, mut rng) = (513, Rng::with_seed(9));
-    let a: Vec<_> = (0..9).map(|_| random::<f64>(n, n, &mut rng)).collect();
-    let b: Vec<_> = (0..9).map(|_| random::<f64>(n, 1, &mut rng)).collect();
-    for device in devices() {
-        for count in [8, 9] {
+    let (n, mut rng) = (769, Rng::with_seed(9));
+    for device in devices().iter().filter(|device| device.is_gpu()) {
+        let a: Vec<_> = (0..48).map(|_| random::<f64>(n, n, &mut rng)).collect();
+        let b: Vec<_> = (0..48).map(|_| random::<f64>(n, 1, &mut rng)).collect();
+        for count in [47, 48] {
             let lu = BatchLu::compute(upload_batch(device, &a[..count], (n, n)));
             let x = lu.solve(upload_batch(device, &b[..count], (n, 1)));
             let x = x.to_host().await?;

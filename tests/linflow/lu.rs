@@ -13,6 +13,7 @@ for_every_scalar!(
     mixed_sizes_and_ways_are_solved_together,
     other_handles_keep_the_matrix_and_the_right_hand_side,
     a_tiny_leading_element_is_not_the_pivot,
+    equal_rows_cancel_exactly_across_panels,
     the_determinant_has_the_sign_of_the_permutation,
     the_determinant_survives_extreme_partial_products,
 );
@@ -145,6 +146,17 @@ async fn a_tiny_leading_element_is_not_the_pivot<T: Scalar>() -> Result<()> {
     for device in devices() {
         let x = Lu::compute(upload(device, &a)).solve(upload(device, &b));
         assert_close(&x.to_host().await?, &expected, &device.to_string());
+    }
+    Ok(())
+}
+
+async fn equal_rows_cancel_exactly_across_panels<T: Scalar>() -> Result<()> {
+    let (n, mut rng) = (150, Rng::with_seed(7));
+    let values = random::<f64>(n, n, &mut rng);
+    let a = from_fn::<T>(n, n, |i, j| real(values[(if i == 140 { 3 } else { i }, j)]));
+    for device in devices().iter().filter(|device| device.is_gpu()) {
+        let kind = Lu::compute(upload(device, &a)).await.unwrap_err().kind();
+        assert_eq!(kind, linflow::ErrorKind::Singular { pivot: n - 1 });
     }
     Ok(())
 }

@@ -64,27 +64,44 @@ fn without<T: Scalar>(a: &HostMatrix<T>, pivot: usize) -> HostMatrix<T> {
 }
 
 async fn a_large_batch_of_blocks_is_solved_and_its_items_fail_alone<T: Scalar>() -> Result<()> {
-    // Enough for the narrowest kernels, and a last block that is not full. The items repeat, and
-    // the last of each period fails.
-    const COUNT: usize = 1027;
+    // Enough for the narrowest kernels, and a last block that is not full.
+    const BULK: usize = 1027;
+    // Enough for the kernels that share a multiprocessor.
+    const CROWD: usize = 200;
+    // Enough for our kernels of large orders, which leave fewer items to the vendor's routines.
+    const FEW: usize = 28;
+    // The items repeat, and the last of each period fails.
     const PERIOD: usize = 7;
     let mut rng = Rng::with_seed(2);
     for device in devices() {
         let shapes = [
-            (2, 3),
-            (3, 1),
-            (6, 12),
-            (1, 1),
-            (4, 17),
-            (5, 1),
-            (8, 2),
-            (12, 1),
-            (17, 2),
-            (32, 1),
-            (33, 1),
+            (2, 3, BULK),
+            (3, 1, BULK),
+            (6, 12, BULK),
+            (1, 1, BULK),
+            (4, 17, BULK),
+            (5, 1, BULK),
+            (8, 2, BULK),
+            (12, 1, BULK),
+            (17, 2, BULK),
+            (32, 1, BULK),
+            (33, 1, BULK),
+            (65, 1, CROWD),
+            (96, 1, CROWD),
+            (128, 2, CROWD),
+            (145, 1, CROWD),
+            (145, 1, FEW),
+            (256, 1, FEW),
+            (259, 5, FEW),
+            (512, 1, FEW),
+            (535, 1, FEW),
+            (641, 1, FEW),
+            (768, 1, FEW),
+            (640, 1, CROWD / 4),
+            (700, 2, PERIOD),
         ];
         // The CPU has one method for all of these.
-        for &(n, width) in &shapes[..if device.is_gpu() { shapes.len() } else { 3 }] {
+        for &(n, width, count) in &shapes[..if device.is_gpu() { shapes.len() } else { 3 }] {
             let pivot = n / 2;
             let mut a: Vec<_> = (0..PERIOD)
                 .map(|_| positive_definite::<T>(n, &mut rng))
@@ -103,10 +120,10 @@ async fn a_large_batch_of_blocks_is_solved_and_its_items_fail_alone<T: Scalar>()
                         items[k % PERIOD][(i - 1, j)]
                     }
                 };
-                Batch::from_fn(device, COUNT, n + 1, n, element).block(1, 0, n, n)
+                Batch::from_fn(device, count, n + 1, n, element).block(1, 0, n, n)
             };
             let (on_a, on_general) = (blocks(&a), blocks(&general));
-            let adjoints = Batch::from_fn(device, COUNT, width, n, |k, i, j| {
+            let adjoints = Batch::from_fn(device, count, width, n, |k, i, j| {
                 conj(b[k % PERIOD][(j, i)])
             });
             let on_b = adjoints.await?.adjoint();
@@ -131,7 +148,7 @@ async fn a_large_batch_of_blocks_is_solved_and_its_items_fail_alone<T: Scalar>()
                     for k in 0..PERIOD - 1 {
                         assert_solves(&a[k], &item(x, k)?, &b[k], &case);
                     }
-                    for k in 0..COUNT {
+                    for k in 0..count {
                         match k % PERIOD {
                             last if last == PERIOD - 1 => {
                                 assert_eq!(failure(x.get(k)), Some(kind), "{case}")

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::cooperative::Grids;
 use super::driver::{self, Raw, call};
 use super::exit::{self, Pass};
-use super::kernels::{self, Kernels};
+use super::kernels::{self, Kernel, Kernels};
 use super::ops::reduce::Tally;
 use super::vendor::{self, Handles};
 use crate::{Error, ErrorKind, Result};
@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 /// The oldest architecture that the kernels are written for.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
-const HARDWARE_QUEUES: usize = 8;
+pub(super) const HARDWARE_QUEUES: usize = 8;
 
 pub(super) struct Card {
     pub ordinal: usize,
@@ -36,6 +36,8 @@ pub(super) struct Card {
     /// The primary context, which other CUDA code in the process shares.
     context: Raw<sys::CUctx_st>,
     pub spare_channels: Mutex<Vec<Channel>>,
+    /// For one lane at a time to [fan out](super::Group::fan_out) over.
+    pub side_channels: Mutex<Vec<Channel>>,
     spare_events: Mutex<Vec<Raw<sys::CUevent_st>>>,
 }
 
@@ -96,13 +98,8 @@ impl Card {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let _pass = exit::enter()?;
-        // The libraries load while the context is made, which takes about as long.
-        let load = || vendor::load().and_then(|()| kernels::load_compiler());
-        let card = thread::scope(|scope| {
-            _ = thread::Builder::new().spawn_scoped(scope, load);
-            Self::query(ordinal)
-        })?;
-        load()?;
+        let card = Self::query(ordinal)?;
+        vendor::load()?;
         exit::guard();
         Ok(card)
     }
@@ -150,12 +147,41 @@ impl Card {
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
             ),
-            // SAFETY: `device` is valid. The context is never released.
-            context: Raw::create(|out| unsafe { call!(cuDevicePrimaryCtxRetain(out, device)) })?,
+            context: Self::retain_context(device)?,
             fft_plans: Default::default(),
             spare_channels: Mutex::default(),
+            side_channels: Mutex::default(),
             spare_events: Mutex::default(),
         })
+    }
+
+    /// The libraries load while the context is made, which takes about as long. Any sooner, and each
+    /// first use of a symbol would wait for the loader's lock.
+    fn retain_context(device: sys::CUdevice) -> Result<Raw<sys::CUctx_st>> {
+        thread::scope(|scope| {
+            _ = thread::Builder::new().spawn_scoped(scope, vendor::load);
+            // SAFETY: `device` is valid. The context is never released.
+            Raw::create(|out| unsafe { call!(cuDevicePrimaryCtxRetain(out, device)) })
+        })
+    }
+
+    /// Whether a kernel is loaded. If not, it begins to compile on a thread of its own, so that the
+    /// kernels of a chain of calls do not wait for each other.
+    #[inline]
+    pub fn prepare(&'static self, kernel: Kernel) -> bool {
+        let is_loaded = self.kernels.is_loaded(kernel);
+        if !is_loaded && self.kernels.expect(kernel) {
+            // After a failure, the lane that launches the kernel tries again, and reports it.
+            self.in_background(move || self.kernels.load(kernel).map(drop));
+        }
+        is_loaded
+    }
+
+    /// Does work that nothing relies on, on a new thread that has entered the card.
+    #[cold]
+    pub fn in_background(&'static self, work: impl FnOnce() -> Result<()> + Send + 'static) {
+        let builder = thread::Builder::new().name("linflow-compile".into());
+        _ = builder.spawn(move || self.enter().and_then(|_pass| work()));
     }
 
     /// Readies this thread for driver and library calls, which it may make while the pass lives.

@@ -1,10 +1,11 @@
 //! The launch of one group: what its operation's module has to work with.
 
-use std::ptr;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::{ptr, slice};
 
 use cudarc::driver::sys;
 
-use super::card::Card;
+use super::card::{Card, Channel, HARDWARE_QUEUES};
 use super::driver::{Raw, call};
 use super::kernels::helpers::COPY;
 use super::kernels::{Helper, Item, Kernel, Launch};
@@ -27,7 +28,22 @@ pub(crate) struct Group<'a> {
     pub(super) launches: u64,
 }
 
-impl Group<'_> {
+impl<'a> Group<'a> {
+    pub(super) fn new(
+        card: &'static Card,
+        channel: &'a mut Channel,
+        scratch: &'a mut dyn Scratch,
+    ) -> Self {
+        Self {
+            card,
+            stream: channel.stream,
+            handles: &mut channel.handles,
+            tally: channel.tally,
+            scratch,
+            launches: 0,
+        }
+    }
+
     /// Puts `values` where the device can read them, and gives their address.
     pub(super) fn publish<T: Copy>(&mut self, values: &[T]) -> Result<u64> {
         let address = self.scratch.take(Space::Pinned, size_of_val(values))?;
@@ -42,21 +58,41 @@ impl Group<'_> {
     ///
     /// The items are as the kernel's source states, and what they point to outlives the launch.
     pub(super) unsafe fn run(&mut self, kernel: Kernel, items: &[Item]) -> Result<()> {
-        let mut launch = Launch {
-            count: items.len() as u32,
-            ..Launch::default()
+        // SAFETY: the caller's promise.
+        unsafe { self.run_each(kernel, items.iter().copied()) }
+    }
+
+    /// As [`run`](Self::run), for items that are made straight into the launch's table.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    pub(super) unsafe fn run_each(
+        &mut self,
+        kernel: Kernel,
+        items: impl ExactSizeIterator<Item = Item>,
+    ) -> Result<()> {
+        let (room, mut launch) = (items.len(), Launch::default());
+        if room > 1 {
+            launch.table = self.scratch.take(Space::Pinned, room * size_of::<Item>())?;
+        }
+        let table = match launch.table {
+            0 => &raw mut launch.first,
+            address => address as *mut Item,
         };
-        match items {
-            [] => return Ok(()),
-            [only] => launch.first = *only,
-            _ => launch.table = self.publish(items)?,
+        for item in items.take(room) {
+            // SAFETY: the table is aligned host memory for `room` items, which nothing else has.
+            unsafe { table.add(launch.count as usize).write(item) };
+            launch.count += 1;
+        }
+        if launch.count == 0 {
+            return Ok(());
         }
         self.launches += 1;
-        // SAFETY: the caller's promise, and the launch holds a copy of `items`.
+        // SAFETY: the caller's promise, and so many items have been written.
         unsafe {
-            self.card
-                .kernels
-                .launch(kernel, self.stream, &launch, items)
+            let items = slice::from_raw_parts(table, launch.count as usize);
+            (self.card.kernels).launch(kernel, self.stream, &launch, items)
         }
     }
 
@@ -89,9 +125,52 @@ impl Group<'_> {
                 let mut launches = calls.iter().map(|call| Launch::strided(call, item(call)));
                 launches.try_for_each(|launch| self.run_strided(kernel, &launch))
             } else {
-                self.run(kernel, &calls.iter().map(item).collect::<Vec<_>>())
+                self.run_each(kernel, calls.iter().map(item))
             }
         }
+    }
+
+    /// Calls `run` with each index below `count`, on several streams in turn, so that routines which
+    /// cannot fill the card overlap. The streams begin after this group's work so far, and its later
+    /// work follows theirs, even after an error.
+    ///
+    /// Indices that are [`HARDWARE_QUEUES`] apart share a stream. Not for the urgent queue.
+    pub(super) fn fan_out(
+        &mut self,
+        count: usize,
+        mut run: impl FnMut(&mut Group<'_>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let (card, width) = (self.card, count.min(HARDWARE_QUEUES));
+        // If another lane has the streams, the card is busy enough.
+        let Some(mut sides) = (width > 1).then(|| card.side_channels.try_lock()).flatten() else {
+            return (0..count).try_for_each(|index| run(self, index));
+        };
+        while sides.len() < width - 1 {
+            sides.push(Channel::new(card, false)?);
+        }
+        let (sides, start) = (&mut sides[..width - 1], card.record(self.stream)?);
+        sides
+            .iter()
+            .try_for_each(|side| start.hold_back(side.stream))?;
+        let mut launch = |index| match sides.get_mut(index % HARDWARE_QUEUES) {
+            None => run(self, index),
+            Some(side) => {
+                let mut group = Group::new(card, side, &mut *self.scratch);
+                let outcome = run(&mut group, index);
+                self.launches += group.launches;
+                outcome
+            }
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(&mut launch)));
+        let join = |side: &Channel| {
+            let joined = card
+                .record(side.stream)
+                .and_then(|end| end.hold_back(self.stream));
+            // SAFETY: the stream lasts as long as the process.
+            joined.or_else(|_| unsafe { call!(cuStreamSynchronize(side.stream.0)) })
+        };
+        let joined = sides.iter().map(join).fold(Ok(()), Result::and);
+        joined.and(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     /// Passes `run` a group that has no batches: `calls` itself, or else their items, some at a

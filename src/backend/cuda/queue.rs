@@ -28,14 +28,7 @@ impl CudaQueue {
         run: impl FnOnce(&mut Group<'_>) -> Result<()>,
     ) -> Result<u64> {
         let _pass = self.card.enter()?;
-        let mut group = Group {
-            card: self.card,
-            stream: self.channel.stream,
-            handles: &mut self.channel.handles,
-            tally: self.channel.tally,
-            scratch,
-            launches: 0,
-        };
+        let mut group = Group::new(self.card, &mut self.channel, scratch);
         run(&mut group).map(|()| group.launches)
     }
 }

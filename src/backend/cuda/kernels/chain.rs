@@ -1,9 +1,9 @@
 //! The kernel that runs a chain of operations. It takes a program in place of a table of items, is
 //! launched as a cluster, and loads in the background, since no call needs it.
 
+use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{ptr, thread};
 
 use cudarc::driver::sys;
 
@@ -70,15 +70,12 @@ impl Interpreter {
         let (loaded, misses) = (&loaded[dtype as usize], &misses[dtype as usize]);
         if loaded.get().is_none() && misses.fetch_add(1, Ordering::Relaxed) == MISSES {
             // If this fails, each call goes on using its own kernel.
-            let load = move || Self::load(card, dtype).map(|this| _ = loaded.set(this));
-            let builder = thread::Builder::new().name("linflow-compile".into());
-            _ = builder.spawn(load);
+            card.in_background(move || Self::load(card, dtype).map(|this| _ = loaded.set(this)));
         }
         loaded.get()
     }
 
     fn load(card: &'static Card, dtype: Dtype) -> Result<Self> {
-        let _pass = card.enter()?;
         let function = card.kernels.load(Kernel::new(Family::Chain, 0, dtype))?;
         let mut most = 1;
         if card.kernels.architecture >= CLUSTERS {

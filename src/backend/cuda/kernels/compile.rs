@@ -151,8 +151,8 @@ impl Drop for Program {
     }
 }
 
-/// The cubin of `kernel`, for `sm_{architecture}`.
-pub(super) fn compile(kernel: Kernel, architecture: u32) -> Result<Vec<u8>> {
+/// The cubin of `kernel`, for `sm_{architecture}` and with `more` options.
+pub(super) fn compile(kernel: Kernel, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
     let class = kernel.class();
     let defines = class
         .defines
@@ -165,6 +165,9 @@ pub(super) fn compile(kernel: Kernel, architecture: u32) -> Result<Vec<u8>> {
         format!("--fmad={}", class.contracts),
         "-std=c++17".into(),
     ]);
+    // Without the declarations for textures and the device's runtime, the compiler starts sooner.
+    let options = options.chain((version() >= (12, 4)).then(|| "--minimal".into()));
+    let options = options.chain(more.iter().map(|&option| option.into()));
     let Source { name, text } = class.source;
     Program::new(name, text, HEADERS)?.compile(options.collect(), name, ErrorKind::Backend)
 }

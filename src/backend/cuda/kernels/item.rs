@@ -22,7 +22,7 @@ const _: () = assert!(size_of::<Item>() == 128);
 
 impl Item {
     /// An item with the shape of its first operand.
-    #[inline]
+    #[inline(always)]
     pub fn new(args: &[View], flags: u32, report: u64) -> Self {
         let mut item = Self {
             m: args[0].rows,
@@ -40,7 +40,7 @@ impl Item {
     }
 
     /// A call's item, with its operands in the order of its opcode.
-    #[inline]
+    #[inline(always)]
     pub fn of(call: &Call, flags: u32) -> Self {
         Self {
             echo: call.echo,

@@ -12,9 +12,9 @@ KERNEL run(LAUNCH) {
     const Item& item = block_item(launch);
 
     Tile tile;
-    load<true>(tile, item, 0, 0);
+    load<true>(tile, item, 0, 0, item.m);
     factor(tile, item.m);
-    store<true>(tile, item, 0, 0);
+    store<true>(tile, item, 0, 0, item.m);
 
     visit_diagonal(tile, [](int k, Real root) {
         if (isnan(root)) atomicMin(&first_bad, k);

@@ -5,7 +5,8 @@
 // which is what makes reading the upper triangle in place safe.
 //
 // `DIAGONAL` marks a tile on the diagonal. Its registers that lie wholly above the diagonal are
-// never touched, and so cost nothing. Rows past the matrix's end hold zeros.
+// never touched, and so cost nothing. A tile uses `width` of its columns, and one on the diagonal
+// as many of its rows. The rest hold zeros.
 #pragma once
 #include "pivots.cuh"
 #include "tile.cuh"
@@ -17,17 +18,18 @@ INLINE constexpr bool is_held(int a, int b) {
     return !DIAGONAL || DOWN * (a + 1) > ACROSS * b;
 }
 
-// Whether the element is in the lower triangle of the matrix, of which `height` rows remain.
+// Whether the element is in use, and in the lower triangle of the matrix.
 template <bool DIAGONAL>
-INLINE bool is_inside(int a, int b, int height) {
-    return row(a) < height && (!DIAGONAL || DOWN * a >= ACROSS * (b + 1) || column(b) <= row(a));
+INLINE bool is_inside(int a, int b, int width) {
+    if (!DIAGONAL) return column(b) < width;
+    return row(a) < width && (DOWN * a >= ACROSS * (b + 1) || column(b) <= row(a));
 }
 
 // Loads the tile of A whose first element is at (`top`, `left`).
 template <bool DIAGONAL>
-INLINE void load(Tile& tile, const Item& item, int top, int left) {
+INLINE void load(Tile& tile, const Item& item, int top, int left, int width) {
     const bool upper = item.flags & 1;
-    const int i = top + row(0), j = left + column(0), height = item.m - top;
+    const int i = top + row(0), j = left + column(0);
     const Cursor input(item, 1, upper ? j : i, upper ? i : j);
     const int down = upper ? input.ld : 1, across = upper ? 1 : input.ld;
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
@@ -35,7 +37,7 @@ INLINE void load(Tile& tile, const Item& item, int top, int left) {
         UNROLL for (int a = 0; a < ROWS; ++a) {
             if (!is_held<DIAGONAL>(a, b)) continue;
             const T* element = source.origin + (long long)down * (DOWN * a);
-            const T x = is_inside<DIAGONAL>(a, b, height) ? *element : zero();
+            const T x = is_inside<DIAGONAL>(a, b, width) ? *element : zero();
             tile[a][b] = upper ? conj(x) : x;
         }
     }
@@ -43,12 +45,11 @@ INLINE void load(Tile& tile, const Item& item, int top, int left) {
 
 // Stores the tile of L whose first element is at (`top`, `left`).
 template <bool DIAGONAL>
-INLINE void store(const Tile& tile, const Item& item, int top, int left) {
+INLINE void store(const Tile& tile, const Item& item, int top, int left, int width) {
     const Cursor output(item, 0, top + row(0), left + column(0));
-    const int height = item.m - top;
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         UNROLL for (int a = 0; a < ROWS; ++a) {
-            if (is_held<DIAGONAL>(a, b) && is_inside<DIAGONAL>(a, b, height)) {
+            if (is_held<DIAGONAL>(a, b) && is_inside<DIAGONAL>(a, b, width)) {
                 output(DOWN * a, ACROSS * b) = tile[a][b];
             }
         }

@@ -3,7 +3,8 @@
 // llt.cuh describes the item. The method is left-looking: a tile is loaded, updated by all the
 // finished columns to its left, finished and stored, so that L is written only once. Finished
 // columns come back through shared memory in slabs of ACROSS, each fetched while the one before is
-// in use. Only the last row of tiles can be short, so a tile below the diagonal has all its columns.
+// in use. The first column of tiles is the narrow one: it has nothing to its left, and few steps, so
+// the time grows smoothly with the order.
 #include "llt.cuh"
 
 using Slab = T[ACROSS][SIZE];
@@ -17,13 +18,14 @@ __shared__ Real roots[SIZE];
 struct Share {
     T values[ROWS];
 
-    // Reads the slab of L at (`top`, `left`), with zeros on and above the diagonal.
-    INLINE void fetch(const Item& item, int top, int left) {
-        const int j = left + column(0), m = item.m;
+    // Reads the slab of L at (`top`, `left`), with zeros on and above the diagonal, in the rows from
+    // `bottom` on, and in the columns from `end` on.
+    INLINE void fetch(const Item& item, int top, int left, int bottom, int end) {
+        const int j = left + column(0);
         const Cursor source(item, 0, top + row(0), j);
         UNROLL for (int a = 0; a < ROWS; ++a) {
             const int i = top + row(a);
-            values[a] = j < i && i < m ? source(DOWN * a, 0) : zero();
+            values[a] = j < i && i < bottom && j < end ? source(DOWN * a, 0) : zero();
         }
     }
 
@@ -38,8 +40,8 @@ INLINE void subtract_finished(Tile& tile, const Item& item, int top, int left) {
     Share own, pivots;
     const auto fetch = [&](int first) {
         if (first >= left) return;
-        own.fetch(item, top, first);
-        if (!DIAGONAL) pivots.fetch(item, left, first);
+        own.fetch(item, top, first, item.m, left);
+        if (!DIAGONAL) pivots.fetch(item, left, first, item.m, left);
     };
     fetch(0);
     for (int first = 0; first < left; first += ACROSS) {
@@ -47,7 +49,7 @@ INLINE void subtract_finished(Tile& tile, const Item& item, int top, int left) {
         if (!DIAGONAL) pivots.publish(pivot_rows);
         __syncthreads();
         fetch(first + ACROSS);
-        _Pragma("unroll 2") for (int k = 0; k < ACROSS; ++k) {
+        _Pragma("unroll 2") for (int k = 0; k < min(ACROSS, left - first); ++k) {
             subtract_outer<DIAGONAL>(tile, own_rows[k], DIAGONAL ? own_rows[k] : pivot_rows[k], 0);
         }
         __syncthreads();
@@ -55,14 +57,17 @@ INLINE void subtract_finished(Tile& tile, const Item& item, int top, int left) {
 }
 
 // Multiplies the tile from the right by D⁻ᴴ, where D is L's tile at (`corner`, `corner`).
-INLINE void divide_by_diagonal(Tile& tile, const Item& item, int corner) {
+INLINE void divide_by_diagonal(Tile& tile, const Item& item, int corner, int width) {
     Share pivots;
-    pivots.fetch(item, corner, corner);
+    const int end = corner + width;
+    const auto fetch = [&](int b) { pivots.fetch(item, corner, corner + ACROSS * b, end, end); };
+    fetch(0);
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
+        if (ACROSS * b >= width) break;
         pivots.publish(pivot_rows);
-        if (b + 1 < COLUMNS) pivots.fetch(item, corner, corner + ACROSS * (b + 1));
+        if (b + 1 < COLUMNS) fetch(b + 1);
         const Divisor<Real> root{roots[column(b)], 1 / roots[column(b)]};
-        _Pragma("unroll 1") for (int k = 0; k < ACROSS; ++k) {
+        _Pragma("unroll 1") for (int k = 0; k < min(ACROSS, width - ACROSS * b); ++k) {
             if (column(0) == k) {
                 UNROLL for (int a = 0; a < ROWS; ++a) {
                     own_rows[k][row(a)] = tile[a][b] = root.divide(tile[a][b]);
@@ -81,23 +86,23 @@ KERNEL run(LAUNCH) {
     const int m = item.m;
     if (threadIdx.x == 0) first_bad = m;
 
-    for (int left = 0; left < m; left += SIZE) {
+    for (int left = 0, width = (m - 1) % SIZE + 1; left < m; left += width, width = SIZE) {
         Tile tile;
-        load<true>(tile, item, left, left);
+        load<true>(tile, item, left, left, width);
         subtract_finished<true>(tile, item, left, left);
-        factor(tile, m - left);
-        store<true>(tile, item, left, left);
-        visit_diagonal(tile, [left](int k, Real root) {
+        factor(tile, width);
+        store<true>(tile, item, left, left, width);
+        visit_diagonal(tile, [=](int k, Real root) {
             roots[k] = root;
-            if (isnan(root)) atomicMin(&first_bad, left + k);
+            if (k < width && isnan(root)) atomicMin(&first_bad, left + k);
         });
         __syncthreads();
 
-        for (int top = left + SIZE; top < m; top += SIZE) {
-            load<false>(tile, item, top, left);
+        for (int top = left + width; top < m; top += SIZE) {
+            load<false>(tile, item, top, left, width);
             subtract_finished<false>(tile, item, top, left);
-            divide_by_diagonal(tile, item, left);
-            store<false>(tile, item, top, left);
+            divide_by_diagonal(tile, item, left, width);
+            store<false>(tile, item, top, left, width);
         }
         __syncthreads();
     }

@@ -13,31 +13,7 @@
 #include "solve.cuh"
 #endif
 
-// A candidate for pivot is named by `position << ROW_BITS | row`, so the least name is the first.
-constexpr int ROW_BITS = 8;
-constexpr unsigned NONE = ~0u;
 static_assert(SIZE <= 1 << ROW_BITS, "a row fits its field");
-
-INLINE unsigned warp_max(unsigned x) {
-#if __CUDA_ARCH__ >= 800
-    return __reduce_max_sync(ALL_LANES, x);
-#else
-    UNROLL for (int step = 1; step < WARP; step *= 2) x = max(x, __shfl_xor_sync(ALL_LANES, x, step));
-    return x;
-#endif
-}
-
-// The least name among the lanes with the greatest key.
-INLINE unsigned warp_best(Key key, unsigned name) {
-    bool leads = true;
-    UNROLL for (int shift = 8 * sizeof(Key) - 32; shift >= 0; shift -= 32) {
-        const unsigned word = leads ? unsigned(key >> shift) : 0;
-        leads &= word == warp_max(word);
-    }
-    return ~warp_max(leads ? ~name : 0);
-}
-
-INLINE int row_of(unsigned name) { return name & ((1 << ROW_BITS) - 1); }
 
 // What the threads that hold a column tell the others.
 struct Step {
@@ -57,8 +33,8 @@ INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], int b, int k, 
     T value = zero();
     UNROLL for (int a = 0; a < ROWS; ++a) {
         const Key key = key_of(tile[a][b]);
-        const unsigned candidate = unsigned(position[a]) << ROW_BITS | row(a);
-        if (holds & (position[a] >= k) & ((key > best) | ((key == best) & (candidate < name)))) {
+        const unsigned candidate = name_of(position[a], row(a));
+        if (holds & (position[a] >= k) & precedes(key, candidate, best, name)) {
             best = key;
             name = candidate;
             value = tile[a][b];

@@ -27,12 +27,14 @@ mod sparse;
 
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 use parking_lot::Mutex;
 
-pub(super) use self::compile::{check_architecture, compile_foreign, load_compiler};
+#[cfg(test)]
+pub(super) use self::compile::load_compiler;
+pub(super) use self::compile::{check_architecture, compile_foreign};
 pub(super) use self::helpers::Helper;
 pub(super) use self::item::{Item, Launch};
 pub(super) use self::sparse::SparseKernel;
@@ -90,6 +92,8 @@ enum Family {
     Fourier,
     Llt,
     Lu,
+    CrowdedLlt,
+    CrowdedLu,
     Solve,
     SubwarpSolve,
 }
@@ -105,6 +109,8 @@ static FAMILIES: &[&[Class]] = &[
     &fourier::CLASSES,
     &solvers::LLT,
     &solvers::LU,
+    &solvers::CROWDED_LLT,
+    &solvers::CROWDED_LU,
     solvers::SOLVE.as_flattened(),
     &solvers::SUBWARP_SOLVE,
 ];
@@ -207,6 +213,8 @@ struct Slot {
     shared: AtomicU32,
     /// Held while compiling, so that lanes which want the same kernel compile it once.
     loading: Mutex<()>,
+    /// Whether a call that needs it has been planned.
+    is_expected: AtomicBool,
 }
 
 /// The kernels on one card.
@@ -237,6 +245,11 @@ impl Kernels {
         self.slots[kernel.index()].function.get().is_some()
     }
 
+    /// Notes that a kernel will be needed. Returns whether that is news.
+    pub fn expect(&self, kernel: Kernel) -> bool {
+        !(self.slots[kernel.index()].is_expected).swap(true, Ordering::Relaxed)
+    }
+
     /// Compiles and loads a kernel, unless that has been done. The caller has entered the card.
     pub fn load(&self, kernel: Kernel) -> Result<Raw<sys::CUfunc_st>> {
         let slot = &self.slots[kernel.index()];
@@ -244,7 +257,7 @@ impl Kernels {
         if let Some(&function) = slot.function.get() {
             return Ok(function);
         }
-        let cubin = compile::compile(kernel, self.architecture)?;
+        let cubin = compile::compile(kernel, self.architecture, &[])?;
         // SAFETY: the image is a whole cubin, which the driver copies. The module is never unloaded.
         let function = unsafe {
             let module = Raw::create(|out| call!(cuModuleLoadData(out, cubin.as_ptr().cast())))?;
@@ -367,8 +380,10 @@ mod tests {
                 }
             }
         }
+        // The optimiser would take most of the time, and the code is not run.
+        let quick = (compile::version() >= (13, 0)).then_some("--Ofast-compile=mid");
         kernels.par_iter().enumerate().for_each(|(turn, &kernel)| {
-            let cubin = compile::compile(kernel, [75, 90, 90][turn % 3]).unwrap();
+            let cubin = compile::compile(kernel, [75, 90, 90][turn % 3], quick.as_slice()).unwrap();
             assert!(cubin.starts_with(b"\x7fELF"));
         });
     }

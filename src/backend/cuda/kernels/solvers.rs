@@ -45,6 +45,23 @@ macro_rules! tiled {
     };
 }
 
+/// A class of `lu_blocked.cu`.
+macro_rules! panelled {
+    ($dtypes:expr, $limit:literal, $threads:literal, $rows:literal x $width:literal, $registers:literal) => {
+        Class {
+            limit: $limit,
+            dtypes: $dtypes,
+            defines: &[
+                ("THREADS", $threads),
+                ("ROWS", $rows),
+                ("WIDTH", $width),
+                ("REGISTERS", $registers),
+            ],
+            ..Class::new(source!("lu_blocked.cu"), $threads)
+        }
+    };
+}
+
 /// A class of `solve.cu`, once for each [`Method`].
 macro_rules! forms {
     ($dtypes:expr, $size:literal, $threads:literal, $sides:literal, $depth:literal, $registers:literal) => {
@@ -86,6 +103,8 @@ const NOT_C64: &[Dtype] = &[F32, F64, C32];
 const SUBWARP_ORDER: u32 = 16;
 /// So many fill the card, and then narrower classes are quicker.
 const BULK: u64 = 1024;
+/// So many items with a block each need more than one round of a large card's multiprocessors.
+const CROWD: u32 = 192;
 /// The most right-hand sides that part of a warp takes on after its factorization.
 const FUSED_COLUMNS: u32 = 16;
 /// Up to this many right-hand sides, a block for each is fastest. Past it they share a block.
@@ -97,7 +116,7 @@ const LARGE_ORDER: u32 = 128;
 const MANY_BLOCKS: u32 = 256;
 
 // Kernel, types, largest order, tile if any, threads, registers of a thread. Past the last orders,
-// the vendor's batched routine spreads a group of eight over more of the card than we do, and wins.
+// a block would keep its multiprocessor from short work for too long.
 // The classes that are not fused have too few blocks on a multiprocessor to hide a solve's waits.
 pub(super) static LLT: [Class; 10] = [
     subwarp!("llt_subwarp.cu", ALL, 2, 128, 64),
@@ -108,13 +127,13 @@ pub(super) static LLT: [Class; 10] = [
     tiled!("llt.cu", ALL, 64, 64, 8 x 8, 128, fused 2),
     tiled!("llt.cu", NOT_C64, 128, 128, 32 x 8, 128),
     tiled!("llt.cu", &[C64], 128, 128, 16 x 16, 128),
-    tiled!("llt_blocked.cu", REAL, 512, 128, 16 x 16, 256),
-    tiled!("llt_blocked.cu", COMPLEX, 384, 64, 16 x 16, 256),
+    tiled!("llt_blocked.cu", REAL, 768, 128, 16 x 16, 256),
+    tiled!("llt_blocked.cu", COMPLEX, 640, 64, 16 x 16, 256),
 ];
 
-// The last orders are the most that a block's registers hold. Fewer threads across would raise the
-// throughput of large groups by a fifth, but take several times as long to compile.
-pub(super) static LU: [Class; 9] = [
+// The last tiles are the most that a block's registers hold.
+// A panel's class: types, largest order, threads, a thread's share of the panel, its registers.
+pub(super) static LU: [Class; 17] = [
     subwarp!("lu_subwarp.cu", ALL, 2, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 4, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 8, 128, 64),
@@ -122,8 +141,28 @@ pub(super) static LU: [Class; 9] = [
     tiled!("lu.cu", REAL, 32, 32, 32 x 2, 64, fused 1),
     tiled!("lu.cu", COMPLEX, 32, 32, 32 x 4, 64, fused 1),
     tiled!("lu.cu", ALL, 64, 64, 32 x 8, 80),
-    tiled!("lu.cu", NOT_C64, 128, 128, 32 x 16, 128),
+    tiled!("lu.cu", NOT_C64, 96, 96, 32 x 8, 128),
     tiled!("lu.cu", &[C64], 96, 96, 32 x 16, 128),
+    tiled!("lu.cu", NOT_C64, 128, 128, 32 x 16, 128),
+    panelled!(NOT_C64, 256, 256, 1 x 32, 128),
+    panelled!(NOT_C64, 512, 256, 2 x 32, 256),
+    panelled!(REAL, 768, 384, 2 x 32, 168),
+    panelled!(&[C32], 768, 384, 2 x 16, 168),
+    panelled!(&[C64], 256, 256, 1 x 16, 64),
+    panelled!(&[C64], 512, 256, 2 x 16, 128),
+    panelled!(&[C64], 640, 320, 2 x 8, 100),
+];
+
+// For a `CROWD` of items. These take longer over each, but several share a multiprocessor.
+pub(super) static CROWDED_LLT: [Class; 2] = [
+    tiled!("llt.cu", ALL, 96, 96, 16 x 8, 128),
+    tiled!("llt_blocked.cu", REAL, 256, 64, 16 x 8, 128),
+];
+pub(super) static CROWDED_LU: [Class; 4] = [
+    tiled!("lu.cu", ALL, 48, 48, 16 x 8, 64),
+    panelled!(ALL, 96, 96, 1 x 16, 80),
+    panelled!(NOT_C64, 128, 128, 1 x 32, 128),
+    panelled!(&[C64], 128, 128, 1 x 16, 64),
 ];
 
 // The last would take too long to compile for complex types.
@@ -139,7 +178,7 @@ pub(super) static SUBWARP_SOLVE: [Class; 5] = [
 pub(super) static SOLVE: [[Class; 4]; 8] = [
     forms!(ALL, 32, 64, 1, 1, 64),
     forms!(ALL, 64, 128, 1, 1, 64),
-    forms!(ALL, 128, 128, 1, 3, 128),
+    forms!(ALL, 256, 128, 1, 3, 128),
     forms!(ALL, 128, 256, 8, 2, 128),
     forms!(NOT_C64, 1024, 512, 1, 2, 128),
     forms!(NOT_C64, 512, 512, 8, 2, 128),
@@ -157,16 +196,30 @@ fn class_order(m: u32, parts: u64) -> u32 {
     }
 }
 
+/// A family's kernel for `count` factorisations of order `m`, or for a crowd one of its `crowded`
+/// family that is no wider.
+#[inline]
+fn choose([family, crowded]: [Family; 2], dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
+    let usual = Kernel::first(family, dtype, class_order(m, count.into()))?;
+    if count < CROWD {
+        return Some(usual);
+    }
+    let suits = |kernel: &Kernel| kernel.class().limit <= usual.class().limit;
+    Kernel::first(crowded, dtype, m)
+        .filter(suits)
+        .or(Some(usual))
+}
+
 /// The kernel for `count` Cholesky factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
 pub(in crate::backend::cuda) fn llt(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
-    Kernel::first(Family::Llt, dtype, class_order(m, count.into()))
+    choose([Family::Llt, Family::CrowdedLlt], dtype, m, count)
 }
 
 /// The kernel for `count` LU factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
 pub(in crate::backend::cuda) fn lu(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
-    Kernel::first(Family::Lu, dtype, class_order(m, count.into()))
+    choose([Family::Lu, Family::CrowdedLu], dtype, m, count)
 }
 
 /// For how many right-hand sides a factorisation's kernel should go on to solve. It may be none.

@@ -98,7 +98,7 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
     }
 }
 
-pub(super) fn plan(card: &Card, call: &Call) -> Plan {
+pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
     let (kind, route) = route(card, call);
     let (pace, class, echoes) = match route {
         Route::Kernel {
@@ -112,7 +112,7 @@ pub(super) fn plan(card: &Card, call: &Call) -> Plan {
             };
             let short = short && (call.count == 1 || batch_work() <= SHORT_BATCH_WORK);
             // A kernel's first use compiles it, which a lane has the time for.
-            let short = short && card.kernels.is_loaded(kernel);
+            let short = short && card.prepare(kernel);
             let pace = if short { Pace::Short } else { Pace::Grouped };
             (
                 pace,

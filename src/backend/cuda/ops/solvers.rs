@@ -75,21 +75,31 @@ pub(super) fn route(call: &Call) -> Route {
     }
 }
 
-/// Whether a group that is routed to a kernel of ours is too small to keep the GPU busy. Our kernels
-/// give each system one multiprocessor, while the vendor's routines spread it over all of them.
-/// Short calls are never such a group, so they stay on the scheduler's thread.
-fn vendor_is_faster(calls: &[Call]) -> bool {
-    let large = |call: &Call| {
-        let out = &call.args[0];
-        match call.opcode {
-            Opcode::Llt { .. } => out.rows > 320,
-            Opcode::Lu => false,
-            _ => out.rows > 512 && out.cols == 1 && call.work() > SHORT_WORK && call.echo == 0,
+/// The most items like this call's that the vendor's routines finish sooner than our kernel would.
+/// Ours gives each system one multiprocessor, while the vendor's spread it over all of them, and
+/// cost the host a call for each. For a short call it is zero, so that stays on the scheduler's thread.
+fn vendor_lead(call: &Call) -> u64 {
+    let out = &call.args[0];
+    // For each type, the order at which one factorization takes about as long either way. Past it
+    // the lead grows as a power of the order.
+    let (even, power): ([u64; 4], _) = match call.opcode {
+        Opcode::Llt { .. } => ([260, 260, 205, 175], 3),
+        Opcode::Lu => ([400, 300, 215, 140], 2),
+        _ => {
+            let is_long = call.work() > SHORT_WORK && call.echo == 0;
+            return 2 * u64::from(out.rows > 512 && out.cols == 1 && is_long);
         }
     };
-    calls.len() <= 2 && calls.iter().all(|call| call.count == 1 && large(call))
+    u64::from(out.rows).pow(power) / even[call.dtype as usize].pow(power)
 }
 
+/// Whether a group that is routed to a kernel of ours is too small to keep the GPU busy.
+fn vendor_is_faster(calls: &[Call]) -> bool {
+    let items = |call: &Call| calls.len() as u64 * u64::from(call.count);
+    calls.iter().all(|call| items(call) <= vendor_lead(call))
+}
+
+#[inline(always)]
 fn item(call: &Call) -> Item {
     let flags = match call.opcode {
         Opcode::Llt { upper } => upper.into(),
@@ -118,7 +128,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             return group.run_calls(kernel, calls, item);
         }
         group.itemize(calls, |group, calls| match method(&calls[0]) {
-            Some(_) => calls.iter().try_for_each(|call| solve::run(group, call)),
+            Some(_) => group.fan_out(calls.len(), |group, index| solve::run(group, &calls[index])),
             None => factor::run(group, calls),
         })
     }
@@ -164,6 +174,7 @@ pub(in crate::backend::cuda) fn fuses(first: &[Call], second: &[Call]) -> bool {
 }
 
 /// A factorization with the operands of the solve that follows it, as `system.cuh` orders them.
+#[inline(always)]
 fn fused_item(factor: &Call, solve: &Call) -> (Item, [View; 5]) {
     let ([l, a, perm, ..], [x, b, ..]) = (factor.args, solve.args);
     let (args, upper) = ([l, a, perm, x, b], Opcode::Llt { upper: true });
@@ -188,7 +199,7 @@ pub(in crate::backend::cuda) unsafe fn run_fused(
     if !first[0].is_batch() {
         let items = pairs.map(|(factor, solve)| fused_item(factor, solve).0);
         // SAFETY: the caller's promise, and the kernel solves for these columns.
-        return unsafe { group.run(kernel, &items.collect::<Vec<_>>()) };
+        return unsafe { group.run_each(kernel, items) };
     }
     pairs.try_for_each(|(factor, solve)| {
         let (item, args) = fused_item(factor, solve);
