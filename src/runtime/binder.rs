@@ -63,7 +63,7 @@ impl<'a> Binder<'a> {
     ) -> Flight {
         self.skip_unseen(&window, graph, boards);
         let groups = Groups::new(&mut window, graph);
-        let mut flight = Flight::new(window);
+        let mut flight = Flight::new(window, self.ledger.spare_tables.pop().unwrap_or_default());
         let reports = || {
             self.shared
                 .pools
@@ -198,8 +198,8 @@ impl<'a> Binder<'a> {
             .extend_from_slice(slice::from_ref(&record.call));
         let call = flight.calls.last_mut().expect("it was just added");
         call.report = report;
-        for (view, start) in call.args.iter_mut().zip(starts) {
-            view.address = view.address.wrapping_add(start);
+        for ((view, within), start) in call.args.iter_mut().zip(&record.call.args).zip(starts) {
+            view.address = within.address.wrapping_add(start);
         }
         if let Some(memory) = download {
             match record.returns {

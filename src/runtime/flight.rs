@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::{mem, ptr, slice};
 
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::admission::Boards;
 use super::board::{Payload, Run};
@@ -55,14 +56,51 @@ pub(super) struct Flight {
     running: bool,
 }
 
+/// A flight's lists, emptied for another to use. Allocating them anew for each would take a tenth
+/// of the scheduler's time.
+#[derive(Default)]
+pub(super) struct Tables {
+    calls: Vec<Call>,
+    uses: Vec<[Use; MAX_ARGS + 1]>,
+    group_ends: Vec<usize>,
+    downloads: Vec<(usize, Memory)>,
+    scratch: Vec<Block>,
+    seats: Vec<[(u32, u64); 2]>,
+}
+
 impl Flight {
-    pub fn new(window: Window) -> Self {
+    pub fn new(window: Window, mut tables: Tables) -> Self {
         let mut flight = Self::default();
+        flight.swap_tables(&mut tables);
         flight.calls.reserve(window.entries.len());
-        flight.group_ends.reserve(window.entries.len().min(16));
-        flight.uses = vec![Default::default(); window.entries.len()];
+        flight.uses.resize(window.entries.len(), Default::default());
         flight.window = window;
         flight
+    }
+
+    fn swap_tables(&mut self, tables: &mut Tables) {
+        mem::swap(&mut self.calls, &mut tables.calls);
+        mem::swap(&mut self.uses, &mut tables.uses);
+        mem::swap(&mut self.group_ends, &mut tables.group_ends);
+        mem::swap(&mut self.downloads, &mut tables.downloads);
+        mem::swap(&mut self.scratch, &mut tables.scratch);
+        mem::swap(&mut self.seats, &mut tables.seats);
+    }
+
+    /// Drops the flight, and gives its lists unless the device may be using what they hold.
+    pub fn into_tables(mut self) -> Option<Tables> {
+        if self.running {
+            return None;
+        }
+        self.calls.clear();
+        self.uses.clear();
+        self.group_ends.clear();
+        self.downloads.clear();
+        self.scratch.clear();
+        self.seats.clear();
+        let mut tables = Tables::default();
+        self.swap_tables(&mut tables);
+        Some(tables)
     }
 
     /// Why a command that reads what was never written is refused. Settling it finds the real cause.
@@ -118,7 +156,7 @@ impl Flight {
 
     /// Gathers all that the reactor needs to wake the futures if nothing fails.
     pub fn seal(&mut self, graph: &mut Graph, boards: &mut Boards) {
-        let mut pending: Vec<(u32, u64)> = Vec::new();
+        let mut pending = SmallVec::<[(u32, u64); 8]>::new();
         self.seats.reserve(self.window.entries.len());
         for (position, entry) in self.window.entries.iter().enumerate() {
             let record = graph.record(entry.id);
@@ -140,11 +178,12 @@ impl Flight {
             outcomes: Vec::new(),
         };
         self.runs = pending.into_iter().map(run).collect();
+        let downloads = self.downloads.len();
         for (position, memory) in self.downloads.drain(..) {
             let (run, bit) = self.seats[position][1];
             let Run { resolver, outcomes } = &mut self.runs[run as usize];
             if outcomes.is_empty() {
-                outcomes.reserve(resolver.bits().count_ones() as usize / 3 + 1);
+                outcomes.reserve(downloads.min(resolver.bits().count_ones() as usize));
             }
             outcomes.push((bit, Ok(Payload::Memory(memory))));
         }

@@ -10,6 +10,9 @@ use super::ledger::Ledger;
 use super::shared::Shared;
 use crate::backend::{Report, Space};
 
+/// Enough for the windows in flight on one queue.
+const SPARE_TABLES: usize = 2;
+
 /// Retires all that has landed, in the order in which it did, and gives its memory back.
 pub(super) fn retire(shared: &Shared, graph: &mut Graph, ledger: &mut Ledger) {
     let landed = mem::take(&mut *shared.landed.lock());
@@ -34,7 +37,8 @@ pub(super) fn retire(shared: &Shared, graph: &mut Graph, ledger: &mut Ledger) {
         }
         shared.backlog.set_done(graph.done);
         let progress = &shared.progress[flight.window.queue];
-        drop(flight);
+        ledger.spare_tables.extend(flight.into_tables());
+        ledger.spare_tables.truncate(SPARE_TABLES);
         progress.retired.fetch_add(1, Ordering::Release);
     }
     ledger.flush(shared.pools.get(Space::Device));

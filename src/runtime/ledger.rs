@@ -8,6 +8,7 @@ use std::hash::BuildHasherDefault;
 use std::mem::{self, ManuallyDrop};
 
 use super::cache::warm;
+use super::flight::Tables;
 use super::graph::Hazards;
 use super::handle::{Key, KeyHasher};
 use super::ids::Ids;
@@ -75,6 +76,8 @@ pub(super) struct Ledger {
     buffers: Vec<Buffer>,
     /// Device memory on its way back to the pool.
     freed: Vec<Slot>,
+    /// From flights that have retired.
+    pub spare_tables: Vec<Tables>,
     /// How many buffers carry a failure.
     failed: usize,
     /// Set once work has been given up while it may be running. Nothing is freed from then on.
@@ -162,15 +165,16 @@ impl Ledger {
     }
 
     fn remove(&mut self, id: BufferId) {
-        let buffer = mem::take(self.get(id));
+        let buffer = &mut self.buffers[id as usize];
         self.ids.give_back(id as usize);
         self.failed -= usize::from(buffer.failure.is_some());
-        match buffer.storage {
+        match mem::take(&mut buffer.storage) {
             _ if self.leaks => {}
             Storage::None => {}
             Storage::Device(slot) => self.freed.push(slot),
             Storage::Owned(memory) => drop(ManuallyDrop::into_inner(memory)),
         }
+        *buffer = Buffer::default();
     }
 
     pub fn set_failure(&mut self, id: BufferId, failure: Option<Failure>) {

@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::cache::Padded;
-use super::sync::{AtomicBool, Condvar, Instant, Mutex, MutexGuard, hint, lock_busy, thread};
+use super::sync::{
+    AtomicBool, Condvar, Instant, Manner, Mutex, MutexGuard, hint, lock_busy, thread,
+};
 use super::{Safeguard, omits};
 
 /// Whether the machine has so few cores that a spinning thread takes one from the application.
@@ -29,7 +31,7 @@ pub(super) fn relax() {
 
 #[inline]
 fn lock<T>(mutex: &Padded<Mutex<T>>) -> MutexGuard<'_, T> {
-    lock_busy(&mutex.0, || !*FEW_CORES)
+    lock_busy(&mutex.0, Manner::Eager, || !*FEW_CORES)
 }
 
 #[derive(Default)]
@@ -60,7 +62,7 @@ impl<M: Default> Mailbox<M> {
     /// Lets `add` change the contents, unless the mailbox is closed.
     #[inline]
     pub fn post<R>(&self, add: impl FnOnce(&mut M) -> R) -> Option<R> {
-        let mut inner = lock(&self.inner);
+        let mut inner = lock_busy(&self.inner.0, Manner::Patient, || !*FEW_CORES);
         if inner.closed {
             // The destructors of what `add` owns may come back here.
             drop(inner);

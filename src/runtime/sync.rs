@@ -8,20 +8,39 @@ pub(super) use std::{hint, thread};
 
 pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// Takes a lock that many threads each hold for a moment, trying for some 50 µs if it `spins`.
+/// How a thread waits for a lock that many threads each hold for a moment.
+#[derive(Clone, Copy)]
+pub(super) enum Manner {
+    /// It tries often.
+    Eager,
+    /// After a few tries it keeps away for microseconds. One thread then takes the lock many times
+    /// in a row, which is several times quicker than handing its cache lines on each time.
+    Patient,
+}
+
+/// Takes such a lock, trying for some 50 µs if it `spins`.
 ///
 /// The mutex itself soon sleeps, and then whoever unlocks it next pays for a system call.
 #[inline]
-pub(super) fn lock_busy<T>(mutex: &Mutex<T>, spins: impl Fn() -> bool) -> MutexGuard<'_, T> {
+pub(super) fn lock_busy<T>(
+    mutex: &Mutex<T>,
+    manner: Manner,
+    spins: impl Fn() -> bool,
+) -> MutexGuard<'_, T> {
     #[cold]
-    fn contend<T>(mutex: &Mutex<T>, tries: u32) -> MutexGuard<'_, T> {
+    fn contend<T>(mutex: &Mutex<T>, manner: Manner, spins: bool) -> MutexGuard<'_, T> {
+        let (tries, pause) = match manner {
+            _ if !spins => (0, 0),
+            Manner::Eager => (200, 8),
+            Manner::Patient => (12, 256),
+        };
         let retry = |tried: u32| {
-            (0..2 << tried.min(4)).for_each(|_| hint::spin_loop());
+            (0..if tried < 3 { 8 } else { pause }).for_each(|_| hint::spin_loop());
             mutex.try_lock()
         };
         (0..tries).find_map(retry).unwrap_or_else(|| mutex.lock())
     }
-    (mutex.try_lock()).unwrap_or_else(|| contend(mutex, if spins() { 48 } else { 0 }))
+    (mutex.try_lock()).unwrap_or_else(|| contend(mutex, manner, spins()))
 }
 
 /// Declares statics, which loom must make afresh for each interleaving.

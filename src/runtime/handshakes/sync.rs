@@ -7,6 +7,8 @@ use std::time::Duration;
 pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 pub use loom::thread;
 
+pub(super) use crate::runtime::sync::Manner;
+
 pub mod hint {
     pub use loom::hint::spin_loop;
 }
@@ -35,7 +37,7 @@ impl<T> Mutex<T> {
     }
 }
 
-pub fn lock_busy<T>(mutex: &Mutex<T>, _: impl Fn() -> bool) -> MutexGuard<'_, T> {
+pub fn lock_busy<T>(mutex: &Mutex<T>, _: Manner, _: impl Fn() -> bool) -> MutexGuard<'_, T> {
     mutex.lock()
 }
 

@@ -103,6 +103,7 @@ struct State {
 }
 
 impl State {
+    #[inline(always)]
     fn take(&mut self, size: usize) -> Option<Slot> {
         let slot = if size > SMALL {
             self.pop_large(size)?
@@ -154,6 +155,7 @@ impl State {
         self.free[class_of(slot.size)].push(slot);
     }
 
+    #[cold]
     fn carve(&mut self, size: usize) -> Option<Slot> {
         let start = |chunk: &Chunk| chunk.carved.next_multiple_of(size.min(256));
         let chunk = match self.open {
@@ -372,7 +374,7 @@ pub(in crate::runtime) struct Supply<'a> {
 
 impl Supply<'_> {
     /// As [`Pool::cached`].
-    #[inline]
+    #[inline(always)]
     pub fn cached(&mut self, bytes: usize) -> Option<Slot> {
         self.state
             .get_or_insert_with(|| self.pool.state.lock())
