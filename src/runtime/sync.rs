@@ -13,8 +13,8 @@ pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 pub(super) enum Manner {
     /// It tries often.
     Eager,
-    /// After a few tries it keeps away for microseconds. One thread then takes the lock many times
-    /// in a row, which is several times quicker than handing its cache lines on each time.
+    /// After a few tries it keeps away for microseconds, since each try takes the lock's cache line
+    /// from the thread that holds it.
     Patient,
 }
 

@@ -93,24 +93,6 @@ async fn solves_and_inverses<T: Scalar>() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn large_items_are_solved_on_both_sides_of_the_batched_routines_count() -> Result<()> {
-    let (n, mut rng) = (769, Rng::with_seed(9));
-    for device in devices().iter().filter(|device| device.is_gpu()) {
-        let a: Vec<_> = (0..48).map(|_| random::<f64>(n, n, &mut rng)).collect();
-        let b: Vec<_> = (0..48).map(|_| random::<f64>(n, 1, &mut rng)).collect();
-        for count in [47, 48] {
-            let lu = BatchLu::compute(upload_batch(device, &a[..count], (n, n)));
-            let x = lu.solve(upload_batch(device, &b[..count], (n, 1)));
-            let x = x.to_host().await?;
-            for k in 0..count {
-                assert_solves(&a[k], &item(&x, k)?, &b[k], &format!("{device}, item {k}"));
-            }
-        }
-    }
-    Ok(())
-}
-
 async fn an_item_fails_alone<T: Scalar>() -> Result<()> {
     for device in devices() {
         for n in [2, 40, 130] {

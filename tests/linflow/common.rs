@@ -9,7 +9,7 @@ use linflow::{
 
 pub type C64 = Complex<f64>;
 
-/// Both sides of every size at which a back end may change its method.
+/// Both sides of the sizes at which a back end may change its method. systems.rs has larger ones.
 pub const SIZES: [usize; 20] = [
     0, 1, 2, 7, 8, 9, 16, 17, 32, 33, 64, 65, 96, 97, 128, 129, 256, 257, 512, 513,
 ];

@@ -151,9 +151,9 @@ async fn a_tiny_leading_element_is_not_the_pivot<T: Scalar>() -> Result<()> {
 }
 
 async fn equal_rows_cancel_exactly_across_panels<T: Scalar>() -> Result<()> {
-    let (n, mut rng) = (150, Rng::with_seed(7));
+    let (n, mut rng) = (139, Rng::with_seed(7));
     let values = random::<f64>(n, n, &mut rng);
-    let a = from_fn::<T>(n, n, |i, j| real(values[(if i == 140 { 3 } else { i }, j)]));
+    let a = from_fn::<T>(n, n, |i, j| real(values[(if i == 135 { 3 } else { i }, j)]));
     for device in devices().iter().filter(|device| device.is_gpu()) {
         let kind = Lu::compute(upload(device, &a)).await.unwrap_err().kind();
         assert_eq!(kind, linflow::ErrorKind::Singular { pivot: n - 1 });

@@ -98,7 +98,9 @@ async fn a_large_batch_of_blocks_is_solved_and_its_items_fail_alone<T: Scalar>()
             (641, 1, FEW),
             (768, 1, FEW),
             (640, 1, CROWD / 4),
+            // The vendor's routines, fanned out and batched.
             (700, 2, PERIOD),
+            (769, 1, 49),
         ];
         // The CPU has one method for all of these.
         for &(n, width, count) in &shapes[..if device.is_gpu() { shapes.len() } else { 3 }] {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::cooperative::Grids;
 use super::driver::{self, Raw, call};
 use super::exit::{self, Pass};
+use super::fan::Fan;
 use super::kernels::{self, Kernel, Kernels};
 use super::ops::reduce::Tally;
 use super::vendor::{self, Handles};
@@ -21,7 +22,7 @@ use crate::{Error, ErrorKind, Result};
 /// The oldest architecture that the kernels are written for.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
-pub(super) const HARDWARE_QUEUES: usize = 8;
+const HARDWARE_QUEUES: usize = 8;
 
 pub(super) struct Card {
     pub ordinal: usize,
@@ -36,8 +37,7 @@ pub(super) struct Card {
     /// The primary context, which other CUDA code in the process shares.
     context: Raw<sys::CUctx_st>,
     pub spare_channels: Mutex<Vec<Channel>>,
-    /// For one lane at a time to [fan out](super::Group::fan_out) over.
-    pub side_channels: Mutex<Vec<Channel>>,
+    pub fan: Mutex<Fan>,
     spare_events: Mutex<Vec<Raw<sys::CUevent_st>>>,
 }
 
@@ -150,7 +150,7 @@ impl Card {
             context: Self::retain_context(device)?,
             fft_plans: Default::default(),
             spare_channels: Mutex::default(),
-            side_channels: Mutex::default(),
+            fan: Mutex::default(),
             spare_events: Mutex::default(),
         })
     }
@@ -165,14 +165,14 @@ impl Card {
         })
     }
 
-    /// Whether a kernel is loaded. If not, it begins to compile on a thread of its own, so that the
+    /// Whether a kernel is loaded. If not, it may begin to compile on a thread of its own, so that the
     /// kernels of a chain of calls do not wait for each other.
     #[inline]
     pub fn prepare(&'static self, kernel: Kernel) -> bool {
         let is_loaded = self.kernels.is_loaded(kernel);
         if !is_loaded && self.kernels.expect(kernel) {
             // After a failure, the lane that launches the kernel tries again, and reports it.
-            self.in_background(move || self.kernels.load(kernel).map(drop));
+            self.in_background(move || self.kernels.load_expected(kernel));
         }
         is_loaded
     }

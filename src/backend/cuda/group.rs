@@ -1,11 +1,10 @@
 //! The launch of one group: what its operation's module has to work with.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::{ptr, slice};
 
 use cudarc::driver::sys;
 
-use super::card::{Card, Channel, HARDWARE_QUEUES};
+use super::card::{Card, Channel};
 use super::driver::{Raw, call};
 use super::kernels::helpers::COPY;
 use super::kernels::{Helper, Item, Kernel, Launch};
@@ -128,49 +127,6 @@ impl<'a> Group<'a> {
                 self.run_each(kernel, calls.iter().map(item))
             }
         }
-    }
-
-    /// Calls `run` with each index below `count`, on several streams in turn, so that routines which
-    /// cannot fill the card overlap. The streams begin after this group's work so far, and its later
-    /// work follows theirs, even after an error.
-    ///
-    /// Indices that are [`HARDWARE_QUEUES`] apart share a stream. Not for the urgent queue.
-    pub(super) fn fan_out(
-        &mut self,
-        count: usize,
-        mut run: impl FnMut(&mut Group<'_>, usize) -> Result<()>,
-    ) -> Result<()> {
-        let (card, width) = (self.card, count.min(HARDWARE_QUEUES));
-        // If another lane has the streams, the card is busy enough.
-        let Some(mut sides) = (width > 1).then(|| card.side_channels.try_lock()).flatten() else {
-            return (0..count).try_for_each(|index| run(self, index));
-        };
-        while sides.len() < width - 1 {
-            sides.push(Channel::new(card, false)?);
-        }
-        let (sides, start) = (&mut sides[..width - 1], card.record(self.stream)?);
-        sides
-            .iter()
-            .try_for_each(|side| start.hold_back(side.stream))?;
-        let mut launch = |index| match sides.get_mut(index % HARDWARE_QUEUES) {
-            None => run(self, index),
-            Some(side) => {
-                let mut group = Group::new(card, side, &mut *self.scratch);
-                let outcome = run(&mut group, index);
-                self.launches += group.launches;
-                outcome
-            }
-        };
-        let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(&mut launch)));
-        let join = |side: &Channel| {
-            let joined = card
-                .record(side.stream)
-                .and_then(|end| end.hold_back(self.stream));
-            // SAFETY: the stream lasts as long as the process.
-            joined.or_else(|_| unsafe { call!(cuStreamSynchronize(side.stream.0)) })
-        };
-        let joined = sides.iter().map(join).fold(Ok(()), Result::and);
-        joined.and(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     /// Passes `run` a group that has no batches: `calls` itself, or else their items, some at a

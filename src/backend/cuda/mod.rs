@@ -5,6 +5,7 @@ mod cooperative;
 pub(super) mod direct;
 mod driver;
 mod exit;
+mod fan;
 mod group;
 mod kernels;
 mod libraries;

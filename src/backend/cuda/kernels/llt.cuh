@@ -6,7 +6,7 @@
 //
 // `DIAGONAL` marks a tile on the diagonal. Its registers that lie wholly above the diagonal are
 // never touched, and so cost nothing. A tile uses `width` of its columns, and one on the diagonal
-// as many of its rows. The rest hold zeros.
+// as many of its rows. The rest hold zeros. A tile below the diagonal has all its rows in the matrix.
 #pragma once
 #include "pivots.cuh"
 #include "tile.cuh"
@@ -72,7 +72,7 @@ INLINE void subtract_outer(Tile& tile, const T* x, const T* y, int first) {
     }
 }
 
-// Factors a diagonal tile, of which `size` rows are in the matrix, with one barrier for each column.
+// Factors a diagonal tile, of which `size` rows are in use, with one barrier for each column.
 // A bad pivot stops nothing: it leaves NaN on the diagonal, there and in all later columns.
 INLINE void factor(Tile& tile, int size) {
     // Two buffers, so that a column can be written while the one before is still being read.
@@ -99,7 +99,7 @@ INLINE void factor(Tile& tile, int size) {
 }
 
 // Calls `visit(k, value)` for each element of a factored tile's diagonal that this thread holds.
-// Rows past the matrix's end come too, with values that mean nothing.
+// Rows that are not in use come too, with values that mean nothing.
 template <class Visit>
 INLINE void visit_diagonal(const Tile& tile, Visit visit) {
     UNROLL for (int b = 0; b < COLUMNS; ++b) {

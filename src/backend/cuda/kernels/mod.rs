@@ -47,6 +47,8 @@ const MAX_BLOCKS_PER_ITEM: u64 = 1024;
 /// About the most blocks in a launch whose items share blocks. In a group of mixed sizes most of
 /// them find nothing to do, but each still reads its item across the bus.
 const MAX_BLOCKS: u64 = 8192;
+/// About the most kernels that are loaded ahead at once. More would slow those that are needed first.
+const MAX_EXPECTED: u32 = 4;
 /// The most classes in a family.
 const MAX_CLASSES: usize = 64;
 
@@ -213,7 +215,7 @@ struct Slot {
     shared: AtomicU32,
     /// Held while compiling, so that lanes which want the same kernel compile it once.
     loading: Mutex<()>,
-    /// Whether a call that needs it has been planned.
+    /// Whether a thread has been started to load it ahead of its launch.
     is_expected: AtomicBool,
 }
 
@@ -225,6 +227,8 @@ pub(super) struct Kernels {
     /// The most bytes of shared memory that a block can have.
     shared_limit: u32,
     slots: Vec<Slot>,
+    /// How many kernels are being loaded ahead of their launch.
+    expected: AtomicU32,
     interpreters: chain::Interpreters,
 }
 
@@ -236,6 +240,7 @@ impl Kernels {
             has_cluster_messages: architecture >= 90 && compile::version() >= (12, 1),
             shared_limit,
             slots: (0..count).map(|_| Slot::default()).collect(),
+            expected: AtomicU32::new(0),
             interpreters: Default::default(),
         }
     }
@@ -245,9 +250,19 @@ impl Kernels {
         self.slots[kernel.index()].function.get().is_some()
     }
 
-    /// Notes that a kernel will be needed. Returns whether that is news.
+    /// Whether a kernel should be loaded ahead of its launch, by [`load_expected`](Self::load_expected).
+    /// That is so once, and not while too many others are.
     pub fn expect(&self, kernel: Kernel) -> bool {
-        !(self.slots[kernel.index()].is_expected).swap(true, Ordering::Relaxed)
+        let is_new = self.expected.load(Ordering::Relaxed) < MAX_EXPECTED
+            && !(self.slots[kernel.index()].is_expected).swap(true, Ordering::Relaxed);
+        self.expected.fetch_add(is_new.into(), Ordering::Relaxed);
+        is_new
+    }
+
+    pub fn load_expected(&self, kernel: Kernel) -> Result<()> {
+        let loaded = self.load(kernel);
+        self.expected.fetch_sub(1, Ordering::Relaxed);
+        loaded.map(drop)
     }
 
     /// Compiles and loads a kernel, unless that has been done. The caller has entered the card.

@@ -47,9 +47,9 @@ macro_rules! tiled {
 
 /// A class of `lu_blocked.cu`.
 macro_rules! panelled {
-    ($dtypes:expr, $limit:literal, $threads:literal, $rows:literal x $width:literal, $registers:literal) => {
+    ($dtypes:expr, $threads:literal, $rows:literal x $width:literal, $registers:literal) => {
         Class {
-            limit: $limit,
+            limit: $threads * $rows,
             dtypes: $dtypes,
             defines: &[
                 ("THREADS", $threads),
@@ -132,7 +132,8 @@ pub(super) static LLT: [Class; 10] = [
 ];
 
 // The last tiles are the most that a block's registers hold.
-// A panel's class: types, largest order, threads, a thread's share of the panel, its registers.
+// A panel's class: types, threads, a thread's rows and columns, its registers. It takes as many rows as
+// its threads hold.
 pub(super) static LU: [Class; 17] = [
     subwarp!("lu_subwarp.cu", ALL, 2, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 4, 128, 64),
@@ -144,13 +145,13 @@ pub(super) static LU: [Class; 17] = [
     tiled!("lu.cu", NOT_C64, 96, 96, 32 x 8, 128),
     tiled!("lu.cu", &[C64], 96, 96, 32 x 16, 128),
     tiled!("lu.cu", NOT_C64, 128, 128, 32 x 16, 128),
-    panelled!(NOT_C64, 256, 256, 1 x 32, 128),
-    panelled!(NOT_C64, 512, 256, 2 x 32, 256),
-    panelled!(REAL, 768, 384, 2 x 32, 168),
-    panelled!(&[C32], 768, 384, 2 x 16, 168),
-    panelled!(&[C64], 256, 256, 1 x 16, 64),
-    panelled!(&[C64], 512, 256, 2 x 16, 128),
-    panelled!(&[C64], 640, 320, 2 x 8, 100),
+    panelled!(NOT_C64, 256, 1 x 32, 128),
+    panelled!(NOT_C64, 256, 2 x 32, 256),
+    panelled!(REAL, 384, 2 x 32, 168),
+    panelled!(&[C32], 384, 2 x 16, 168),
+    panelled!(&[C64], 256, 1 x 16, 64),
+    panelled!(&[C64], 256, 2 x 16, 128),
+    panelled!(&[C64], 320, 2 x 8, 100),
 ];
 
 // For a `CROWD` of items. These take longer over each, but several share a multiprocessor.
@@ -160,9 +161,9 @@ pub(super) static CROWDED_LLT: [Class; 2] = [
 ];
 pub(super) static CROWDED_LU: [Class; 4] = [
     tiled!("lu.cu", ALL, 48, 48, 16 x 8, 64),
-    panelled!(ALL, 96, 96, 1 x 16, 80),
-    panelled!(NOT_C64, 128, 128, 1 x 32, 128),
-    panelled!(&[C64], 128, 128, 1 x 16, 64),
+    panelled!(ALL, 96, 1 x 16, 80),
+    panelled!(NOT_C64, 128, 1 x 32, 128),
+    panelled!(&[C64], 128, 1 x 16, 64),
 ];
 
 // The last would take too long to compile for complex types.
