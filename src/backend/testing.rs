@@ -46,6 +46,7 @@ pub(crate) enum Fault {
 #[derive(Default)]
 struct State {
     held: Option<Hold>,
+    stalls: bool,
     faults: VecDeque<Fault>,
     /// The most groups in one launch, if above one.
     run: usize,
@@ -78,20 +79,27 @@ pub(crate) struct Controls {
     released: Condvar,
 }
 
+/// Changes the state when it is dropped, and wakes those who wait for that.
+struct Release<'a>(&'a Controls, fn(&mut State));
+
+impl Drop for Release<'_> {
+    fn drop(&mut self) {
+        self.1(&mut self.0.state.lock());
+        self.0.released.notify_all();
+    }
+}
+
 impl Controls {
     /// Stops the queues before their next piece of work, until the guard is dropped.
     pub fn hold(&self, which: Hold) -> impl Drop {
-        struct Release<'a>(&'a Controls);
-
-        impl Drop for Release<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().held = None;
-                self.0.released.notify_all();
-            }
-        }
-
         self.state.lock().held = Some(which);
-        Release(self)
+        Release(self, |state| state.held = None)
+    }
+
+    /// Stops the scheduler as it admits its next command, until the guard is dropped.
+    pub fn stall(&self) -> impl Drop {
+        self.state.lock().stalls = true;
+        Release(self, |state| state.stalls = false)
     }
 
     /// Makes the next call of this kind fail, after any faults that were injected before.
@@ -178,6 +186,8 @@ impl Backend for Controlled {
     }
 
     fn plan(&self, call: &Call) -> Plan {
+        let Controls { state, released } = &*self.controls;
+        released.wait_while(&mut state.lock(), |state| state.stalls);
         // It can only panic.
         _ = self.controls.count("plan", ErrorKind::Backend);
         self.inner.plan(call)

@@ -70,6 +70,30 @@ fn short_work_passes_long_work() {
 }
 
 #[test]
+fn short_work_on_an_awaited_result_does_not_follow_it_onto_its_lane() {
+    on_each(|device, controls| {
+        let a = wait(diagonal(device, LARGE, 1.0)).unwrap();
+        wait(Llt::compute(&a, Side::Lower).log_determinant()).unwrap();
+        let hold = controls.hold(Hold::Lanes);
+        let launches = device.stats().launches;
+        let llt = Llt::compute(&a, Side::Lower);
+        eventually(|| device.stats().launches > launches);
+
+        // The factorization ends, and is used, while the scheduler is busy.
+        let stall = controls.stall();
+        let _busy = DeviceMatrix::<f64>::zeros(device, 1, 1);
+        dawdle();
+        drop(hold);
+        let llt = wait(llt).unwrap();
+        let _hold = controls.hold(Hold::Lanes);
+        let short = llt.log_determinant();
+        drop(stall);
+        eventually(|| short.clone().now_or_never().is_some());
+        assert_eq!(wait(short).unwrap(), 0.0);
+    });
+}
+
+#[test]
 fn a_stream_orders_unrelated_work_and_reports_its_first_failure() {
     on_each(|device, controls| {
         let large = wait(diagonal(device, LARGE, -1.0)).unwrap();

@@ -125,6 +125,7 @@ impl Reactor<'_> {
             unsettled,
             has_failures,
             landed,
+            lane_has_landed,
             intake,
             ..
         } = self.shared;
@@ -146,6 +147,9 @@ impl Reactor<'_> {
             // The scheduler is gone. Dropping the flight fails whatever has not been completed.
             drop(landed);
         } else {
+            if flight.window.queue != URGENT {
+                lane_has_landed.store(true, Ordering::Relaxed);
+            }
             landed.push(flight);
             drop(landed);
             intake.ring();

@@ -130,6 +130,11 @@ impl Scheduler {
         let count = admission::admit(mail, &*shared.backend, boards, ledger, &mut placement.graph);
         placement.memory_limit = shared.pools.limit();
         mail.parts.shrink_to(MAIL_CAPACITY);
+        // Or work on a result that was awaited would follow it onto its lane, behind long calls.
+        let landed = &shared.lane_has_landed;
+        if landed.load(Ordering::Relaxed) && landed.swap(false, Ordering::Relaxed) {
+            landing::retire(shared, &mut placement.graph, ledger);
+        }
         // Placing as they come leaves less to do after the last.
         placement.place_ready();
         shared

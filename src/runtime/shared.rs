@@ -55,6 +55,8 @@ pub(super) struct Shared {
     pub flights: Mailbox<Vec<Flight>>,
     /// Flights that are done, for the scheduler to retire.
     pub landed: Mutex<Vec<Flight>>,
+    /// Set when a lane's flight is among them, before its futures are woken.
+    pub lane_has_landed: AtomicBool,
     /// How many of those it has yet to settle and complete.
     pub unsettled: AtomicUsize,
     /// Whether a buffer carries a failure. It is set before `unsettled` goes down.
@@ -76,6 +78,7 @@ impl Shared {
             released: Tray::new(),
             flights: Mailbox::default(),
             landed: Mutex::default(),
+            lane_has_landed: AtomicBool::new(false),
             unsettled: AtomicUsize::new(0),
             has_failures: AtomicBool::new(false),
             progress: Default::default(),
