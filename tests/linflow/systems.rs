@@ -86,6 +86,8 @@ async fn a_large_batch_of_blocks_is_solved_and_its_items_fail_alone<T: Scalar>()
             (17, 2, BULK),
             (32, 1, BULK),
             (33, 1, BULK),
+            (49, 1, CROWD),
+            (64, 1, CROWD),
             (65, 1, CROWD),
             (96, 1, CROWD),
             (128, 2, CROWD),

@@ -159,8 +159,9 @@ pub(super) static CROWDED_LLT: [Class; 2] = [
     tiled!("llt.cu", ALL, 96, 96, 16 x 8, 128),
     tiled!("llt_blocked.cu", REAL, 256, 64, 16 x 8, 128),
 ];
-pub(super) static CROWDED_LU: [Class; 4] = [
+pub(super) static CROWDED_LU: [Class; 5] = [
     tiled!("lu.cu", ALL, 48, 48, 16 x 8, 64),
+    panelled!(&[C64], 64, 1 x 16, 96),
     panelled!(ALL, 96, 1 x 16, 80),
     panelled!(NOT_C64, 128, 1 x 32, 128),
     panelled!(&[C64], 128, 1 x 16, 64),
