@@ -35,7 +35,8 @@
 //! | Your own CUDA code | [`Kernel`], [`Loan`], [`DeviceMatrix::view_raw`] and [`Stream::from_cuda`] |
 //! | Files | [`matrix_market`] |
 //!
-//! The manual is the `docs` folder of the crate's source. Its first page is `guide.md`.
+//! The manual is the `docs` folder of the crate's source. Its first page is
+//! [`guide.md`](https://docs.rs/crate/linflow/latest/source/docs/guide.md).
 //!
 //! # Features
 //!
@@ -59,7 +60,8 @@
 //! the API, and may change in any release.
 
 // The unit tests' build then finds faer's generic code in the library, and need not compile it again.
-#[cfg(test)]
+// Only a checkout can do that: packaging removes the crate's dependency on itself.
+#[cfg(all(test, linflow_checkout))]
 extern crate linflow as _;
 
 mod backend;
