@@ -49,15 +49,19 @@ pub struct Solution<T: Scalar> {
 
 impl<T: Scalar> Solution<T> {
     pub(super) fn into_result(self, method: Method, tolerance: f64) -> Result<Self> {
+        let lost = (method == Method::Cg && self.residual > 1.0)
+            .then_some("; check that the matrix is self-adjoint, with both triangles stored");
         let (kind, event, advice) = match self.stop {
             StopReason::Converged | StopReason::LeastSquares => return Ok(self),
-            StopReason::IterationLimit => {
-                (ErrorKind::NoConvergence, "reached the iteration limit", "")
-            }
+            StopReason::IterationLimit => (
+                ErrorKind::NoConvergence,
+                "reached the iteration limit",
+                lost.unwrap_or_default(),
+            ),
             StopReason::Stagnated => (
                 ErrorKind::NoConvergence,
                 "stagnated",
-                "; try a looser tolerance, double precision or another method",
+                lost.unwrap_or("; try a looser tolerance, double precision or another method"),
             ),
             StopReason::Breakdown => (ErrorKind::Breakdown, "broke down", breakdown(method)),
         };
@@ -86,7 +90,7 @@ fn breakdown(method: Method) -> &'static str {
 }
 
 impl Error {
-    /// The best that an iterative solve over `T` found, if this is its failure to converge.
+    /// Where an iterative solve over `T` ended, if this is its failure to converge.
     pub fn solution<T: Scalar>(&self) -> Option<&Solution<T>> {
         self.partial()
     }

@@ -194,7 +194,7 @@ impl<T: Scalar> Iterative<T> {
     /// The future fails if `b` does not fit A, and with [`NotFinite`](ErrorKind::NotFinite) if either
     /// holds a NaN or an infinity. If the tolerance is missed it fails with
     /// [`NoConvergence`](ErrorKind::NoConvergence) or [`Breakdown`](ErrorKind::Breakdown), and
-    /// [`Error::solution`] has the best x.
+    /// [`Error::solution`] has [the x that it reached](crate::Solution::x).
     pub fn solve(&self, b: impl Operand<T>) -> Solving<T> {
         self.begin(b.into(), None)
     }

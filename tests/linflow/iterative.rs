@@ -257,6 +257,12 @@ async fn conjugate_gradients_at_their_edges() -> Result<()> {
             );
             assert_eq!(outcome::<f64>(Err(error)).x.max_abs().await?, 0.0);
         }
+        let triangle = [(0, 0, 1.0), (0, 1, 5.0), (1, 1, 1.0)];
+        for cg in both_paths(&SparseMatrix::from_triplets(device, 2, 2, &triangle)) {
+            let solve = cg.with_max_iterations(1).solve(column(1.0, 2.0));
+            let error = solve.await.unwrap_err().to_string();
+            assert!(error.contains("both triangles"), "{error}");
+        }
     }
     Ok(())
 }

@@ -105,7 +105,8 @@ impl<T: Scalar> Batch<T> {
     ///
     /// # Errors
     ///
-    /// The future fails with the cause of the first item that has failed.
+    /// The future fails with the cause of the first item that has failed. To learn which that is,
+    /// download this batch and ask for its [`failures`](crate::HostBatch::failures).
     pub fn checked(&self) -> Op<Self> {
         let (Some(status), (rows, cols)) = (self.first_failure(), self.shape()) else {
             return Op::new(self.clone(), self.0.handle.written());
