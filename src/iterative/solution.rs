@@ -49,27 +49,31 @@ pub struct Solution<T: Scalar> {
 
 impl<T: Scalar> Solution<T> {
     pub(super) fn into_result(self, method: Method, tolerance: f64) -> Result<Self> {
-        let lost = (method == Method::Cg && self.residual > 1.0)
-            .then_some("; check that the matrix is self-adjoint, with both triangles stored");
         let (kind, event, advice) = match self.stop {
             StopReason::Converged | StopReason::LeastSquares => return Ok(self),
-            StopReason::IterationLimit => (
-                ErrorKind::NoConvergence,
-                "reached the iteration limit",
-                lost.unwrap_or_default(),
-            ),
+            StopReason::IterationLimit => {
+                (ErrorKind::NoConvergence, "reached the iteration limit", "")
+            }
             StopReason::Stagnated => (
                 ErrorKind::NoConvergence,
                 "stagnated",
-                lost.unwrap_or("; try a looser tolerance, double precision or another method"),
+                "; try a looser tolerance, double precision or another method",
             ),
             StopReason::Breakdown => (ErrorKind::Breakdown, "broke down", breakdown(method)),
         };
         let (name, residual) = (method.name(), self.residual);
+        // The residual of a sound system may also grow for a while.
+        let hint = match method == Method::Cg && residual > 1.0 {
+            true => {
+                "; if it stays above 1, check that the matrix is self-adjoint, with both triangles \
+                 stored"
+            }
+            false => "",
+        };
         let iterations = counted(self.iterations, "iteration");
         let message = format!(
             "{name} {event} after {iterations}, at a relative residual of {residual:.2e} \
-             (tolerance {tolerance:.2e}){advice}"
+             (tolerance {tolerance:.2e}){advice}{hint}"
         );
         Err(Error::with_partial(kind, message, self))
     }

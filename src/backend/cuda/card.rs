@@ -52,12 +52,14 @@ pub(super) struct Channel {
 impl Channel {
     pub fn new(card: &'static Card, urgent: bool) -> Result<Self> {
         let _pass = card.enter()?;
-        let (stream, handles) = (card.stream(urgent)?, Handles::default());
+        let stream = card.stream(urgent)?;
+        // SAFETY: nothing else has the stream, and it holds no work.
+        let destroy = |_: &Error| _ = unsafe { call!(cuStreamDestroy_v2(stream.0)) };
         Ok(Self {
             stream,
             urgent,
-            handles,
-            tally: Tally::new(stream)?,
+            handles: Handles::default(),
+            tally: Tally::new(stream).inspect_err(destroy)?,
         })
     }
 }
@@ -170,9 +172,9 @@ impl Card {
     #[inline]
     pub fn prepare(&'static self, kernel: Kernel) -> bool {
         let is_loaded = self.kernels.is_loaded(kernel);
-        if !is_loaded && self.kernels.expect(kernel) {
+        if !is_loaded && let Some(expected) = self.kernels.expect(kernel) {
             // After a failure, the lane that launches the kernel tries again, and reports it.
-            self.in_background(move || self.kernels.load_expected(kernel));
+            self.in_background(move || expected.load());
         }
         is_loaded
     }

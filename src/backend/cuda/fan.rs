@@ -47,7 +47,7 @@ impl Group<'_> {
         };
         let Fan { sides, owner, ends } = &mut *fan;
         let wanted = count.min(WIDTH) - 1;
-        // If there is no memory for more, fewer will do.
+        // If no more streams can be made, fewer will do.
         while sides.len() < wanted
             && let Ok(side) = Channel::new(card, false)
         {

@@ -232,6 +232,22 @@ pub(super) struct Kernels {
     interpreters: chain::Interpreters,
 }
 
+/// A kernel that counts as being loaded ahead of its launch, until this is dropped.
+pub(super) struct Expected<'a>(&'a Kernels, Kernel);
+
+impl Expected<'_> {
+    /// The caller has entered the card.
+    pub fn load(self) -> Result<()> {
+        self.0.load(self.1).map(drop)
+    }
+}
+
+impl Drop for Expected<'_> {
+    fn drop(&mut self) {
+        self.0.expected.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Kernels {
     pub fn new(architecture: u32, shared_limit: u32) -> Self {
         let count = FAMILIES.len() * MAX_CLASSES * DTYPES.len();
@@ -250,19 +266,12 @@ impl Kernels {
         self.slots[kernel.index()].function.get().is_some()
     }
 
-    /// Whether a kernel should be loaded ahead of its launch, by [`load_expected`](Self::load_expected).
-    /// That is so once, and not while too many others are.
-    pub fn expect(&self, kernel: Kernel) -> bool {
+    /// Gives leave to load a kernel ahead of its launch: once, and not while too many others have it.
+    pub fn expect(&self, kernel: Kernel) -> Option<Expected<'_>> {
         let is_new = self.expected.load(Ordering::Relaxed) < MAX_EXPECTED
             && !(self.slots[kernel.index()].is_expected).swap(true, Ordering::Relaxed);
         self.expected.fetch_add(is_new.into(), Ordering::Relaxed);
-        is_new
-    }
-
-    pub fn load_expected(&self, kernel: Kernel) -> Result<()> {
-        let loaded = self.load(kernel);
-        self.expected.fetch_sub(1, Ordering::Relaxed);
-        loaded.map(drop)
+        is_new.then(|| Expected(self, kernel))
     }
 
     /// Compiles and loads a kernel, unless that has been done. The caller has entered the card.
