@@ -59,7 +59,9 @@ def rewrite(line: str, times: Times) -> str:
 
 
 def draw(times: Times, device: str, path: Path) -> None:
-    chart = Figure(figsize=(8, 6), layout="constrained")
+    chart = Figure(figsize=(8, 6))
+    # A viewer may draw the labels in a wider font.
+    chart.set_layout_engine("constrained", w_pad=0.2)
     axes = chart.subplots()
     for place, (name, colour) in enumerate(COLOURS.items()):
         rows = [(k, row) for k, row in enumerate(CHARTED) if row in times[name]]
@@ -78,7 +80,7 @@ def draw(times: Times, device: str, path: Path) -> None:
     axes.set_yticks(range(len(CHARTED)), list(CHARTED.values()))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_title(device, loc="left")
+    axes.set_title(re.sub(r"^cuda:\d+ \((.*)\)$", r"\1", device), loc="left")
     axes.legend(loc="lower right", frameon=False)
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "linflow"}):
