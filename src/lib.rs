@@ -86,10 +86,10 @@ pub use backend::direct::SparseEngine;
 pub use bytemuck::Pod;
 pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResult, Launch, Loan};
 pub use dense::{
-    Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer, BlockMut,
-    Coefficient, DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch, HostTransfer, Llt, Lu,
-    Operand, Qr, ReadGuard, Scaled, SelfAdjoint, SelfAdjointEigen, Side, Svd, Triangular,
-    WriteGuard,
+    Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
+    BatchView, BlockMut, Coefficient, DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch,
+    HostTransfer, Llt, Lu, MatrixView, Operand, Qr, ReadGuard, Scaled, SelfAdjoint,
+    SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
 };
 pub use dense::{Indices, Pairings};
 pub use error::{Error, ErrorKind, Result};

@@ -69,7 +69,7 @@ pub async fn gemm<T: Number>(
     let [a, b] = factors.upload(device).await?;
     let a = match form {
         Form::Plain => a,
-        Form::Transposed => a.transpose(),
+        Form::Transposed => a.transpose().into(),
     };
     let mut existing = match target {
         Target::Fresh => None,

@@ -3,10 +3,10 @@
 use super::arguments::Type;
 use crate::backend::View;
 use crate::runtime::Handle;
-use crate::{Batch, DeviceMatrix, DeviceScalar, Op, Scalar};
+use crate::{Batch, BatchView, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar};
 
-/// What a [`Kernel`](crate::Kernel) can read: a matrix, a batch or a device scalar, or an [`Op`] of
-/// one. The trait is sealed.
+/// What a [`Kernel`](crate::Kernel) can read: a matrix, a batch, a view or a device scalar, or an
+/// [`Op`] of one. The trait is sealed.
 ///
 /// [`Kernel`](crate::Kernel) has an example.
 pub trait KernelInput: Readable {}
@@ -86,6 +86,20 @@ impl<T: Scalar> Readable for DeviceScalar<T> {
         self.storage.buffer()
     }
 }
+
+macro_rules! views {
+    ($($view:ident),*) => {$(
+        impl<T: Scalar> KernelInput for $view<T> {}
+
+        impl<T: Scalar> Readable for $view<T> {
+            fn buffer(&self) -> Buffer {
+                self.0.buffer()
+            }
+        }
+    )*};
+}
+
+views!(MatrixView, BatchView);
 
 impl<A: KernelInput> KernelInput for Op<A> {}
 impl<A: KernelOutput> KernelOutput for Op<A> {}

@@ -3,11 +3,11 @@
 use num_complex::Complex;
 
 use super::term::{Term, Weight};
-use super::{DeviceMatrix, DeviceScalar, Scaled};
+use super::{DeviceMatrix, DeviceScalar, MatrixView, Scaled};
 use crate::{Op, Scalar};
 
-/// A matrix in an expression: a [`DeviceMatrix`], an [`Op`] of one or a [`Scaled`], owned or
-/// borrowed. Every function and operator that takes a dense matrix takes any of these, and `into()`
+/// A matrix in an expression: a [`DeviceMatrix`], an [`Op`] of one, a [`MatrixView`] or a [`Scaled`],
+/// owned or borrowed. Every function and operator that takes a dense matrix takes any of these, and `into()`
 /// makes a `DeviceMatrix` of one.
 ///
 /// The trait is sealed. Its supertraits that have no page, and their methods, are no part of the API.
@@ -162,6 +162,8 @@ operands! {
     &DeviceMatrix<T> => unscaled;
     Op<DeviceMatrix<T>> => unscaled;
     &Op<DeviceMatrix<T>> => unscaled;
+    MatrixView<T> => unscaled;
+    &MatrixView<T> => unscaled;
     Scaled<T> => Scaled::into_term;
     &Scaled<T> => Scaled::to_term;
 }

@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 use num_complex::Complex;
 
 use super::operand::{Addend, Either, Factor, IntoTerm, IntoWeight, Multiplier};
-use super::{BlockMut, Coefficient, DeviceMatrix, DeviceScalar, Operand, Scaled};
+use super::{BlockMut, Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Operand, Scaled};
 use crate::backend::Combine;
 use crate::{Op, Scalar};
 
@@ -66,6 +66,8 @@ on_the_left!(
     &DeviceMatrix<T>,
     Op<DeviceMatrix<T>>,
     &Op<DeviceMatrix<T>>,
+    MatrixView<T>,
+    &MatrixView<T>,
     Scaled<T>,
     &Scaled<T>
 );
@@ -96,7 +98,7 @@ macro_rules! products {
     };
 }
 
-products!(DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>; Scaled<T>, &Scaled<T>);
+products!(DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>, MatrixView<T>, &MatrixView<T>; Scaled<T>, &Scaled<T>);
 
 macro_rules! in_place {
     ($($target:ty => $block:ident;)*) => {$(

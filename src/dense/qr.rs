@@ -73,7 +73,7 @@ impl<T: Scalar> Qr<T> {
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         let a = a.into();
         let (tall, wide) = match a.nrows() < a.ncols() {
-            true => (a.adjoint(), Some(a)),
+            true => (a.adjoint().into(), Some(a)),
             false => (a, None),
         };
         Reflectors::compute(tall).wrap(|factors| Self { factors, wide })

@@ -42,7 +42,7 @@ fn begin<T: Scalar>(tall: &DeviceMatrix<T>) -> (Operation<'_>, DeviceMatrix<T::R
 
 fn not_wide<T: Scalar>(a: &DeviceMatrix<T>) -> DeviceMatrix<T> {
     if a.nrows() < a.ncols() {
-        a.adjoint()
+        a.adjoint().into()
     } else {
         a.clone()
     }

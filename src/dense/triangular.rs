@@ -1,6 +1,6 @@
 //! Triangular matrices, and solves with them.
 
-use super::DeviceMatrix;
+use super::{DeviceMatrix, MatrixView};
 use crate::backend::{Map, Opcode};
 use crate::error::counted;
 use crate::{Error, ErrorKind, Op, Operand, Scalar};
@@ -78,7 +78,7 @@ impl<T: Scalar> Triangular<T> {
         self.flip(self.matrix.adjoint())
     }
 
-    fn flip(&self, matrix: DeviceMatrix<T>) -> Self {
+    fn flip(&self, MatrixView(matrix): MatrixView<T>) -> Self {
         let (side, unit) = (self.side.flipped(), self.unit);
         Self { matrix, side, unit }
     }
@@ -93,10 +93,12 @@ impl<T: Scalar> Triangular<T> {
         let (a, b) = (&self.matrix, b.into());
         if a.is_bare_conjugate() {
             let conjugate = Self {
-                matrix: a.conjugate(),
+                matrix: a.conjugate().into(),
                 ..*self
             };
-            return conjugate.solve(b.conjugate()).wrap(|x| x.conjugate());
+            return conjugate
+                .solve(b.conjugate())
+                .wrap(|x| x.conjugate().into());
         }
         let (upper, unit) = (self.side == Side::Upper, self.unit);
         let mut operation = a.start(Opcode::Triangular { upper, unit });
@@ -122,7 +124,7 @@ impl<T: Scalar> Triangular<T> {
         }
         self.transpose()
             .solve(b.transpose())
-            .wrap(|x| x.transpose())
+            .wrap(|x| x.transpose().into())
     }
 
     /// Starts copying out the triangle, with zeros elsewhere. The matrix need not be square.

@@ -1,7 +1,7 @@
 //! Views: other matrices in the same storage.
 
-use super::DeviceMatrix;
 use super::matrix::clamp;
+use super::{DeviceMatrix, MatrixView};
 use crate::backend::View;
 use crate::{Error, ErrorKind, Result, Scalar};
 
@@ -67,56 +67,49 @@ impl Region {
 /// later writes to the matrix do not change it. It keeps all of the matrix's storage alive, and while
 /// it lives a write to the matrix copies that first.
 ///
-/// A write to a view changes only that view, so `a.col(0).fill(x)` does nothing to `a`. Use
-/// [`col_mut`](Self::col_mut) and its like for that.
+/// A [`MatrixView`] cannot be written. Use [`col_mut`](Self::col_mut) and its like for that.
 ///
 /// A view that does not fit is a failed matrix, which fails whatever uses it.
 impl<T: Scalar> DeviceMatrix<T> {
     /// The transpose.
-    #[must_use]
-    pub fn transpose(&self) -> Self {
-        self.with_view(self.view.transpose())
+    pub fn transpose(&self) -> MatrixView<T> {
+        MatrixView(self.with_view(self.view.transpose()))
     }
 
     /// The complex conjugate.
-    #[must_use]
-    pub fn conjugate(&self) -> Self {
+    pub fn conjugate(&self) -> MatrixView<T> {
         let mut conjugate = self.clone();
         conjugate.view.conjugated ^= T::DTYPE.is_complex();
-        conjugate
+        MatrixView(conjugate)
     }
 
     /// The conjugate transpose, which for a real matrix is the transpose.
-    #[must_use]
-    pub fn adjoint(&self) -> Self {
+    pub fn adjoint(&self) -> MatrixView<T> {
         let mut adjoint = self.conjugate();
-        adjoint.view = adjoint.view.transpose();
+        adjoint.0.view = adjoint.view.transpose();
         adjoint
     }
 
     /// The `rows` × `cols` block whose first element is at (`top`, `left`). To write to it, use
     /// [`block_mut`](Self::block_mut).
-    #[must_use]
-    pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> Self {
-        self.region(Region::Block([top, left, rows, cols]))
+    pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> MatrixView<T> {
+        MatrixView(self.region(Region::Block([top, left, rows, cols])))
     }
 
-    /// Row `i`, as a matrix of one row.
-    #[must_use]
-    pub fn row(&self, i: usize) -> Self {
+    /// Row `i`, as a matrix of one row. To write to it, use [`row_mut`](Self::row_mut).
+    pub fn row(&self, i: usize) -> MatrixView<T> {
         self.block(i, 0, 1, self.ncols())
     }
 
-    /// Column `j`.
-    #[must_use]
-    pub fn col(&self, j: usize) -> Self {
+    /// Column `j`. To write to it, use [`col_mut`](Self::col_mut).
+    pub fn col(&self, j: usize) -> MatrixView<T> {
         self.block(0, j, self.nrows(), 1)
     }
 
-    /// The diagonal, as a column. The matrix need not be square.
-    #[must_use]
-    pub fn diagonal(&self) -> Self {
-        self.region(Region::Diagonal)
+    /// The diagonal, as a column. The matrix need not be square. To write to it, use
+    /// [`diagonal_mut`](Self::diagonal_mut).
+    pub fn diagonal(&self) -> MatrixView<T> {
+        MatrixView(self.region(Region::Diagonal))
     }
 
     pub(crate) fn region(&self, region: Region) -> Self {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Scalar, SparseMatrix};
+use crate::{DeviceMatrix, Error, ErrorKind, MatrixView, Op, Scalar, SparseMatrix};
 
 /// A matrix that is known by what it does to a column: a system's, or the inverse of a preconditioner.
 ///
-/// Dense and sparse matrices are operators, and so is an [`Op`] or an [`Arc`] of any. A solver owns
+/// Dense and sparse matrices and views are operators, and so is an [`Op`] or an [`Arc`] of any. A solver owns
 /// its operator, so pass `a.clone()`, which is cheap, where other functions take `&a`.
 ///
 /// The methods start operations and return without waiting. A thread of the device's own calls them,
@@ -88,7 +88,7 @@ macro_rules! matrices {
     ($($matrix:ident),*) => {$(
         impl<T: Scalar> LinearOperator<T> for $matrix<T> {
             fn shape(&self) -> (usize, usize) {
-                self.shape()
+                (self.nrows(), self.ncols())
             }
 
             fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
@@ -102,7 +102,7 @@ macro_rules! matrices {
     )*};
 }
 
-matrices!(DeviceMatrix, SparseMatrix);
+matrices!(DeviceMatrix, MatrixView, SparseMatrix);
 
 macro_rules! wrappers {
     ($($wrapper:ty $(: ?$sized:ident)?),*) => {$(

@@ -144,7 +144,7 @@ impl<T: Scalar> Preconditioner<T> {
             return Err(Error::new(cause.kind(), message));
         }
         Ok(Inverse::Blocks(
-            inverses.side_by_side().block(0, 0, order, n),
+            inverses.side_by_side().block(0, 0, order, n).into(),
         ))
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::{Opcode, Sparse};
 use crate::dense::Term;
 use crate::error::counted;
 use crate::host_sparse::check_size;
-use crate::{Device, DeviceMatrix, Error, HostSparse, Job, Op, Operand, Scalar};
+use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Operand, Scalar};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
@@ -196,7 +196,7 @@ impl<T: Scalar> SparseMatrix<T> {
     #[must_use]
     pub fn adjoint(&self) -> Self {
         let mut adjoint = self.transpose();
-        adjoint.values = adjoint.values.conjugate();
+        adjoint.values = adjoint.values.conjugate().into();
         adjoint
     }
 
@@ -215,11 +215,13 @@ impl<T: Scalar> SparseMatrix<T> {
         )
     }
 
-    /// Starts copying out the diagonal, as a column, with zeros where it has no entry.
-    pub fn diagonal(&self) -> Op<DeviceMatrix<T>> {
+    /// Starts copying out the diagonal, as a column, with zeros where it has no entry. To change
+    /// the diagonal, add a multiple of the [`identity`](Self::identity), or use
+    /// [`with_values`](Self::with_values).
+    pub fn diagonal(&self) -> MatrixView<T> {
         let row = (1, self.nrows().min(self.ncols()));
-        self.expand(Sparse::Blocks { padded: false }, row)
-            .wrap(|row| row.transpose().plain())
+        let row = self.expand(Sparse::Blocks { padded: false }, row);
+        MatrixView(row.transpose().into_inner().plain())
     }
 
     /// Starts making the dense matrix, with all of its zeros.

@@ -6,7 +6,9 @@ use num_complex::Complex;
 
 use super::SparseMatrix;
 use crate::dense::{IntoTerm, IntoWeight, Multiplier, Term, Weight};
-use crate::{Coefficient, DeviceMatrix, DeviceScalar, Job, Op, Operand, Scalar, Scaled};
+use crate::{
+    Coefficient, DeviceMatrix, DeviceScalar, Job, MatrixView, Op, Operand, Scalar, Scaled,
+};
 
 /// `alpha * &a` for a [`SparseMatrix`], as a description that has not been started.
 ///
@@ -79,7 +81,8 @@ macro_rules! multipliers {
 }
 
 multipliers!(
-    DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>, Scaled<T>, &Scaled<T>;
+    DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>, MatrixView<T>,
+    &MatrixView<T>, Scaled<T>, &Scaled<T>;
     <T> T, T; <T> DeviceScalar<T>, T; <T> &DeviceScalar<T>, T; <> f32, Complex<f32>; <> f64, Complex<f64>
 );
 
@@ -137,8 +140,8 @@ macro_rules! operators {
             type Output = Op<DeviceMatrix<T>>;
 
             fn multiply(self, left: DeviceMatrix<T>) -> Self::Output {
-                let transposed = self.transpose().times(left.transpose().into());
-                transposed.start().wrap(|product| product.transpose())
+                let transposed = self.transpose().times(left.transpose().into_term());
+                transposed.start().wrap(|product| product.transpose().into())
             }
         }
 

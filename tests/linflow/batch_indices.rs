@@ -51,7 +51,7 @@ fn view<T: Scalar>(
         false => nan(),
     };
     let padded = Batch::from_fn(device, items.len(), n + 1, m + 1, element);
-    padded.block(1, 0, n, m).adjoint()
+    padded.block(1, 0, n, m).adjoint().into()
 }
 
 fn download<T: Scalar>(batch: &Batch<T>) -> Result<Items<T>> {

@@ -158,10 +158,10 @@ impl<T: Scalar> State<T> {
     fn read(&self, (place, conjugated): (Place, bool)) -> DeviceMatrix<T> {
         let x = match place {
             Place::Own(k) => self.own[k].clone(),
-            Place::Column(top, j) => self.tall.block(top, j, self.len, 1),
-            Place::Row(i) => self.flat.row(i).transpose(),
+            Place::Column(top, j) => self.tall.block(top, j, self.len, 1).into(),
+            Place::Row(i) => self.flat.row(i).transpose().into(),
         };
-        if conjugated { x.conjugate() } else { x }
+        if conjugated { x.conjugate().into() } else { x }
     }
 
     fn write(&mut self, place: Place) -> BlockMut<'_, T> {
@@ -179,7 +179,7 @@ impl<T: Scalar> State<T> {
     fn run(&mut self, step: &Step) {
         let is_row = matches!(step.target, Place::Row(_));
         let inputs = step.inputs.map(|input| self.read(input));
-        let [x, y] = inputs.map(|x| if is_row { x.transpose() } else { x });
+        let [x, y] = inputs.map(|x| if is_row { x.transpose().into() } else { x });
         let (a, weight) = (self.scalar(), real::<T>(WEIGHT));
         let len = real::<T::Real>(self.len as f64);
         let sparse = self.sparse.clone().unwrap();

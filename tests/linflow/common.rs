@@ -202,10 +202,10 @@ pub fn laid_out<T: Scalar>(device: &Device, a: &HostMatrix<T>, layout: usize) ->
     let (m, n) = a.shape();
     match layout % LAYOUTS {
         0 => upload(device, a).into_inner(),
-        1 => block(m, n, &|i, j| a[(i, j)]),
-        2 => block(n, m, &|i, j| a[(j, i)]).transpose(),
-        3 => block(n, m, &|i, j| conj(a[(j, i)])).adjoint(),
-        _ => block(m, n, &|i, j| conj(a[(i, j)])).conjugate(),
+        1 => block(m, n, &|i, j| a[(i, j)]).into(),
+        2 => block(n, m, &|i, j| a[(j, i)]).transpose().into(),
+        3 => block(n, m, &|i, j| conj(a[(j, i)])).adjoint().into(),
+        _ => block(m, n, &|i, j| conj(a[(i, j)])).conjugate().into(),
     }
 }
 

@@ -8,7 +8,9 @@ use crate::common::{devices, failure};
 async fn an_item_of_a_batch_with_too_many_can_be_overwritten() -> Result<()> {
     for device in devices() {
         for index in [0, 1_000_000] {
-            let mut item = Batch::<f64>::from_fn(device, 1 << 31, 2, 2, |_, _, _| 0.0).item(index);
+            let mut item = Batch::<f64>::from_fn(device, 1 << 31, 2, 2, |_, _, _| 0.0)
+                .item(index)
+                .into_inner();
             assert_eq!(failure(item.ready().await), Some(ErrorKind::Shape));
             item.fill(3.0);
             item.resize(2, 3);
@@ -28,7 +30,7 @@ async fn a_corner_of_an_item_that_is_too_large_can_be_overwritten() {
     let corner = |batch: &Batch<f32>| batch.item(1).block(N - 1, N - 1, 1, 1);
     let computed = corner(&(batch(N, 0) * batch(0, N)));
     let uploaded = corner(&batch(N, N));
-    let corners: [DeviceMatrix<f32>; 2] = [computed, uploaded];
+    let corners: [DeviceMatrix<f32>; 2] = [computed.into(), uploaded.into()];
     for mut corner in corners {
         assert_eq!(failure(corner.ready().await), Some(ErrorKind::Shape));
         corner.fill(3.0);

@@ -415,7 +415,7 @@ impl LinearOperator<f64> for Faulty {
     fn apply(&self, x: &DeviceMatrix<f64>) -> DeviceMatrix<f64> {
         match self.0.fetch_sub(1, Ordering::Relaxed) {
             0 if self.1 => panic!("worn out"),
-            0 => x.row(0),
+            0 => x.row(0).into(),
             _ => (2.0 * x).into(),
         }
     }

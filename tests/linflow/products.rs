@@ -435,6 +435,7 @@ fn adjoints_of_blocks<T: Scalar>(
     Batch::from_fn(device, count, n + 1, m + 1, element)
         .block(1, 1, n, m)
         .adjoint()
+        .into()
 }
 
 /// Factors of a few bits are exact in TF32 too.

@@ -18,7 +18,7 @@ async fn views_read_their_part<T: Scalar>() -> Result<()> {
         for layout in 0..LAYOUTS {
             let x = laid_out(device, &a, layout);
             let cases = [
-                (x.clone(), a.clone()),
+                (x.block(0, 0, 9, 6), a.clone()),
                 (x.block(2, 1, 4, 3), from_fn(4, 3, |i, j| a[(i + 2, j + 1)])),
                 (x.block(9, 6, 0, 0), from_fn(0, 0, |_, _| T::ZERO)),
                 (x.row(8), from_fn(1, 6, |_, j| a[(8, j)])),
@@ -33,7 +33,9 @@ async fn views_read_their_part<T: Scalar>() -> Result<()> {
                 ),
                 (x.transpose().conjugate(), adjoint(&a)),
             ];
-            for (case, (view, expected)) in cases.into_iter().enumerate() {
+            let views = cases.map(|(view, expected)| (view.into_inner(), expected));
+            let whole = (x.clone(), a.clone());
+            for (case, (view, expected)) in [whole].into_iter().chain(views).enumerate() {
                 assert_eq!(
                     view.to_host().await?,
                     expected,

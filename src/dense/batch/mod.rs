@@ -19,9 +19,9 @@ pub use self::decompositions::{BatchEigen, BatchLlt, BatchLu, BatchQr, BatchSvd}
 pub use self::host::{BatchTransfer, HostBatch};
 pub use self::indices::{Indices, Pairings};
 pub use self::operators::BatchOperand;
-use super::DeviceMatrix;
 use super::matrix::clamp;
 use super::operation::{Items, check_batch};
+use super::{BatchView, DeviceMatrix, MatrixView};
 use crate::backend::View;
 use crate::error::counted;
 use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
@@ -183,53 +183,45 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The diagonal of each item, as a column, with no copy.
-    #[must_use]
-    pub fn diagonal(&self) -> Self {
-        Self(self.0.diagonal())
+    pub fn diagonal(&self) -> BatchView<T> {
+        BatchView(Self(self.0.diagonal().into()))
     }
 
     /// The complex conjugate of each item, with no copy.
-    #[must_use]
-    pub fn conjugate(&self) -> Self {
-        Self(self.0.conjugate())
+    pub fn conjugate(&self) -> BatchView<T> {
+        BatchView(Self(self.0.conjugate().into()))
     }
 
     /// The transpose of each item, with no copy.
-    #[must_use]
-    pub fn transpose(&self) -> Self {
-        Self(self.0.transpose())
+    pub fn transpose(&self) -> BatchView<T> {
+        BatchView(Self(self.0.transpose().into()))
     }
 
     /// The conjugate transpose of each item, with no copy.
-    #[must_use]
-    pub fn adjoint(&self) -> Self {
-        Self(self.0.adjoint())
+    pub fn adjoint(&self) -> BatchView<T> {
+        BatchView(Self(self.0.adjoint().into()))
     }
 
     /// The same [block](DeviceMatrix::block) of each item, with no copy.
-    #[must_use]
-    pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> Self {
-        Self(self.0.block(top, left, rows, cols))
+    pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> BatchView<T> {
+        BatchView(Self(self.0.block(top, left, rows, cols).into()))
     }
 
     /// Item `index`, as a matrix that has failed if the item has, or if there is no such item.
     ///
     /// It is a view, with no copy. But where items can have failed, as after a decomposition, the
     /// device checks the item's status and copies it.
-    #[must_use]
-    pub fn item(&self, index: usize) -> DeviceMatrix<T> {
+    pub fn item(&self, index: usize) -> MatrixView<T> {
         let mut item = self.0.clone();
         item.items = None;
         if index >= self.len() {
-            return item
-                .refuse(self.shape(), no_item(index, self.len()))
-                .into_inner();
+            return MatrixView(item.refuse(self.shape(), no_item(index, self.len())).into());
         }
         item.view = item.view.item(index as u32);
         let Some(statuses) = self.statuses() else {
-            return item;
+            return MatrixView(item);
         };
-        tiles::copy_unless(&item, &statuses.row(index)).into_inner()
+        MatrixView(tiles::copy_unless(&item, &statuses.row(index)).into())
     }
 
     /// The square blocks of a matrix that has no gaps, from left to right.

@@ -8,10 +8,10 @@ use super::Batch;
 use crate::backend::{Combine, Opcode};
 use crate::dense::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
 use crate::dense::term::{Term, Weight};
-use crate::{Coefficient, DeviceMatrix, DeviceScalar, Op, Scalar, Scaled};
+use crate::{BatchView, Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
 
 /// What goes with a [`Batch`] in an expression: another of as many items, or an
-/// [`Operand`](crate::Operand) that all items share. A batch may be borrowed, or in an [`Op`]. The
+/// [`Operand`](crate::Operand) that all items share. A batch may be borrowed, a view, or in an [`Op`]. The
 /// trait is sealed, as `Operand` is.
 ///
 /// # Examples
@@ -71,7 +71,8 @@ macro_rules! shared {
 }
 
 shared!(<S> S, <S> DeviceScalar<S>, <S> &DeviceScalar<S>;
-    DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>, Scaled<T>, &Scaled<T>);
+    DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatrix<T>>, MatrixView<T>,
+    &MatrixView<T>, Scaled<T>, &Scaled<T>);
 
 macro_rules! operators {
     ($($batch:ty),*) => {$(
@@ -167,7 +168,14 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Batch<T>, &Batch<T>, Op<Batch<T>>, &Op<Batch<T>>);
+operators!(
+    Batch<T>,
+    &Batch<T>,
+    Op<Batch<T>>,
+    &Op<Batch<T>>,
+    BatchView<T>,
+    &BatchView<T>
+);
 
 impl<T: Scalar> Batch<T> {
     /// Makes the batch α times itself, plus β times any `other`; or itself divided by α. It writes in

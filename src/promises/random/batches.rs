@@ -136,7 +136,7 @@ impl Builder {
         let item = self.declare(model, causes);
         self.matrices.push(item.clone());
         self.end(format!("{item} = {batch}.item({index})"), move |_| {
-            item.set(batch.lock().item(index));
+            item.set(batch.lock().item(index).into());
         });
         Some(())
     }

@@ -83,7 +83,9 @@ impl Builder {
             (0..6, Some(a), ..) => a,
             (0..7, _, Some(a), _) => {
                 let model = a.model.transpose();
-                self.view(a, "transpose()".into(), model, None, Matrix::transpose)
+                self.view(a, "transpose()".into(), model, None, |a| {
+                    a.transpose().into()
+                })
             }
             (0..9, .., Some(a)) => self.block(a, shape),
             _ => self.upload(shape),
@@ -123,7 +125,7 @@ impl Builder {
         );
         top += usize::from(errs) * (a.model.shape.0 + 1);
         let text = format!("block({top}, {left}, {shape:?})");
-        let block = move |a: &Matrix| a.block(top, left, shape.0, shape.1);
+        let block = move |a: &Matrix| a.block(top, left, shape.0, shape.1).into();
         self.view(a, text, model, errs.then_some(ErrorKind::Shape), block)
     }
 
@@ -135,15 +137,11 @@ impl Builder {
             0 | 1 => self.view(a, "clone()".into(), model, None, Matrix::clone),
             2 => {
                 let model = Dense::from_fn((rows.min(cols), 1), |i, _| model[(i, i)]);
-                self.view(a, "diagonal()".into(), model, None, Matrix::diagonal)
+                self.view(a, "diagonal()".into(), model, None, |a| a.diagonal().into())
             }
-            3 => self.view(
-                a,
-                "adjoint()".into(),
-                model.transpose(),
-                None,
-                Matrix::adjoint,
-            ),
+            3 => self.view(a, "adjoint()".into(), model.transpose(), None, |a| {
+                a.adjoint().into()
+            }),
             _ => {
                 let shape = (rows.min(self.size()), cols.min(self.size()));
                 self.block(a, shape)
