@@ -1,6 +1,5 @@
 //! Faults that concern a whole process. Each test runs itself again, in a child.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -12,34 +11,15 @@ use linflow::{
     SparseMatrix, Svd,
 };
 
+use crate::child::{CHILD, falls_back, in_child};
 use crate::common::*;
-
-/// Set in a child, to what it needs to know.
-const CHILD: &str = "LINFLOW_TEST_CHILD";
-
-/// Runs the present test in a child, which must succeed.
-fn in_child(note: &str, set_up: impl FnOnce(&mut Command) -> &mut Command) {
-    let name = thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([&name, "--exact", "--include-ignored", "--nocapture"]);
-    let output = set_up(command.env(CHILD, note)).output().unwrap();
-    let text = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(
-        output.status.success(),
-        "{note}: {}: {}",
-        output.status,
-        text.concat()
-    );
-    eprint!("{}", text[1]);
-    assert!(text[0].contains("running 1 test"));
-}
 
 #[test]
 fn the_process_may_exit_with_work_in_flight() -> Result<()> {
     let Ok(note) = env::var(CHILD) else {
-        ["0", "20", "300"]
-            .into_iter()
-            .for_each(|delay| in_child(delay, |child| child));
+        for delay in ["0", "20", "300"] {
+            in_child(delay, |child| child);
+        }
         return Ok(());
     };
     let (mut pending, devices) = (Vec::new(), block_on(own_devices())?);
@@ -134,21 +114,6 @@ fn an_illegal_access_fails_every_pending_and_later_future() -> Result<()> {
     })
 }
 
-/// Checks that no GPU opens, for a reason that has this `cause`, and that the CPU stands in.
-fn falls_back(cause: &str) -> Result<()> {
-    block_on(async {
-        let (error, device) = (Device::cuda(0).await.unwrap_err(), Device::auto().await?);
-        assert_eq!(error.kind(), ErrorKind::Unavailable);
-        assert!(error.to_string().contains(cause), "{error}");
-        assert_eq!(
-            device.fallback_reason().unwrap().to_string(),
-            error.to_string()
-        );
-        assert_eq!(DeviceMatrix::filled(&device, 2, 2, 1.0).sum().await?, 4.0);
-        Ok(())
-    })
-}
-
 #[test]
 fn with_no_visible_gpu_the_cpu_stands_in() -> Result<()> {
     match env::var(CHILD) {
@@ -163,98 +128,6 @@ fn with_no_visible_gpu_the_cpu_stands_in() -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Mocks of NVIDIA's libraries, which come first on a child's search path.
-#[cfg(all(feature = "cuda", target_os = "linux"))]
-#[test]
-#[ignore = "needs a C compiler"]
-fn a_missing_or_old_driver_or_library_is_named() -> Result<()> {
-    use std::collections::BTreeSet;
-    use std::fs;
-
-    if let Ok(cause) = env::var(CHILD) {
-        return falls_back(&cause);
-    }
-    const MOCK: &str = "
-        int cuInit() { return INIT; }
-        int cuDriverGetVersion(int* version) { *version = VERSION; return 0; }
-        int cuDeviceGetCount(int* count) { *count = COUNT; return 0; }
-        int cuDeviceGetAttribute(int* value, int which) { *value = which == 76 ? 0 : MAJOR; return 0; }
-        int nvrtcGetNumSupportedArchs(int* count) { *count = 1; return 0; }
-        int nvrtcGetSupportedArchs(int* list) { *list = 90; return 0; }\n";
-    // Every other function that the back end names there succeeds, and does nothing.
-    let users = [
-        include_str!("../../src/backend/cuda/driver.rs"),
-        include_str!("../../src/backend/cuda/kernels/compile.rs"),
-    ];
-    let words = users
-        .iter()
-        .flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    let is_wanted = |word: &&str| {
-        ["cu", "nvrtc"]
-            .iter()
-            .any(|prefix| word.starts_with(prefix))
-    };
-    let others = words
-        .filter(is_wanted)
-        .filter(|word| !MOCK.contains(&format!(" {word}(")));
-    let others: BTreeSet<_> = others
-        .map(|word| format!("int {word}() {{ return 0; }}\n"))
-        .collect();
-    let folder = env::temp_dir().join(format!("linflow-mocks-{}", std::process::id()));
-    fs::create_dir_all(&folder)?;
-    fs::write(
-        folder.join("mock.c"),
-        MOCK.to_owned() + &String::from_iter(others),
-    )?;
-    let files = [
-        "libcuda.so",
-        "libcuda.so.1",
-        "libnvrtc.so",
-        "libnvrtc.so.13",
-        "libcublas.so.13",
-        "libcublasLt.so.13",
-    ];
-    for file in files {
-        std::os::unix::fs::symlink("mock.so", folder.join(file))?;
-    }
-    let run = |cause| {
-        in_child(cause, |child| {
-            child
-                .env("LD_LIBRARY_PATH", &folder)
-                .env_remove("LINFLOW_DEVICE")
-        })
-    };
-    fs::write(folder.join("mock.so"), "not a library")?;
-    run("the NVIDIA driver (libcuda.so.1) could not be loaded");
-    for (change, cause) in [
-        (
-            "-DcuLaunchKernelEx=gone",
-            "driver is too old: it has no cuLaunchKernelEx",
-        ),
-        ("-DVERSION=11080", "is for CUDA 11.8; 12 or later is needed"),
-        ("-DINIT=100", "cuInit failed with error 100"),
-        ("-DCOUNT=0", "the driver shows 0 GPU(s)"),
-        ("-DMAJOR=6", "lacks compute capability 7.0"),
-        ("-DMAJOR=12", "not for sm_120"),
-        ("-DnvrtcGetCUBIN=gone", "NVRTC is too old"),
-        ("-DCOUNT=1", "cuBLASLt is too old"),
-    ] {
-        let options =
-            "-shared -fPIC -w -o mock.so mock.c -DINIT=0 -DVERSION=13000 -DCOUNT=1 -DMAJOR=9";
-        let mut compile = Command::new("cc");
-        assert!(
-            compile
-                .current_dir(&folder)
-                .args(options.split(' '))
-                .arg(change)
-                .status()?
-                .success()
-        );
-        run(cause);
-    }
-    Ok(fs::remove_dir_all(folder)?)
 }
 
 /// A library with none of cuFFT's functions comes first on a child's search path.

@@ -11,16 +11,14 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use parking_lot::Mutex;
 
 use super::cooperative::Grids;
-use super::driver::{self, Raw, call};
+use super::driver::{self, Driver, Raw, call};
 use super::exit::{self, Pass};
 use super::fan::Fan;
-use super::kernels::{self, Kernel, Kernels};
+use super::kernels::{Compiler, Kernel, Kernels};
 use super::ops::reduce::Tally;
+use super::toolkit::{Major, OLDEST_ARCHITECTURE};
 use super::vendor::{self, Handles};
 use crate::{Error, ErrorKind, Result};
-
-/// The oldest architecture that the kernels are written for.
-const OLDEST_ARCHITECTURE: u32 = 70;
 
 const HARDWARE_QUEUES: usize = 8;
 
@@ -71,6 +69,32 @@ thread_local! {
     static CURRENT: Cell<*const Card> = const { Cell::new(ptr::null()) };
 }
 
+fn device(ordinal: usize) -> Result<sys::CUdevice> {
+    let mut device = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| device)
+}
+
+fn attribute(device: sys::CUdevice, name: Attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, name, device)) }.map(|()| value as u32)
+}
+
+/// A card's compute capability, such as 90 for 9.0.
+fn architecture_of(ordinal: usize) -> Result<u32> {
+    let device = device(ordinal)?;
+    let major = attribute(
+        device,
+        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+    )?;
+    let minor = attribute(
+        device,
+        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    )?;
+    Ok(10 * major + minor)
+}
+
 impl Card {
     pub fn get(ordinal: usize) -> Result<&'static Self> {
         let mut cards = CARDS.lock();
@@ -94,23 +118,23 @@ impl Card {
     }
 
     fn open(ordinal: usize) -> Result<Self> {
-        let count = driver::device_count()?;
+        let driver = driver::start()?;
+        let count = driver.cards;
         if ordinal >= count {
             let message = format!("the driver shows {count} GPU(s), counted from 0");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let _pass = exit::enter()?;
-        let card = Self::query(ordinal)?;
+        let card = Self::query(driver, ordinal)?;
         vendor::load()?;
         exit::guard();
         Ok(card)
     }
 
-    fn query(ordinal: usize) -> Result<Self> {
-        let (mut device, mut name, mut memory) = (0, [0_u8; 256], 0);
+    fn query(driver: Driver, ordinal: usize) -> Result<Self> {
+        let (device, mut name, mut memory) = (device(ordinal)?, [0_u8; 256], 0);
         // SAFETY: the driver is loaded, and the pointers are to locals of the stated sizes.
         unsafe {
-            call!(cuDeviceGet(&mut device, ordinal as i32))?;
             call!(cuDeviceGetName(
                 name.as_mut_ptr().cast(),
                 name.len() as i32 - 1,
@@ -120,20 +144,19 @@ impl Card {
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         let name = name.to_string_lossy().into_owned();
-        let attribute = |attribute| {
-            let mut value = 0;
-            // SAFETY: `device` is valid, and the pointer is to a local.
-            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }?;
-            Ok::<u32, Error>(value as u32)
-        };
-        let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let attribute = |name| attribute(device, name);
+        let architecture = architecture_of(ordinal)?;
         let unified = attribute(Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING)? != 0;
         if architecture < OLDEST_ARCHITECTURE || !unified {
             let message = format!("{name} lacks compute capability 7.0 or unified addressing");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        kernels::check_architecture(architecture)?;
+        let all: Vec<_> = (0..driver.cards).flat_map(architecture_of).collect();
+        let (compiler, context) = Major::choose(driver.version, architecture, &all, |major| {
+            let compiler = Compiler::load(major)?;
+            compiler.check_architecture(architecture)?;
+            Ok((compiler, Self::retain_context(device, major)?))
+        })?;
         Ok(Self {
             ordinal,
             name,
@@ -142,6 +165,7 @@ impl Card {
             shares_managed: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)?
                 != 0,
             kernels: Kernels::new(
+                compiler,
                 architecture,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             ),
@@ -149,7 +173,7 @@ impl Card {
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
             ),
-            context: Self::retain_context(device)?,
+            context,
             fft_plans: Default::default(),
             spare_channels: Mutex::default(),
             fan: Mutex::default(),
@@ -157,14 +181,14 @@ impl Card {
         })
     }
 
-    /// The libraries load while the context is made, which takes about as long. Any sooner, and each
-    /// first use of a symbol would wait for the loader's lock.
-    fn retain_context(device: sys::CUdevice) -> Result<Raw<sys::CUctx_st>> {
-        thread::scope(|scope| {
-            _ = thread::Builder::new().spawn_scoped(scope, vendor::load);
+    /// Makes the context, and meanwhile loads a version's libraries, which takes about as long.
+    fn retain_context(device: sys::CUdevice, major: Major) -> Result<Raw<sys::CUctx_st>> {
+        let context = thread::scope(|scope| {
+            _ = thread::Builder::new().spawn_scoped(scope, || vendor::probe(major));
             // SAFETY: `device` is valid. The context is never released.
             Raw::create(|out| unsafe { call!(cuDevicePrimaryCtxRetain(out, device)) })
-        })
+        })?;
+        vendor::probe(major).map(|()| context)
     }
 
     /// Whether a kernel is loaded. If not, it may begin to compile on a thread of its own, so that the
@@ -269,8 +293,8 @@ impl crate::backend::Event for CudaEvent {
         };
         self.card.make_current()?;
         // SAFETY: events are never destroyed.
-        match unsafe { sys::cuEventQuery(self.event.0) } {
-            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        match unsafe { (driver::api().cuEventQuery)(self.event.0) } {
+            driver::NOT_READY => Ok(false),
             status => driver::check(status, "cuEventQuery").map(|()| true),
         }
     }

@@ -7,11 +7,10 @@
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use cudarc::driver::sys::{self, CUresult};
 use parking_lot::Mutex;
 
 use super::card::CudaEvent;
-use super::driver;
+use super::driver::{self, Status};
 use super::group::Group;
 use super::kernels::{Item, Kernel, Launch};
 use crate::Result;
@@ -43,11 +42,11 @@ impl Grids {
 
     /// Whether a grid of two or more `blocks` was launched, by the driver's `status`. A process that
     /// has only a part of the card may be refused, and then gets grids of half that size.
-    fn admits(&self, blocks: u32, status: CUresult) -> Result<bool> {
+    fn admits(&self, blocks: u32, status: Status) -> Result<bool> {
         match status {
-            CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
-            | CUresult::CUDA_ERROR_NOT_PERMITTED
-            | CUresult::CUDA_ERROR_NOT_SUPPORTED => {
+            driver::COOPERATIVE_LAUNCH_TOO_LARGE
+            | driver::NOT_PERMITTED
+            | driver::NOT_SUPPORTED => {
                 self.blocks.fetch_min(blocks / 2, Relaxed);
                 Ok(false)
             }
@@ -90,7 +89,7 @@ impl Group<'_> {
         }
         // SAFETY: the caller's promise, and the parameter is that of every `run`. It is only read.
         let status = unsafe {
-            sys::cuLaunchCooperativeKernel(
+            (driver::api().cuLaunchCooperativeKernel)(
                 function.0,
                 1,
                 blocks,
@@ -119,8 +118,8 @@ mod tests {
     #[test]
     fn refused_grids_halve_down_to_one_block() {
         let (grids, mut tried) = (Grids::new(132, true), Vec::new());
-        assert!(grids.admits(130, CUresult::CUDA_SUCCESS).unwrap());
-        let refusal = CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+        assert!(grids.admits(130, 0).unwrap());
+        let refusal = driver::COOPERATIVE_LAUNCH_TOO_LARGE;
         while let blocks @ 2.. = grids.blocks() {
             tried.push(blocks);
             assert!(!grids.admits(blocks, refusal).unwrap());

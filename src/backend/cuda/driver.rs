@@ -1,13 +1,18 @@
 //! Loads the driver, and turns its statuses into errors.
+//!
+//! The types of its handles and arguments are cudarc's, and the functions are our own bindings.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::LazyLock;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUdevice_attribute, CUevent, CUfunction, CUfunction_attribute,
+    CUlaunchConfig, CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUmodule, CUstream,
+};
 
 use super::exit;
-use super::libraries::Wanted;
+use super::libraries::{Wanted, table};
 use crate::{Error, ErrorKind, Result};
 
 const DRIVER: Wanted = Wanted {
@@ -17,26 +22,104 @@ const DRIVER: Wanted = Wanted {
     remedy: "install it to use a GPU",
 };
 
-/// Every driver function that this back end calls.
-const SYMBOLS: &str = "
-    cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString cuDeviceGet cuDeviceGetCount
-    cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDevicePrimaryCtxRetain
-    cuCtxSetCurrent cuCtxGetStreamPriorityRange cuStreamCreateWithPriority cuStreamSynchronize
-    cuStreamDestroy_v2 cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
-    cuStreamWaitEvent cuFuncGetAttribute cuFuncSetAttribute cuLaunchCooperativeKernel
-    cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost cuMemPoolCreate
-    cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolTrimTo cuMemAllocFromPoolAsync cuMemFreeAsync
-    cuMemcpyAsync cuMemsetD32Async cuModuleLoadData cuModuleGetFunction cuLaunchKernel
-    cuLaunchKernelEx cuOccupancyMaxPotentialClusterSize cuCtxSynchronize cuMemAllocManaged
-    cuMemHostRegister_v2 cuMemHostUnregister cuModuleUnload";
-
 const OLDEST_VERSION: i32 = 12_000;
 
-static DEVICE_COUNT: LazyLock<Result<usize>> = LazyLock::new(|| {
+/// `CUresult`.
+pub(super) type Status = i32;
+const OUT_OF_MEMORY: Status = 2;
+pub(super) const NOT_READY: Status = 600;
+pub(super) const COOPERATIVE_LAUNCH_TOO_LARGE: Status = 720;
+pub(super) const NOT_PERMITTED: Status = 800;
+pub(super) const NOT_SUPPORTED: Status = 801;
+
+// Every driver function that this back end needs. CUDA 12.0 has them all.
+table!(Api {
+    cuInit(flags: u32);
+    cuDriverGetVersion(version: *mut i32);
+    cuGetErrorName(status: Status, text: *mut *const c_char);
+    cuGetErrorString(status: Status, text: *mut *const c_char);
+
+    cuDeviceGet(device: *mut CUdevice, ordinal: i32);
+    cuDeviceGetCount(count: *mut i32);
+    cuDeviceGetName(name: *mut c_char, len: i32, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut i32, attribute: CUdevice_attribute, device: CUdevice);
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    cuCtxSetCurrent(context: CUcontext);
+    cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32);
+    cuCtxSynchronize();
+
+    cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32);
+    cuStreamSynchronize(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
+    cuStreamDestroy_v2(stream: CUstream);
+    cuEventCreate(event: *mut CUevent, flags: u32);
+    cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
+    cuEventSynchronize(event: CUevent);
+
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    cuMemAllocManaged(address: *mut u64, bytes: usize, flags: u32);
+    cuMemFree_v2(address: u64);
+    cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: u32);
+    cuMemFreeHost(address: *mut c_void);
+    cuMemHostRegister_v2(address: *mut c_void, bytes: usize, flags: u32);
+    cuMemHostUnregister(address: *mut c_void);
+    cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
+    cuMemPoolDestroy(pool: CUmemoryPool);
+    cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
+    cuMemPoolTrimTo(pool: CUmemoryPool, kept_bytes: usize);
+    cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+    cuMemFreeAsync(address: u64, stream: CUstream);
+    cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: CUstream);
+    cuMemsetD32Async(to: u64, value: u32, words: usize, stream: CUstream);
+
+    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuModuleUnload(module: CUmodule);
+    cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: CUfunction);
+    cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: i32);
+    cuOccupancyMaxPotentialClusterSize(
+        blocks: *mut i32, function: CUfunction, shape: *const CUlaunchConfig
+    );
+    cuLaunchKernel(
+        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
+        block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void
+    );
+    cuLaunchKernelEx(
+        shape: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void
+    );
+    cuLaunchCooperativeKernel(
+        function: CUfunction, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32,
+        block_z: u32, shared_bytes: u32, stream: CUstream, parameters: *mut *mut c_void
+    );
+});
+
+static API: LazyLock<Result<Api>> = LazyLock::new(|| Api::load(&DRIVER.load()?));
+
+/// The driver's functions, once [`start`] has succeeded.
+#[inline]
+pub(super) fn api() -> &'static Api {
+    API.as_ref().expect("the driver is loaded")
+}
+
+/// What the driver says of itself.
+#[derive(Clone, Copy)]
+pub(super) struct Driver {
+    /// The newest CUDA that it serves, such as 12040 for 12.4.
+    pub version: u32,
+    /// How many GPUs it shows.
+    pub cards: usize,
+}
+
+static STARTED: LazyLock<Result<Driver>> = LazyLock::new(|| {
     let _pass = exit::enter()?;
-    DRIVER.load()?.require(SYMBOLS)?;
+    API.as_ref().map_err(Error::clone)?;
     let (mut version, mut count) = (0, 0);
-    // SAFETY: the driver and these symbols are present, and the pointers are to locals.
+    // SAFETY: the pointers are to locals.
     unsafe {
         call!(cuInit(0))?;
         call!(cuDriverGetVersion(&mut version))?;
@@ -49,16 +132,19 @@ static DEVICE_COUNT: LazyLock<Result<usize>> = LazyLock::new(|| {
             format!("the NVIDIA driver is for CUDA {major}.{minor}; 12 or later is needed");
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    Ok(count as usize)
+    Ok(Driver {
+        version: version as u32,
+        cards: count as usize,
+    })
 });
 
 /// Loads the driver. No other driver call is made before this has succeeded.
-pub(super) fn device_count() -> Result<usize> {
-    DEVICE_COUNT.clone()
+pub(super) fn start() -> Result<Driver> {
+    STARTED.clone()
 }
 
 /// Gives the offset and the size of a kernel's parameter, and fails past the last.
-type ParameterInfo = unsafe extern "C" fn(sys::CUfunction, usize, *mut usize, *mut usize) -> i32;
+type ParameterInfo = unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> Status;
 
 /// Drivers before CUDA 12.4 lack it.
 pub(super) static PARAMETER_INFO: LazyLock<Option<ParameterInfo>> = LazyLock::new(|| {
@@ -69,14 +155,17 @@ pub(super) static PARAMETER_INFO: LazyLock<Option<ParameterInfo>> = LazyLock::ne
 /// Calls a driver function, and checks its status.
 macro_rules! call {
     ($name:ident($($arg:expr),* $(,)?)) => {
-        $crate::backend::cuda::driver::check(cudarc::driver::sys::$name($($arg),*), stringify!($name))
+        $crate::backend::cuda::driver::check(
+            ($crate::backend::cuda::driver::api().$name)($($arg),*),
+            stringify!($name),
+        )
     };
 }
 pub(super) use call;
 
 #[inline]
-pub(super) fn check(status: CUresult, function: &str) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
+pub(super) fn check(status: Status, function: &str) -> Result<()> {
+    if status == 0 {
         Ok(())
     } else {
         Err(error(status, function))
@@ -84,17 +173,18 @@ pub(super) fn check(status: CUresult, function: &str) -> Result<()> {
 }
 
 #[cold]
-fn error(status: CUresult, function: &str) -> Error {
-    let code = status as u32;
-    let kind = match code {
-        2 => ErrorKind::OutOfMemory,
-        // Shutdown, uncorrectable hardware faults, and faults in a kernel, which end the context.
+fn error(status: Status, function: &str) -> Error {
+    let kind = match status {
+        OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+        // These end the context: shutdown, uncorrectable hardware faults, faults in a kernel,
         4 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 999 => {
             ErrorKind::DeviceLost
         }
+        // an MPS server that has ended this client, and a fault in a device that it waits for.
+        810 | 911 => ErrorKind::DeviceLost,
         _ => ErrorKind::Backend,
     };
-    let text = |lookup: unsafe fn(CUresult, *mut *const std::ffi::c_char) -> CUresult| {
+    let text = |lookup: unsafe extern "C" fn(Status, *mut *const c_char) -> Status| {
         let mut text = ptr::null();
         // SAFETY: the driver leaves the pointer null, or points it at a static C string.
         unsafe {
@@ -102,8 +192,8 @@ fn error(status: CUresult, function: &str) -> Error {
             (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
         }
     };
-    let name = text(sys::cuGetErrorName).unwrap_or_else(|| format!("error {code}"));
-    let meaning = text(sys::cuGetErrorString).unwrap_or_default();
+    let name = text(api().cuGetErrorName).unwrap_or_else(|| format!("error {status}"));
+    let meaning = text(api().cuGetErrorString).map_or(String::new(), |text| format!(" ({text})"));
     let lost = if kind == ErrorKind::DeviceLost {
         "the device is lost: "
     } else {
@@ -111,7 +201,7 @@ fn error(status: CUresult, function: &str) -> Error {
     };
     Error::new(
         kind,
-        format!("{lost}{function} failed with {name} ({meaning})"),
+        format!("{lost}{function} failed with {name}{meaning}"),
     )
 }
 

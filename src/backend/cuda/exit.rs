@@ -75,7 +75,7 @@ mod tests {
 
     use super::*;
     use crate::Device;
-    use crate::backend::cuda::kernels::{compile_foreign, load_compiler};
+    use crate::backend::cuda::kernels::Compiler;
 
     #[test]
     #[ignore = "needs NVRTC on the library search path"]
@@ -98,12 +98,12 @@ mod tests {
             return;
         };
         futures::executor::block_on(Device::cuda(usize::MAX)).unwrap_err();
-        load_compiler().unwrap();
+        let compiler = Compiler::newest();
         let (sender, entered) = mpsc::channel();
         thread::spawn(move || {
             let _pass = enter().unwrap();
             sender.send(()).unwrap();
-            compile_foreign(SOURCE, "slow", &[], 90).unwrap();
+            compiler.compile_foreign(SOURCE, "slow", &[], 90).unwrap();
         });
         entered.recv().unwrap();
         thread::sleep(Duration::from_millis(delay.parse().unwrap()));

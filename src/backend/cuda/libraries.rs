@@ -1,70 +1,68 @@
-//! Finds NVIDIA's shared libraries.
+//! Finds NVIDIA's shared libraries, and the functions in them.
 //!
-//! cudarc panics when a library or a symbol is missing, so each is looked up here first.
+//! Every function is called through the handle that it was checked in. It is declared by us, so that
+//! its status is a plain integer: an unknown value of a Rust enum is undefined behaviour.
 
 use std::env;
-use std::ffi::c_void;
 use std::path::PathBuf;
 
 use super::exit;
 use crate::{Error, ErrorKind, Result};
 
-/// A library to look for.
+/// Where a toolkit keeps its libraries. On Windows, CUDA 13 has the first and CUDA 12 the second.
+const SUBFOLDERS: &[&str] = if cfg!(windows) {
+    &[r"bin\x64", "bin"]
+} else {
+    &["lib64"]
+};
+
+/// A library to look for, whose names do not depend on the toolkit's version.
 pub(super) struct Wanted {
     pub title: &'static str,
-    /// Its file names, for CUDA 13 and then 12.
+    /// Its file names, the best first.
     pub unix: &'static [&'static str],
     pub windows: &'static [&'static str],
     pub remedy: &'static str,
 }
 
-/// The remedy for any of the toolkit's libraries.
-pub(super) const INSTALL_TOOLKIT: &str =
-    "install the CUDA 12 or 13 libraries, and put their folder on the library search path";
-
 /// A loaded library. It is never unloaded, so its symbols stay valid.
 pub(super) struct Library {
     title: &'static str,
     library: &'static libloading::Library,
+    /// A bare name if the library is on the system's search path.
+    path: PathBuf,
 }
 
 impl Wanted {
-    /// Tries the system's search path, and then the toolkit's folder.
     pub fn load(&self) -> Result<Library> {
         let names = if cfg!(windows) {
             self.windows
         } else {
             self.unix
         };
-        let roots = ["CUDA_HOME", "CUDA_PATH"]
-            .map(env::var_os)
-            .into_iter()
-            .flatten();
-        let roots = roots.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-        let subfolder = if cfg!(windows) { "bin" } else { "lib64" };
-        let folders = [PathBuf::new()]
-            .into_iter()
-            .chain(roots.map(|root| root.join(subfolder)));
-        let mut cause = None;
-        for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
-            // SAFETY: these are NVIDIA's libraries, whose initialisers have no preconditions.
-            match unsafe { libloading::Library::new(path.as_os_str()) } {
-                Ok(library) => {
-                    exit::guard();
-                    let library = Box::leak(Box::new(library));
-                    return Ok(Library {
-                        title: self.title,
-                        library,
-                    });
-                }
-                Err(error) => _ = cause.get_or_insert_with(|| describe(&error)),
-            }
-        }
-        let Self { title, remedy, .. } = self;
-        let (names, cause) = (names.join(" or "), cause.unwrap_or_default());
-        let message = format!("{title} ({names}) could not be loaded: {cause}; {remedy}");
-        Err(Error::new(ErrorKind::Unavailable, message))
+        search(self.title, names).map_err(|error| {
+            Error::new(ErrorKind::Unavailable, format!("{error}; {}", self.remedy))
+        })
     }
+}
+
+/// Loads the first of `names` that is on the system's search path, or else in a toolkit's folder.
+pub(super) fn search(title: &'static str, names: &[&str]) -> Result<Library> {
+    let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(env::var_os);
+    let roots = roots.filter(|root| !root.is_empty()).map(PathBuf::from);
+    let roots = roots.chain(cfg!(unix).then(|| "/usr/local/cuda".into()));
+    let folders = roots.flat_map(|root| SUBFOLDERS.iter().map(move |folder| root.join(folder)));
+    let folders = [PathBuf::new()].into_iter().chain(folders);
+    let mut cause = None;
+    for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
+        match Library::open(title, path) {
+            Ok(library) => return Ok(library),
+            Err(error) => _ = cause.get_or_insert_with(|| describe(&error)),
+        }
+    }
+    let (names, cause) = (names.join(" or "), cause.unwrap_or_default());
+    let message = format!("{title} ({names}) could not be loaded: {cause}");
+    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 /// The loader's own words, which name a missing dependency where that is the cause.
@@ -73,6 +71,23 @@ fn describe(error: &dyn std::error::Error) -> String {
 }
 
 impl Library {
+    fn open(title: &'static str, path: PathBuf) -> Result<Self, libloading::Error> {
+        // SAFETY: these are NVIDIA's libraries, whose initialisers have no preconditions.
+        let library = unsafe { libloading::Library::new(path.as_os_str()) }?;
+        exit::guard();
+        Ok(Self {
+            title,
+            library: Box::leak(Box::new(library)),
+            path,
+        })
+    }
+
+    /// Loads a file from this library's folder, if it is there. This library then finds it by its
+    /// name, even if that folder is not on the search path.
+    pub fn load_neighbour(&self, name: &str) {
+        _ = Self::open(self.title, self.path.with_file_name(name));
+    }
+
     /// # Safety
     ///
     /// `F` is the symbol's type: a pointer to a function with its signature.
@@ -86,14 +101,44 @@ impl Library {
             Error::new(ErrorKind::Unavailable, message)
         })
     }
-
-    /// Checks that the library has each of the space-separated `names`.
-    pub fn require(&self, names: &str) -> Result<()> {
-        // SAFETY: the address is not used.
-        let find = |name| unsafe { self.symbol::<*const c_void>(name) }.map(drop);
-        names.split_whitespace().try_for_each(find)
-    }
 }
+
+/// Declares a table of functions that return a status. An entry with no symbol is named as its
+/// symbol is. A `?` in a typed entry's symbol stands for S, D, C and Z, and makes the entry an array
+/// in the order of `Dtype`. A `#` then stands for `sy` or `he`, and an `@` for `or` or `un`.
+macro_rules! table {
+    ($table:ident {
+        $($name:ident $(= $symbol:literal)? ($($arg:ident: $ty:ty),*);)*
+    } $(typed {
+        $($typed:ident = $pattern:literal ($($typed_arg:ident: $typed_ty:ty),*);)*
+    })?) => {
+        #[allow(non_snake_case)]
+        pub(super) struct $table {
+            $(pub $name: unsafe extern "C" fn($($arg: $ty),*) -> i32,)*
+            $($(pub $typed: [unsafe extern "C" fn($($typed_arg: $typed_ty),*) -> i32; 4],)*)?
+        }
+
+        impl $table {
+            fn load(library: &$crate::backend::cuda::libraries::Library) -> $crate::Result<Self> {
+                // SAFETY: the signatures are those of NVIDIA's headers for CUDA 12 and 13.
+                unsafe {
+                    Ok(Self {
+                        $($name: library.symbol([$($symbol,)? stringify!($name)][0])?,)*
+                        $($($typed: {
+                            let find = |letter, [symmetric, orthogonal]: [&str; 2]| {
+                                let name = $pattern.replace('?', letter).replace('#', symmetric);
+                                library.symbol(&name.replace('@', orthogonal))
+                            };
+                            let (real, complex) = (["sy", "or"], ["he", "un"]);
+                            [find("S", real)?, find("D", real)?, find("C", complex)?, find("Z", complex)?]
+                        },)*)?
+                    })
+                }
+            }
+        }
+    };
+}
+pub(super) use table;
 
 #[cfg(test)]
 mod tests {

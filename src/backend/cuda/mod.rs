@@ -13,6 +13,7 @@ mod memory;
 mod ops;
 mod queue;
 mod staging;
+mod toolkit;
 mod user;
 mod vendor;
 
@@ -35,7 +36,7 @@ struct Cuda {
 
 /// How many GPUs the driver shows. Without a driver, none.
 pub(crate) fn gpu_count() -> usize {
-    driver::device_count().unwrap_or(0)
+    driver::start().map_or(0, |driver| driver.cards)
 }
 
 /// Opens a GPU. The first time, this takes most of a second.

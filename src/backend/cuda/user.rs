@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use super::card::Card;
 use super::driver::{PARAMETER_INFO, Raw, call};
 use super::group::Group;
-use super::kernels::compile_foreign;
 use crate::{Error, ErrorKind, Result};
 
 /// A kernel's source, and what it has become on each card. Dropping it may wait for the device.
@@ -59,9 +58,9 @@ impl Modules {
     }
 
     fn load(&self, card: &Card) -> Result<Module> {
-        let architecture = card.kernels.architecture;
+        let (compiler, architecture) = (card.kernels.compiler, card.kernels.architecture);
         let (cubin, symbol) =
-            compile_foreign(&self.source, &self.name, &self.options, architecture)?;
+            compiler.compile_foreign(&self.source, &self.name, &self.options, architecture)?;
         if cubin.is_empty() {
             let message = format!("the options of `{}` make no machine code", self.name);
             return Err(Error::new(ErrorKind::Kernel, message));

@@ -2,68 +2,157 @@
 //!
 //! The result is machine code, because a driver refuses PTX from a toolkit newer than itself.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr;
-use std::sync::LazyLock;
-
-use cudarc::nvrtc::sys::{self, nvrtcResult};
+use std::sync::OnceLock;
 
 use super::{HEADERS, Kernel, Source};
 use crate::backend::cuda::driver::Raw;
 use crate::backend::cuda::exit;
-use crate::backend::cuda::libraries::{INSTALL_TOOLKIT, Wanted};
+use crate::backend::cuda::libraries::table;
+use crate::backend::cuda::toolkit::{Major, Part};
 use crate::{Error, ErrorKind, Result};
 
-const NVRTC: Wanted = Wanted {
+const NVRTC: Part = Part {
     title: "NVRTC",
-    unix: &["libnvrtc.so.13", "libnvrtc.so.12"],
-    windows: &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"],
-    remedy: INSTALL_TOOLKIT,
+    unix: ["libnvrtc.so.13", "libnvrtc.so.12"],
+    windows: ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"],
 };
 
-const SYMBOLS: &str = "
-    nvrtcCreateProgram nvrtcDestroyProgram nvrtcCompileProgram nvrtcGetProgramLogSize
-    nvrtcGetProgramLog nvrtcGetCUBINSize nvrtcGetCUBIN nvrtcGetNumSupportedArchs
-    nvrtcGetSupportedArchs nvrtcVersion nvrtcAddNameExpression nvrtcGetLoweredName";
+/// `nvrtcProgram`.
+type Handle = *mut c_void;
+/// `nvrtcResult`.
+type Status = i32;
 
-/// The architectures that the compiler knows, once it is loaded.
-static ARCHITECTURES: LazyLock<Result<Vec<i32>>> = LazyLock::new(|| {
-    NVRTC.load()?.require(SYMBOLS)?;
-    let mut count = 0;
-    // SAFETY: the symbols are present, and the list has the length that the library states.
-    unsafe {
-        check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
-        let mut list = vec![0; count as usize];
-        check(sys::nvrtcGetSupportedArchs(list.as_mut_ptr())).map(|()| list)
-    }
+table!(Api {
+    nvrtcVersion(major: *mut i32, minor: *mut i32);
+    nvrtcGetNumSupportedArchs(count: *mut i32);
+    nvrtcGetSupportedArchs(list: *mut i32);
+    nvrtcCreateProgram(
+        program: *mut Handle, text: *const c_char, name: *const c_char, headers: i32,
+        header_texts: *const *const c_char, header_names: *const *const c_char
+    );
+    nvrtcDestroyProgram(program: *mut Handle);
+    nvrtcAddNameExpression(program: Handle, expression: *const c_char);
+    nvrtcCompileProgram(program: Handle, count: i32, options: *const *const c_char);
+    nvrtcGetLoweredName(program: Handle, expression: *const c_char, symbol: *mut *const c_char);
+    nvrtcGetProgramLogSize(program: Handle, bytes: *mut usize);
+    nvrtcGetProgramLog(program: Handle, log: *mut c_char);
+    nvrtcGetCUBINSize(program: Handle, bytes: *mut usize);
+    nvrtcGetCUBIN(program: Handle, cubin: *mut c_char);
 });
 
-pub(in crate::backend::cuda) fn load_compiler() -> Result<()> {
-    ARCHITECTURES.as_ref().map(drop).map_err(Error::clone)
+/// One version of NVRTC.
+pub(in crate::backend::cuda) struct Compiler {
+    api: Api,
+    /// Its major and minor version.
+    pub version: (i32, i32),
+    architectures: Vec<i32>,
 }
 
-pub(in crate::backend::cuda) fn check_architecture(architecture: u32) -> Result<()> {
-    let known = ARCHITECTURES.as_ref().map_err(Error::clone)?;
-    if known.contains(&(architecture as i32)) {
-        return Ok(());
+impl Compiler {
+    pub fn load(major: Major) -> Result<&'static Self> {
+        static LOADED: [OnceLock<Result<Compiler>>; Major::ALL.len()] =
+            [const { OnceLock::new() }; _];
+        let loaded = LOADED[major as usize].get_or_init(|| Self::open(major));
+        loaded.as_ref().map_err(Error::clone)
     }
-    let message =
-        format!("this version of NVRTC compiles for {known:?}, not for sm_{architecture}");
-    Err(Error::new(ErrorKind::Unavailable, message))
-}
 
-/// The compiler's major and minor version, or zeros if it cannot be loaded.
-pub(super) fn version() -> (i32, i32) {
-    let mut version = (0, 0);
-    if load_compiler().is_ok() {
-        // SAFETY: the symbol is present, and the pointers are to locals.
-        _ = unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) };
+    /// The newest that is installed, for a test that has no card.
+    #[cfg(test)]
+    pub fn newest() -> &'static Self {
+        let newest = Self::load(Major::Cuda13).or_else(|_| Self::load(Major::Cuda12));
+        newest.expect("NVRTC is on the library search path")
     }
-    version
+
+    fn open(major: Major) -> Result<Self> {
+        let library = NVRTC.load_from(major)?;
+        let (api, mut version, mut count) = (Api::load(&library)?, (0, 0), 0);
+        // SAFETY: the pointers are to locals, and the list has the length that the library states.
+        let architectures = unsafe {
+            check((api.nvrtcVersion)(&mut version.0, &mut version.1))?;
+            check((api.nvrtcGetNumSupportedArchs)(&mut count))?;
+            let mut list = vec![0; count as usize];
+            check((api.nvrtcGetSupportedArchs)(list.as_mut_ptr())).map(|()| list)?
+        };
+        // NVRTC opens this file by its name alone.
+        library.load_neighbour(&match version {
+            (major, minor) if cfg!(windows) => format!("nvrtc-builtins64_{major}{minor}.dll"),
+            (major, minor) => format!("libnvrtc-builtins.so.{major}.{minor}"),
+        });
+        Ok(Self {
+            api,
+            version,
+            architectures,
+        })
+    }
+
+    pub fn check_architecture(&self, architecture: u32) -> Result<()> {
+        let (known, (major, minor)) = (&self.architectures, self.version);
+        if known.contains(&(architecture as i32)) {
+            return Ok(());
+        }
+        let message =
+            format!("NVRTC {major}.{minor} compiles for {known:?}, not for sm_{architecture}");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// The cubin of `kernel`, for `sm_{architecture}` and with `more` options.
+    pub fn compile(&self, kernel: Kernel, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
+        let class = kernel.class();
+        let defines = class
+            .defines
+            .iter()
+            .copied()
+            .chain([("DTYPE", kernel.dtype as u32)]);
+        let options = defines.map(|(name, value)| format!("-D{name}={value}"));
+        let options = options.chain([
+            format!("-arch=sm_{architecture}"),
+            format!("--fmad={}", class.contracts),
+            "-std=c++17".into(),
+        ]);
+        // Without the declarations for textures and the device's runtime, the compiler starts sooner.
+        let options = options.chain((self.version >= (12, 4)).then(|| "--minimal".into()));
+        let options = options.chain(more.iter().map(|&option| option.into()));
+        let Source { name, text } = class.source;
+        Program::new(&self.api, name, text, HEADERS)?.compile(
+            options.collect(),
+            name,
+            ErrorKind::Backend,
+        )
+    }
+
+    /// The cubin of a user's source, and the symbol of the kernel that the C++ expression `name` names.
+    pub fn compile_foreign(
+        &self,
+        text: &str,
+        name: &str,
+        options: &[String],
+        architecture: u32,
+    ) -> Result<(Vec<u8>, CString)> {
+        let (program, expression) = (
+            Program::new(&self.api, "kernel.cu", text, &[])?,
+            Strings::new([name])?,
+        );
+        // SAFETY: the program is alive, and the expression is a C string.
+        check(unsafe { (self.api.nvrtcAddNameExpression)(program.handle, expression.1[0]) })?;
+        let options = [options, &[format!("-arch=sm_{architecture}")]].concat();
+        let cubin = program.compile(options, &format!("`{name}`"), ErrorKind::Kernel)?;
+        let mut symbol = ptr::null();
+        // SAFETY: the program has compiled with this expression, and owns the C string that it gives.
+        unsafe {
+            check((self.api.nvrtcGetLoweredName)(
+                program.handle,
+                expression.1[0],
+                &mut symbol,
+            ))?;
+            Ok((cubin, CStr::from_ptr(symbol).into()))
+        }
+    }
 }
 
-fn check(status: nvrtcResult) -> Result<()> {
-    match status as u32 {
+fn check(status: Status) -> Result<()> {
+    match status {
         0 => Ok(()),
         code => Err(Error::new(
             ErrorKind::Backend,
@@ -88,18 +177,20 @@ impl Strings {
     }
 }
 
-struct Program(sys::nvrtcProgram);
+struct Program<'a> {
+    api: &'a Api,
+    handle: Handle,
+}
 
-impl Program {
-    fn new(name: &str, text: &str, headers: &[Source]) -> Result<Self> {
-        load_compiler()?;
+impl<'a> Program<'a> {
+    fn new(api: &'a Api, name: &str, text: &str, headers: &[Source]) -> Result<Self> {
         let source = Strings::new([text, name])?;
         let texts = Strings::new(headers.iter().map(|header| header.text))?;
         let names = Strings::new(headers.iter().map(|header| header.name))?;
         let (count, texts, names) = (headers.len() as i32, texts.1.as_ptr(), names.1.as_ptr());
         // SAFETY: the lists hold C strings, have the stated length, and outlive the call.
         let create = |out| unsafe {
-            check(sys::nvrtcCreateProgram(
+            check((api.nvrtcCreateProgram)(
                 out,
                 source.1[0],
                 source.1[1],
@@ -108,90 +199,49 @@ impl Program {
                 names,
             ))
         };
-        Raw::create(create).map(|program| Self(program.0))
+        Raw::create(create).map(|program| Self {
+            api,
+            handle: program.0,
+        })
     }
 
     /// Gives the cubin, or an error of this `kind` with the log.
     fn compile(&self, options: Vec<String>, name: &str, kind: ErrorKind) -> Result<Vec<u8>> {
         let options = Strings::new(options)?;
         // SAFETY: the program is alive, and the list holds so many C strings.
-        let status =
-            unsafe { sys::nvrtcCompileProgram(self.0, options.1.len() as i32, options.1.as_ptr()) };
+        let status = unsafe {
+            (self.api.nvrtcCompileProgram)(self.handle, options.1.len() as i32, options.1.as_ptr())
+        };
         exit::guard();
         if check(status).is_err() {
-            let log = self.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-            let (code, log) = (status as u32, String::from_utf8_lossy(&log));
+            let log = self.fetch(self.api.nvrtcGetProgramLogSize, self.api.nvrtcGetProgramLog)?;
+            let log = String::from_utf8_lossy(&log);
             let log = log.trim_end_matches(['\0', '\n']);
-            let message = format!("NVRTC could not compile {name} (status {code}):\n{log}");
+            let message = format!("NVRTC could not compile {name} (status {status}):\n{log}");
             return Err(Error::new(kind, message));
         }
-        self.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+        self.fetch(self.api.nvrtcGetCUBINSize, self.api.nvrtcGetCUBIN)
     }
 
     /// One of the program's outputs.
     fn fetch(
         &self,
-        size: unsafe fn(sys::nvrtcProgram, *mut usize) -> nvrtcResult,
-        get: unsafe fn(sys::nvrtcProgram, *mut c_char) -> nvrtcResult,
+        size: unsafe extern "C" fn(Handle, *mut usize) -> Status,
+        get: unsafe extern "C" fn(Handle, *mut c_char) -> Status,
     ) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the program is alive, and the buffer has the length that the library states.
         unsafe {
-            check(size(self.0, &mut len))?;
+            check(size(self.handle, &mut len))?;
             let mut bytes = vec![0_u8; len];
-            check(get(self.0, bytes.as_mut_ptr().cast())).map(|()| bytes)
+            check(get(self.handle, bytes.as_mut_ptr().cast())).map(|()| bytes)
         }
     }
 }
 
-impl Drop for Program {
+impl Drop for Program<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is alive, and not used again.
-        _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
-    }
-}
-
-/// The cubin of `kernel`, for `sm_{architecture}` and with `more` options.
-pub(super) fn compile(kernel: Kernel, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
-    let class = kernel.class();
-    let defines = class
-        .defines
-        .iter()
-        .copied()
-        .chain([("DTYPE", kernel.dtype as u32)]);
-    let options = defines.map(|(name, value)| format!("-D{name}={value}"));
-    let options = options.chain([
-        format!("-arch=sm_{architecture}"),
-        format!("--fmad={}", class.contracts),
-        "-std=c++17".into(),
-    ]);
-    // Without the declarations for textures and the device's runtime, the compiler starts sooner.
-    let options = options.chain((version() >= (12, 4)).then(|| "--minimal".into()));
-    let options = options.chain(more.iter().map(|&option| option.into()));
-    let Source { name, text } = class.source;
-    Program::new(name, text, HEADERS)?.compile(options.collect(), name, ErrorKind::Backend)
-}
-
-/// The cubin of a user's source, and the symbol of the kernel that the C++ expression `name` names.
-pub(in crate::backend::cuda) fn compile_foreign(
-    text: &str,
-    name: &str,
-    options: &[String],
-    architecture: u32,
-) -> Result<(Vec<u8>, CString)> {
-    let (program, expression) = (Program::new("kernel.cu", text, &[])?, Strings::new([name])?);
-    // SAFETY: the program is alive, and the expression is a C string.
-    check(unsafe { sys::nvrtcAddNameExpression(program.0, expression.1[0]) })?;
-    let options = [options, &[format!("-arch=sm_{architecture}")]].concat();
-    let cubin = program.compile(options, &format!("`{name}`"), ErrorKind::Kernel)?;
-    let mut symbol = ptr::null();
-    // SAFETY: the program has compiled with this expression, and owns the C string that it gives.
-    unsafe {
-        check(sys::nvrtcGetLoweredName(
-            program.0,
-            expression.1[0],
-            &mut symbol,
-        ))?;
-        Ok((cubin, CStr::from_ptr(symbol).into()))
+        _ = unsafe { (self.api.nvrtcDestroyProgram)(&mut self.handle) };
     }
 }

@@ -32,9 +32,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 use parking_lot::Mutex;
 
-#[cfg(test)]
-pub(super) use self::compile::load_compiler;
-pub(super) use self::compile::{check_architecture, compile_foreign};
+pub(super) use self::compile::Compiler;
 pub(super) use self::helpers::Helper;
 pub(super) use self::item::{Item, Launch};
 pub(super) use self::sparse::SparseKernel;
@@ -221,6 +219,7 @@ struct Slot {
 
 /// The kernels on one card.
 pub(super) struct Kernels {
+    pub compiler: &'static Compiler,
     pub architecture: u32,
     /// Whether blocks of a cluster can send each other messages.
     pub has_cluster_messages: bool,
@@ -249,11 +248,12 @@ impl Drop for Expected<'_> {
 }
 
 impl Kernels {
-    pub fn new(architecture: u32, shared_limit: u32) -> Self {
+    pub fn new(compiler: &'static Compiler, architecture: u32, shared_limit: u32) -> Self {
         let count = FAMILIES.len() * MAX_CLASSES * DTYPES.len();
         Self {
+            compiler,
             architecture,
-            has_cluster_messages: architecture >= 90 && compile::version() >= (12, 1),
+            has_cluster_messages: architecture >= 90 && compiler.version >= (12, 1),
             shared_limit,
             slots: (0..count).map(|_| Slot::default()).collect(),
             expected: AtomicU32::new(0),
@@ -281,7 +281,7 @@ impl Kernels {
         if let Some(&function) = slot.function.get() {
             return Ok(function);
         }
-        let cubin = compile::compile(kernel, self.architecture, &[])?;
+        let cubin = self.compiler.compile(kernel, self.architecture, &[])?;
         // SAFETY: the image is a whole cubin, which the driver copies. The module is never unloaded.
         let function = unsafe {
             let module = Raw::create(|out| call!(cuModuleLoadData(out, cubin.as_ptr().cast())))?;
@@ -388,7 +388,7 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC on the library search path"]
     fn every_kernel_compiles() {
-        load_compiler().unwrap();
+        let compiler = Compiler::newest();
         let (mut kernels, mut seen) = (Vec::new(), std::collections::HashSet::new());
         for (classes, family) in FAMILIES.iter().zip(0..) {
             for (entry, class) in classes.iter().zip(0..) {
@@ -405,9 +405,11 @@ mod tests {
             }
         }
         // The optimiser would take most of the time, and the code is not run.
-        let quick = (compile::version() >= (13, 0)).then_some("--Ofast-compile=mid");
+        let quick = (compiler.version >= (13, 0)).then_some("--Ofast-compile=mid");
         kernels.par_iter().enumerate().for_each(|(turn, &kernel)| {
-            let cubin = compile::compile(kernel, [75, 90, 90][turn % 3], quick.as_slice()).unwrap();
+            let cubin = compiler
+                .compile(kernel, [75, 90, 90][turn % 3], quick.as_slice())
+                .unwrap();
             assert!(cubin.starts_with(b"\x7fELF"));
         });
     }

@@ -1,0 +1,70 @@
+// A driver whose memory is the host's, and whose kernels do nothing.
+//
+// MOCK_VERSION is its version, and MOCK_CARDS lists its cards' architectures.
+
+#include <stdint.h>
+
+#include "faults.h"
+
+enum { MAJOR = 75, MINOR = 76, MULTIPROCESSORS = 16, SHARED_BYTES = 97, POOLS = 115 };
+
+// A card's architecture, or 0 past the last.
+static int architecture(int card) {
+    char *rest = getenv("MOCK_CARDS");
+    while (card-- > 0) strtol(rest, &rest, 10);
+    return strtol(rest, NULL, 10);
+}
+
+int cuInit(unsigned flags) { return FAULT; }
+
+int cuDriverGetVersion(int *version) {
+    *version = atoi(getenv("MOCK_VERSION"));
+    return 0;
+}
+
+int cuDeviceGetCount(int *count) {
+    for (*count = 0; architecture(*count);) ++*count;
+    return 0;
+}
+
+int cuDeviceGet(int *card, int ordinal) {
+    *card = ordinal;
+    return 0;
+}
+
+int cuDeviceGetAttribute(int *value, int name, int card) {
+    switch (name) {
+        case MAJOR: *value = architecture(card) / 10; break;
+        case MINOR: *value = architecture(card) % 10; break;
+        case MULTIPROCESSORS: *value = 132; break;
+        case SHARED_BYTES: *value = 227 << 10; break;
+        default: *value = name != POOLS;
+    }
+    return 0;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int card) {
+    *bytes = (size_t)8 << 30;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int card) { return FAULT; }
+
+int cuStreamCreateWithPriority(intptr_t *stream, unsigned flags, int priority) {
+    static _Atomic intptr_t streams;
+    *stream = ++streams;
+    return 0;
+}
+
+int cuEventQuery(void *event) { return FAULT; }
+int cuLaunchKernel(void *function) { return FAULT; }
+
+int cuMemAlloc_v2(void **address, size_t bytes) { return posix_memalign(address, 256, bytes) ? 2 : 0; }
+int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return cuMemAlloc_v2(address, bytes); }
+
+int cuMemFree_v2(void *address) {
+    free(address);
+    return 0;
+}
+
+int cuMemFreeHost(void *address) { return cuMemFree_v2(address); }
