@@ -8,6 +8,7 @@
 
 mod call;
 mod cg;
+mod charge;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -24,6 +25,9 @@ mod view;
 
 pub(crate) use call::{Call, MAX_ARGS, STATUS, rank_tolerance};
 pub(crate) use cg::{CG_BLOCK, CG_COLUMNS, CgReport, CgState, cg_state_bytes};
+#[cfg(test)]
+pub(crate) use charge::Unlimited;
+pub(crate) use charge::{Budget, Charge};
 pub(crate) use fourier::{Fourier, Transform, half, table_elements};
 pub(crate) use indexed::Indexed;
 use lru::Lru;
@@ -175,6 +179,9 @@ pub(crate) trait Event: Send {
 pub(crate) trait Scratch {
     /// Gives the address of `bytes` of `Device` or `Pinned` memory, aligned as a pool block is.
     fn take(&mut self, space: Space, bytes: usize) -> Result<u64>;
+
+    /// The limit, for memory that the launch allocates by other means.
+    fn budget(&self) -> &dyn Budget;
 
     /// How many blocks have been taken.
     fn taken(&self) -> usize;

@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use super::cpu::Workers;
-use super::{Call, View};
+use super::{Budget, Call, View};
 use crate::Result;
 
 /// What an [`Opcode::Procedure`](super::Opcode::Procedure) runs.
@@ -23,7 +23,12 @@ pub(crate) trait Procedure: Send + Sync + 'static {
     ///
     /// `operands` are those that its command was given, in order, in memory that nothing else
     /// writes, nor reads if this does. An empty one may have no address.
-    unsafe fn on_cpu(&self, operands: &[View], workers: &Workers) -> Result<()>;
+    unsafe fn on_cpu(
+        &self,
+        operands: &[View],
+        workers: &Workers,
+        budget: &dyn Budget,
+    ) -> Result<()>;
 
     /// Starts the work on the group's stream.
     ///

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 
 pub(crate) use self::shuffled::Shuffled;
 use super::cpu::Cpu;
-use super::{Backend, Call, Event, Info, Plan, Queue, Scratch, Space};
+use super::{Backend, Budget, Call, Event, Info, Plan, Queue, Scratch, Space, Unlimited};
 use crate::{Error, ErrorKind, Result};
 
 /// The back ends that tests run on: the CPU, and the GPU with and without memory pools.
@@ -283,6 +283,10 @@ impl Scratch for Direct<'_> {
         let address = self.inner.allocate(space, bytes)?;
         self.blocks.push((space, address, bytes));
         Ok(address)
+    }
+
+    fn budget(&self) -> &dyn Budget {
+        &Unlimited
     }
 
     fn taken(&self) -> usize {

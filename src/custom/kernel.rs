@@ -10,7 +10,7 @@ use super::{KernelArguments, Launch};
 use crate::backend::cpu::Workers;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{Group, Modules};
-use crate::backend::{Procedure, View};
+use crate::backend::{Budget, Procedure, View};
 use crate::runtime::{Command, Deferred};
 use crate::{Device, Error, ErrorKind, Op, Result};
 
@@ -199,7 +199,7 @@ impl fmt::Debug for Kernel {
 struct Compilation(Kernel);
 
 impl Procedure for Compilation {
-    unsafe fn on_cpu(&self, _: &[View], _: &Workers) -> Result<()> {
+    unsafe fn on_cpu(&self, _: &[View], _: &Workers, _: &dyn Budget) -> Result<()> {
         Ok(())
     }
 
@@ -225,7 +225,7 @@ impl Procedure for KernelCall {
         self.kernel.name()
     }
 
-    unsafe fn on_cpu(&self, operands: &[View], _: &Workers) -> Result<()> {
+    unsafe fn on_cpu(&self, operands: &[View], _: &Workers, _: &dyn Budget) -> Result<()> {
         // SAFETY: the caller's promise, and the CPU's memory is the host's.
         let arguments = unsafe { KernelArguments::new(&self.arguments, operands, true) };
         self.kernel.guard(|| (self.kernel.0.twin)(&arguments))

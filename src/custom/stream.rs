@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::backend::cpu::Workers;
-use crate::backend::{Procedure, View};
+use crate::backend::{Budget, Procedure, View};
 use crate::runtime::Deferred;
 use crate::{Device, Error, ErrorKind, Result, Stream};
 
@@ -70,7 +70,7 @@ struct Wait {
 }
 
 impl Procedure for Wait {
-    unsafe fn on_cpu(&self, _: &[View], _: &Workers) -> Result<()> {
+    unsafe fn on_cpu(&self, _: &[View], _: &Workers, _: &dyn Budget) -> Result<()> {
         unreachable!("only a GPU follows a CUDA stream")
     }
 

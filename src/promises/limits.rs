@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::*;
 use crate::backend::cpu::Workers;
 use crate::backend::testing::{Fault, Hold};
-use crate::backend::{Procedure, View};
+use crate::backend::{Budget, Procedure, View};
 use crate::{ErrorKind, SparseMatrix, Stream};
 
 #[test]
@@ -87,7 +87,7 @@ fn a_full_queue_fails_calls_at_once_and_marks_what_they_would_have_written() {
 struct Prelude;
 
 impl Procedure for Prelude {
-    unsafe fn on_cpu(&self, _: &[View], _: &Workers) -> crate::Result<()> {
+    unsafe fn on_cpu(&self, _: &[View], _: &Workers, _: &dyn Budget) -> crate::Result<()> {
         Ok(())
     }
 

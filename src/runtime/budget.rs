@@ -1,4 +1,4 @@
-//! A device's pools, and the limit on what they hold together.
+//! A device's pools, and the limit on what they hold together with the memory that is charged to it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::memory::{Block, Pool, Usage, janitor};
 use super::{Command, Device, Job, Op};
-use crate::backend::{Backend, Opcode, Space};
+use crate::backend::{Backend, Charge, Opcode, Space};
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,9 @@ pub(super) struct Pools {
     /// Before the pools, so that the janitor, and no user's thread, drops the back end.
     backend: Arc<dyn Backend>,
     pools: [Arc<Pool>; Space::POOLED.len()],
-    /// The most that all but the pinned pool may hold together.
+    /// The bytes of all its [`Charge`]s.
+    charged: Arc<AtomicUsize>,
+    /// The most that those and all but the pinned pool may hold together.
     limit: AtomicUsize,
     /// Held from a look at the limit until the pool has grown.
     growing: Mutex<()>,
@@ -36,6 +38,7 @@ impl Pools {
         Self {
             backend: Arc::clone(backend),
             pools: Space::POOLED.map(pool),
+            charged: Arc::default(),
             limit: backend.info().capacity.into(),
             growing: Mutex::default(),
         }
@@ -52,10 +55,52 @@ impl Pools {
         self.limit.load(Relaxed)
     }
 
+    /// Whether the limit is less than all that the device has.
+    fn is_limited(&self) -> bool {
+        self.limit() < self.backend.info().capacity
+    }
+
     /// That of all the pools but the pinned one.
-    pub fn usage(&self) -> Usage {
+    fn pooled(&self) -> Usage {
         let counted = &self.pools[..Space::Pinned as usize];
         counted.iter().map(|pool| pool.usage()).sum()
+    }
+
+    /// That of those pools and of the charges.
+    pub fn usage(&self) -> Usage {
+        let (mut usage, charged) = (self.pooled(), self.charged.load(Relaxed));
+        usage.in_use += charged;
+        usage.reserved += charged;
+        usage
+    }
+
+    /// The bytes that the limit leaves. A charge may be for the host's memory, of which there may be
+    /// more than a GPU has. So charges count only under a lower limit: else the system refuses them.
+    fn left(&self) -> usize {
+        let held = match self.is_limited() {
+            true => self.usage(),
+            false => self.pooled(),
+        };
+        self.limit().saturating_sub(held.reserved)
+    }
+
+    /// Counts memory from outside the pools. If the limit is near, it tries twice, as
+    /// [`allocate`](Self::allocate) does.
+    pub fn charge(&self, bytes: usize, wait: impl FnOnce()) -> Result<Charge> {
+        let add = || Charge::new(&self.charged, bytes);
+        if !self.is_limited() || bytes == 0 {
+            return Ok(add());
+        }
+        let attempt = || {
+            let _growing = self.growing.lock();
+            (bytes <= self.left()).then(add)
+        };
+        let again = || {
+            (bytes <= self.limit()).then(wait)?;
+            self.trim();
+            attempt()
+        };
+        (attempt().or_else(again)).ok_or_else(|| self.lack(bytes, bytes))
     }
 
     /// A block from a pool. If memory is short, calls `wait`, empties the caches and tries once more.
@@ -83,10 +128,10 @@ impl Pools {
             return pool.allocate(bytes, |_| Ok(()));
         }
         pool.allocate(bytes, |growth| {
-            let (growing, limit) = (self.growing.lock(), self.limit());
-            match self.usage().reserved + growth <= limit {
+            let growing = self.growing.lock();
+            match growth <= self.left() {
                 // A GPU's own limit is kept by its driver, which no other thread should wait for.
-                true => Ok((limit < self.backend.info().capacity).then_some(growing)),
+                true => Ok(self.is_limited().then_some(growing)),
                 false => Err(self.lack(bytes, growth)),
             }
         })
@@ -108,8 +153,7 @@ impl Pools {
     /// `bytes` need a new `block` of so many, for which there is no room.
     #[cold]
     fn lack(&self, bytes: usize, block: usize) -> Error {
-        let left = self.limit().saturating_sub(self.usage().reserved);
-        let (free, whole) = (left.min(self.backend.free_bytes()), self.whole());
+        let (free, whole) = (self.left().min(self.backend.free_bytes()), self.whole());
         let rounded = match block > bytes {
             true => format!(" which take a block of {block},"),
             false => String::new(),
@@ -143,8 +187,9 @@ impl Device {
     /// [`ErrorKind::OutOfMemory`]. Matrices that exist are kept, even if they are past the limit.
     ///
     /// Memory is taken in blocks: small matrices share those of 2 MiB, and a large one's is up to a
-    /// sixteenth more than it needs. The limit does not count pinned memory for transfers, what
-    /// NVIDIA's libraries allocate for themselves, the CPU's temporaries, or sparse factors.
+    /// sixteenth more than it needs. The CPU's temporaries count from 8 MiB on, by an estimate. The
+    /// limit does not count pinned memory for transfers, what NVIDIA's libraries allocate for
+    /// themselves, or sparse factors.
     pub fn set_memory_limit(&self, bytes: usize) {
         let pools = &self.shared().pools;
         let limit = bytes.min(pools.backend.info().capacity);
@@ -176,7 +221,15 @@ impl Device {
         Job::start(self, async move {
             // Once a command has passed the scheduler, so have the drops before it.
             Op::new((), Command::new(&device, Opcode::Nop, Dtype::F32).enqueue()).await?;
-            blocking::unblock(move || device.shared().pools.trim()).await;
+            blocking::unblock(move || {
+                let shared = device.shared();
+                if shared.pools.charged.load(Relaxed) > 0 {
+                    // Charged memory that has been dropped is freed by the janitor.
+                    shared.drain(|queue| &queue.retired, || ());
+                }
+                shared.pools.trim();
+            })
+            .await;
             Ok(())
         })
     }

@@ -13,7 +13,7 @@ use super::ledger::BufferId;
 use super::memory::Block;
 use super::shared::Shared;
 use super::{URGENT, trace};
-use crate::backend::{Call, Queue, Scratch, Space};
+use crate::backend::{Budget, Call, Charge, Queue, Scratch, Space};
 use crate::{Error, ErrorKind, Result};
 
 /// Neighbouring groups that take one launch.
@@ -204,6 +204,16 @@ struct Lender<'a> {
     blocks: &'a mut Vec<Block>,
 }
 
+impl Budget for Lender<'_> {
+    fn charge(&self, bytes: usize) -> Result<Charge> {
+        self.shared.pools.charge(bytes, || {
+            if self.may_wait {
+                self.shared.drain(|queue| &queue.launched, || ());
+            }
+        })
+    }
+}
+
 impl Scratch for Lender<'_> {
     fn take(&mut self, space: Space, bytes: usize) -> Result<u64> {
         let block = self.shared.pools.allocate(space, bytes, || {
@@ -215,6 +225,10 @@ impl Scratch for Lender<'_> {
         let address = block.address();
         self.blocks.push(block);
         Ok(address)
+    }
+
+    fn budget(&self) -> &dyn Budget {
+        self
     }
 
     fn taken(&self) -> usize {

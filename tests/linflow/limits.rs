@@ -138,6 +138,24 @@ async fn work_that_fits_step_by_step_stays_within_a_limit() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_cpus_large_temporaries_count_and_their_refusal_fails_no_other_call() -> Result<()> {
+    let cpu = linflow::Device::cpu();
+    cpu.set_memory_limit(12 * MIB);
+    // A prime length, whose plan and buffers take many times the 2 MiB of its signal.
+    let (long, short) = (262_139, 251);
+    let transform = |len| DeviceMatrix::filled(&cpu, len, 1, 1.0_f64).rfft().max_abs();
+    let found = join_all([short, long, short].map(transform)).await;
+    assert_eq!(failure(found[1].clone()), Some(ErrorKind::OutOfMemory));
+    assert!((found[0].clone()? - 251.0).abs() < 1e-9 && found[2].is_ok());
+    cpu.set_memory_limit(256 * MIB);
+    assert!((transform(long).await? - long as f64).abs() < 1e-6);
+    drop(found);
+    cpu.trim().await?;
+    assert!(cpu.stats().bytes_in_use < MIB as u64);
+    Ok(())
+}
+
+#[tokio::test]
 async fn trimming_leaves_only_what_is_in_use() -> Result<()> {
     for device in own_devices().await? {
         let kept = mebibytes(&device, 3).await?;

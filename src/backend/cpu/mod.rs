@@ -67,6 +67,8 @@ impl Backend for Cpu {
     fn plan(&self, call: &Call) -> Plan {
         let pace = match workers::cost(call) {
             _ if call.opcode == Opcode::Procedure => Pace::Solo,
+            // So that a refusal of its temporaries fails no other call.
+            _ if self.workers.large_temporaries(call).is_some() => Pace::Solo,
             work if work <= SHORT_WORK && !fft::must_plan(call) => Pace::Short,
             work if work <= GROUPED_WORK => Pace::Grouped,
             _ => Pace::Solo,
@@ -118,15 +120,18 @@ impl Backend for Cpu {
 struct CpuQueue(Arc<Workers>);
 
 impl Queue for CpuQueue {
-    unsafe fn launch(&mut self, calls: &[Call], _scratch: &mut dyn Scratch) -> Result<u64> {
+    unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64> {
+        let (workers, budget) = (&*self.0, scratch.budget());
         // SAFETY: the caller's promises about `calls` are those that either needs.
         let outcome = unsafe {
             match calls {
                 [call] if call.opcode == Opcode::Procedure => {
                     let invocation = Invocation::of(call);
-                    invocation.procedure.on_cpu(&invocation.operands, &self.0)
+                    invocation
+                        .procedure
+                        .on_cpu(&invocation.operands, workers, budget)
                 }
-                _ => self.0.run(calls),
+                _ => workers.run(calls, budget),
             }
         };
         outcome.map(|()| 1)

@@ -14,7 +14,7 @@ use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{dispatch, fft};
-use crate::backend::{Call, Opcode, Product};
+use crate::backend::{Budget, Call, Opcode, Product};
 use crate::{Error, ErrorKind, Result, room};
 
 /// The [work](Call::work) that pays for waking one more thread.
@@ -23,6 +23,8 @@ const WORK_PER_HELPER: u64 = 40_000;
 const WORK_PER_CALL: u64 = 500;
 /// The least work that is worth splitting within one call.
 const PARALLEL_WORK: u64 = 1 << 23;
+/// The least bytes of temporaries that count towards the memory limit.
+const LARGE_TEMPORARIES: usize = 8 << 20;
 /// How long to look for the helpers' last calls before sleeping.
 const SPIN: Duration = Duration::from_micros(50);
 
@@ -37,7 +39,9 @@ pub(super) fn cost(call: &Call) -> u64 {
 fn temporaries(call: &Call, threads: usize) -> usize {
     let copies = match call.opcode {
         Opcode::Fft { .. } => return fft::temporaries(call, threads),
-        Opcode::Svd | Opcode::Eigen { .. } => 8,
+        Opcode::Svd if call.args[2].is_present() => 8,
+        Opcode::Eigen { vectors: true, .. } => 8,
+        Opcode::Svd | Opcode::Eigen { .. } => 3,
         Opcode::Product(Product::General(_)) => return 0,
         Opcode::Product(_) => 1,
         _ => return 0,
@@ -80,16 +84,24 @@ impl Workers {
         }
     }
 
+    /// About the most bytes that a call allocates for itself at one time, if they are many.
+    #[inline]
+    pub(super) fn large_temporaries(&self, call: &Call) -> Option<usize> {
+        let items = self.threads.min(call.count as usize);
+        Some(temporaries(call, self.threads).saturating_mul(items))
+            .filter(|&bytes| bytes >= LARGE_TEMPORARIES)
+    }
+
     /// Runs `calls` to their end.
     ///
     /// # Safety
     ///
     /// As for [`Queue::launch`](crate::backend::Queue::launch).
-    pub unsafe fn run(&self, calls: &[Call]) -> Result<()> {
-        let at_once = |call: &Call| {
-            temporaries(call, self.threads).saturating_mul(self.threads.min(call.count as usize))
-        };
-        room::check(calls.iter().map(at_once).max().unwrap_or(0))?;
+    pub unsafe fn run(&self, calls: &[Call], budget: &dyn Budget) -> Result<()> {
+        // A call that has such temporaries is alone in its group.
+        let _charge = (self.large_temporaries(&calls[0]))
+            .map(|bytes| room::check(bytes).and_then(|()| budget.charge(bytes)))
+            .transpose()?;
         if let [call] = calls
             && call.count == 1
             && call.work() >= PARALLEL_WORK

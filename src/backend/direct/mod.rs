@@ -27,7 +27,7 @@ pub(super) use self::refine::MAX_COLUMNS;
 pub(super) use self::refine::{Refinement, Sizes};
 pub(super) use self::whole::Whole;
 use super::cpu::Workers;
-use super::{Procedure, View};
+use super::{Budget, Procedure, View};
 use crate::host_sparse::Pattern;
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
@@ -214,7 +214,7 @@ impl Procedure for Task {
         }
     }
 
-    unsafe fn on_cpu(&self, operands: &[View], workers: &Workers) -> Result<()> {
+    unsafe fn on_cpu(&self, operands: &[View], workers: &Workers, _: &dyn Budget) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.run(&mut Place::cpu(workers), operands) }
     }

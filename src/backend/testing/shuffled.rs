@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use crate::Result;
 use crate::backend::cpu::Cpu;
 use crate::backend::{
-    Backend, Call, Event, Info, Invocation, Opcode, Pace, Plan, Queue, Scratch, Space,
+    Backend, Budget, Call, Event, Info, Invocation, Opcode, Pace, Plan, Queue, Scratch, Space,
+    Unlimited,
 };
 
 /// An operand below this address is an offset into a buffer that has no memory.
@@ -229,6 +230,10 @@ struct NoScratch;
 impl Scratch for NoScratch {
     fn take(&mut self, _: Space, _: usize) -> Result<u64> {
         unreachable!("the CPU takes no scratch")
+    }
+
+    fn budget(&self) -> &dyn Budget {
+        &Unlimited
     }
 
     fn taken(&self) -> usize {
