@@ -88,7 +88,7 @@ pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResul
 pub use dense::{
     Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
     BatchView, BlockMut, Coefficient, DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch,
-    HostTransfer, Llt, Lu, MatrixView, Operand, Qr, ReadGuard, Scaled, SelfAdjoint,
+    HostTransfer, Llt, Lu, MatrixView, Operand, Qr, ReadGuard, Resizing, Scaled, SelfAdjoint,
     SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
 };
 pub use dense::{Indices, Pairings};

@@ -81,6 +81,17 @@ pub(crate) struct Plan {
     pub key: u64,
     /// Whether the call can be given an [echo](Call::echo).
     pub echoes: bool,
+    /// A short call's share of a window on the urgent queue, of [`FULL_LOAD`].
+    pub load: u16,
+}
+
+/// The load of a window that keeps the urgent queue busy for a few milliseconds.
+pub(crate) const FULL_LOAD: u16 = u16::MAX;
+
+/// The [load](Plan::load) of so much work, where `full` is that of a whole window.
+#[inline]
+fn load(work: u64, full: u64) -> u16 {
+    (work.min(full) * u64::from(FULL_LOAD) / full) as u16
 }
 
 /// One device.

@@ -121,13 +121,16 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// As [`view_raw`](Self::view_raw), but the memory becomes the matrix's own storage.
     ///
     /// A write such as `+=` or [`assign`](Self::assign) goes to that memory, and is never skipped. A
-    /// solver that is given the matrix by value may overwrite it too. As ever, a write moves the matrix
-    /// to new storage if a clone or a view shares the old, even one among the write's own operands. So
-    /// it does for a loan or a guard, and for a [`Job`](crate::Job) or a [`to_device`](Self::to_device)
-    /// that reads the matrix, which may keep its share for a moment after it has ended.
+    /// solver that is given the matrix by value may overwrite it too. Only a change of shape that needs
+    /// more room moves the matrix off the memory.
     ///
-    /// Once a write has failed as [`Overloaded`](ErrorKind::Overloaded), so do all later ones: adopt the
-    /// memory anew.
+    /// # Errors
+    ///
+    /// A write fails with [`InvalidInput`](ErrorKind::InvalidInput), and leaves the memory as it is, while a
+    /// clone, a view, a loan, a guard or a running [`Job`](crate::Job) shares the matrix, even among the
+    /// write's own operands. Use a [`copy`](Self::copy) there. So does a guard's or a
+    /// [`Kernel`](crate::Kernel)'s write to columns with gaps between them. After that error, or
+    /// [`Overloaded`](ErrorKind::Overloaded), all later writes fail too: adopt the memory anew.
     ///
     /// # Safety
     ///

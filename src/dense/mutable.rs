@@ -111,71 +111,6 @@ impl<T: Scalar> DeviceMatrix<T> {
     pub fn rank_update(&mut self, side: Side, alpha: T::Real, a: impl Operand<T>, beta: T::Real) {
         self.whole_mut().rank_update(side, alpha, a, beta);
     }
-
-    /// The most rows and columns that [`resize`](Self::resize) gives the matrix without moving it,
-    /// provided that nothing shares its storage. Shrinking does not change them, but a write that
-    /// must copy the matrix leaves it no spare room.
-    pub fn capacity(&self) -> (usize, usize) {
-        let ld = self.view.ld as usize;
-        let cols = self.handle.bytes() / size_of::<T>() / ld;
-        let is_corner = self.view.is_plain() && self.view.address == 0;
-        match is_corner && cols >= self.ncols().max(1) && !self.has_impossible_room() {
-            true => (ld.min(i32::MAX as usize), cols.min(i32::MAX as usize)),
-            false => self.shape(),
-        }
-    }
-
-    /// Whether its buffer has spare room, and was refused as past the device's limit, as after a failed
-    /// `reserve`. A write to that buffer would ask for all of it again.
-    #[inline]
-    pub(super) fn has_impossible_room(&self) -> bool {
-        self.handle.is_oversized() && self.handle.bytes() > self.view.bytes()
-    }
-
-    /// Makes the [`capacity`](Self::capacity) at least this, so that a matrix can grow in place.
-    ///
-    /// # Errors
-    ///
-    /// If the room cannot be had, the matrix fails and its elements are lost. A clone from
-    /// before keeps them. Overwriting the failed matrix gives up room that was past the
-    /// device's [limit](crate::Device::memory_limit), and asks again for room that was within it.
-    pub fn reserve(&mut self, rows: usize, cols: usize) {
-        let (shape, capacity) = (self.shape(), self.capacity());
-        if rows > capacity.0 || cols > capacity.1 {
-            self.resize(rows.max(capacity.0), cols.max(capacity.1));
-            self.resize(shape.0, shape.1);
-        }
-    }
-
-    /// Changes the shape. The elements that both shapes have stay, and new ones are zero. Within the
-    /// [`capacity`](Self::capacity), nothing is allocated or copied.
-    ///
-    /// # Errors
-    ///
-    /// As for [`reserve`](Self::reserve).
-    pub fn resize(&mut self, rows: usize, cols: usize) {
-        let (kept_rows, kept_cols) = (rows.min(self.nrows()), cols.min(self.ncols()));
-        let capacity = self.capacity();
-        self.view = self.view.block(0, 0, kept_rows as u32, kept_cols as u32);
-        if (rows, cols) == self.shape() {
-            return;
-        }
-        if self.is_writable() && rows <= capacity.0 && cols <= capacity.1 {
-            (self.view.rows, self.view.cols) = (rows as u32, cols as u32);
-        } else {
-            let larger = self
-                .start(Opcode::Nop)
-                .place(self.home())
-                .produce((rows, cols))
-                .into_inner();
-            let kept = std::mem::replace(self, larger);
-            self.block_mut(0, 0, kept_rows, kept_cols).assign(kept);
-        }
-        self.block_mut(kept_rows, 0, rows - kept_rows, kept_cols)
-            .fill(T::ZERO);
-        self.block_mut(0, kept_cols, rows, cols - kept_cols)
-            .fill(T::ZERO);
-    }
 }
 
 impl<T: Scalar> BlockMut<'_, T> {
@@ -348,7 +283,7 @@ impl<T: Scalar> BlockMut<'_, T> {
         operands: impl FnOnce(&mut Operation<'_>, Target<'_>),
     ) {
         let (matrix, keeps) = (&mut *self.matrix, reads || self.region != Region::Whole);
-        if !matrix.is_writable() || (!keeps && matrix.has_impossible_room()) {
+        if !matrix.stays_for_write(keeps || !matrix.has_impossible_room()) {
             *matrix = match keeps {
                 true => matrix.copy_in(matrix.memory_kind()).into_inner(),
                 false => DeviceMatrix::unwritten_in(matrix.device(), matrix.shape(), matrix.home()),

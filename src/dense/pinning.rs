@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::matrix::check_shape;
 use crate::backend::Space;
 use crate::host::{Lock, reserve};
-use crate::runtime::{Deferred, HeapBlock, Memory, Registration};
+use crate::runtime::{Deferred, HeapBlock, Memory, Registration, unblock};
 use crate::{Device, HostMatrix, HostMemory, Job, Result, Scalar, room};
 
 /// Locking memory takes longer than one transfer of it, so these pay only for a matrix that is
@@ -29,7 +29,7 @@ impl<T: Scalar> HostMatrix<T> {
             data.resize(rows * cols, T::ZERO);
             Self::from_vec(rows, cols, data)?.moved(&owner, kind)
         };
-        Job::start(device, blocking::unblock(make))
+        Job::start(device, unblock(make))
     }
 
     /// Starts moving the matrix to this `kind` of memory. Registering a pageable matrix copies nothing.
@@ -40,7 +40,7 @@ impl<T: Scalar> HostMatrix<T> {
     /// [`Error::into_host_matrix`](crate::Error::into_host_matrix) then gives the matrix back.
     pub fn into_memory(self, device: &Device, kind: HostMemory) -> Job<Self> {
         let owner = device.clone();
-        Job::start(device, blocking::unblock(move || self.moved(&owner, kind)))
+        Job::start(device, unblock(move || self.moved(&owner, kind)))
     }
 
     fn moved(self, device: &Device, kind: HostMemory) -> Result<Self> {

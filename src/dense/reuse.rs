@@ -103,7 +103,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         let mut operation = Operation::new::<T>(&device, Opcode::Transfer);
         operation.same_shapes("an upload into a matrix", shape, host.shape());
         let lent = Lent::new(&mut operation, 1, host);
-        let in_place = self.is_writable() && !self.has_impossible_room();
+        let in_place = self.stays_for_write(!self.has_impossible_room());
         if in_place && self.view.is_packed(1) {
             operation.reuse(self);
             return HostTransfer::lending(lent, operation.submit());

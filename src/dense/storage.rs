@@ -73,9 +73,25 @@ impl<T: Scalar> DeviceMatrix<T> {
         self.memory_kind().space()
     }
 
+    /// Whether a write goes where the matrix lies, and not to new storage, given whether its layout
+    /// `suits` the write. A matrix in adopted memory never moves: it fails instead.
+    #[inline]
+    pub(crate) fn stays_for_write(&mut self, suits: bool) -> bool {
+        if suits && self.is_writable() {
+            return true;
+        }
+        let is_adopted = self.handle.space() == Space::Adopted;
+        if is_adopted {
+            let packed = View::packed::<T>(self.view.rows, self.view.cols);
+            let stride = self.items.as_ref().map_or(0, |_| packed.bytes() as u32);
+            (self.handle, self.view) = (Handle::misplace(self.device()), View { stride, ..packed });
+        }
+        is_adopted
+    }
+
     /// Makes the matrix packed and writable, if need be by a copy.
     pub(crate) fn make_exclusive(&mut self) {
-        if !(self.is_writable() && self.view.is_packed(self.count())) {
+        if !self.stays_for_write(self.view.is_packed(self.count())) {
             *self = self.copy_in(self.memory_kind()).into_inner();
         }
     }
@@ -142,7 +158,12 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// The elements with no gaps, `in_place` or on the host.
     fn export(&self, in_place: bool) -> futures::future::BoxFuture<'static, Result<Memory>> {
         if in_place {
-            let located = self.clone().packed().locate(false, Ok(()));
+            // A share in adopted memory would keep writes from it.
+            let source = match self.handle.space() {
+                Space::Adopted => self.copy().into_inner(),
+                _ => self.clone().packed(),
+            };
+            let located = source.locate(false, Ok(()));
             return Box::pin(async {
                 let (address, handle) = located.await?;
                 Ok(Memory::foreign(address, Arc::new(handle)))

@@ -12,7 +12,7 @@ use super::operation::Operation;
 use crate::backend::{Opcode, PINNED_COPY, Space, View};
 use crate::error::counted;
 use crate::host::{check_len, reserve};
-use crate::runtime::{HeapBlock, Memory};
+use crate::runtime::{HeapBlock, Memory, detach, may_block};
 use crate::{Device, Error, ErrorKind, HostMatrix, Op, Result, Scalar};
 
 /// The most bytes of an owned `Vec` that the caller's thread copies to pinned memory itself.
@@ -142,7 +142,7 @@ impl<T: Scalar> DeviceMatrix<T> {
             assert_eq!(data.len(), len, "the upload reads so many elements");
             gate.deliver(1, Memory::Heap(HeapBlock::from_vec(data)));
         };
-        blocking::unblock(deliver).detach();
+        detach(device, async { may_block(deliver) });
         column
     }
 

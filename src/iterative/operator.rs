@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::runtime::may_block;
 use crate::{DeviceMatrix, Error, ErrorKind, MatrixView, Op, Scalar, SparseMatrix};
 
 /// A matrix that is known by what it does to a column: a system's, or the inverse of a preconditioner.
@@ -9,10 +10,8 @@ use crate::{DeviceMatrix, Error, ErrorKind, MatrixView, Op, Scalar, SparseMatrix
 /// Dense and sparse matrices and views are operators, and so is an [`Op`] or an [`Arc`] of any. A solver owns
 /// its operator, so pass `a.clone()`, which is cheap, where other functions take `&a`.
 ///
-/// The methods start operations and return without waiting. A thread of the device's own calls them,
-/// and all of the device's solves wait while one runs. A panic in one fails that solve. They must not
-/// wait for a [`Job`](crate::Job), or put work on the solve's own [`Stream`](crate::Stream): neither
-/// could ever end.
+/// The methods start operations and return without waiting. A thread of the device's own calls them.
+/// They may block it, as for an inner solve, while other solves go on. A panic in one fails that solve.
 ///
 /// # Examples
 ///
@@ -76,11 +75,14 @@ impl<T: Scalar> LinearOperator<T> for Guarded<T> {
     }
 
     fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
-        column(self.0.apply(x), self.shape().0)
+        column(may_block(|| self.0.apply(x)), self.shape().0)
     }
 
     fn apply_adjoint(&self, x: &DeviceMatrix<T>) -> Option<DeviceMatrix<T>> {
-        Some(column(self.0.apply_adjoint(x)?, self.shape().1))
+        Some(column(
+            may_block(|| self.0.apply_adjoint(x))?,
+            self.shape().1,
+        ))
     }
 }
 

@@ -253,6 +253,9 @@ impl<T: Scalar> Iterative<T> {
                 max_iterations: solver.max_iterations,
                 a_norm: 0.0,
             };
+            if system.sparse.is_none() || matches!(system.inverse, Inverse::Custom(_)) {
+                crate::runtime::leave_caller().await;
+            }
             driver::solve(system, guess, solver.tolerance).await
         });
         Solving { job, progress }

@@ -38,7 +38,7 @@ fn an_update_is_one_command_with_no_temporary() {
         );
         assert_all(wait(x.to_host()), -3.0);
         x.resize(4, 8);
-        assert_eq!(cost(device, controls, || x.resize(8, 8)).1, 0);
+        assert_eq!(cost(device, controls, || _ = x.resize(8, 8)).1, 0);
         assert_eq!(wait(x.sum()).unwrap(), -96.0);
     });
 }

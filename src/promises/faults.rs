@@ -89,7 +89,7 @@ fn a_panicking_waker_harms_no_other_future() {
         drop(hold);
         assert_all(wait(second), 2.0);
         assert_all(wait(first), 1.0);
-        // Jobs take turns on one thread, so the first has ended before a later one does.
+        // Jobs that do not block take turns, so the first has ended before a later one does.
         wait(crate::SparseMatrix::<f64>::identity(device, 2).to_host()).unwrap();
         assert_eq!(wait(job).unwrap().nnz(), 2);
     });

@@ -83,6 +83,18 @@ fn a_full_queue_fails_calls_at_once_and_marks_what_they_would_have_written() {
     });
 }
 
+#[test]
+fn the_queue_is_full_sooner_where_the_host_is_short_of_memory() {
+    on_each(|device, controls| {
+        let ones = wait(filled(device, 1, 1, 1.0)).unwrap();
+        let _hold = controls.hold(Hold::All);
+        let is_refused = || matches!(ones.sum().now_or_never(), Some(Err(_)));
+        assert!(!(0..20_000).any(|_| is_refused()));
+        device.fit_backlog_to(8 << 20);
+        assert!((0..100).any(|_| is_refused()));
+    });
+}
+
 /// Stands for the wait for a user's CUDA stream.
 struct Prelude;
 

@@ -1,6 +1,7 @@
 //! Tests of the runtime's promises that need a held queue or an injected fault.
 
 mod algebra;
+mod fairness;
 mod faults;
 mod fft;
 mod fusion;

@@ -78,6 +78,7 @@ pub(super) fn admit(
             let mut extra = extras.next().unwrap_or_default();
             is_plain = extra.is_plain();
             (attachment, record.trace) = (extra.attachment.take(), extra.trace.take());
+            record.kept = extra.kept.take();
             gate = take_extra(extra, &keys, record, ledger);
         }
         if is_plain
@@ -96,6 +97,7 @@ pub(super) fn admit(
                 pace: Pace::Short,
                 key: 0,
                 echoes: false,
+                load: 0,
             },
             _ => backend.plan(&record.call),
         };

@@ -6,21 +6,21 @@ use std::future::Future;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-use super::board::Resolver;
+use super::Device;
 use super::cache::Padded;
-use super::{Device, Waiter};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const BYTES: usize = 64 << 10;
 /// Above this, [`Device::ready`] waits.
 const BUSY: u64 = 1 << 14;
-/// Above this, calls fail.
+/// Above this, calls fail. They fail sooner if the host is short of memory.
 const FULL: u64 = 1 << 22;
+/// About the bytes of host memory that a queued command takes, with its future.
+const COMMAND_BYTES: usize = 768;
 /// The total is published only so often, since callers share its cache line with the scheduler.
 const STEP: u64 = 64;
 
@@ -32,7 +32,7 @@ pub(super) struct Backlog {
     is_full: Padded<AtomicBool>,
     /// Dropping one wakes a caller of `ready`.
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
-    /// [`FULL`], but for tests.
+    /// The weight above which calls fail.
     limit: AtomicU64,
 }
 
@@ -58,9 +58,10 @@ impl Backlog {
     }
 
     /// Adds a command to `total`, under the intake's lock. The scheduler has yet to retire that
-    /// command, and so is sure to look again at a flag that this raises.
+    /// command, and so is sure to look again at a flag that this raises. Returns whether the backlog is
+    /// long and has grown so much that it must be [fitted](Self::fit_to) to the host's memory again.
     #[inline]
-    pub fn add(&self, total: &mut u64, weight: u32) {
+    pub fn add(&self, total: &mut u64, weight: u32) -> bool {
         let before = mem::replace(total, *total + u64::from(weight));
         if before / STEP != *total / STEP {
             self.submitted.0.store(*total, Relaxed);
@@ -68,6 +69,15 @@ impl Backlog {
                 self.is_full.0.store(true, Relaxed);
             }
         }
+        before / BUSY != *total / BUSY && self.len() > BUSY / 2
+    }
+
+    /// Limits the commands to what would fill so many free bytes once more. So the queue takes at most
+    /// half of the memory that the rest of the process leaves it.
+    #[cold]
+    pub fn fit_to(&self, free: usize) {
+        let limit = (free / COMMAND_BYTES) as u64;
+        self.limit.store(limit.clamp(BUSY, FULL), Relaxed);
     }
 
     /// Notes the weight of all commands that have retired.
@@ -95,25 +105,19 @@ impl Backlog {
 #[cold]
 pub(super) fn overloaded() -> Error {
     let message = "too much work is queued on the device: over 4,194,304 operations, with each 64 KiB \
-                   of uploads counted as one; await `Device::ready` before starting more";
+                   of uploads counted as one, or more than the host has memory for; await `Device::ready` before starting more";
     Error::new(ErrorKind::Overloaded, message)
-}
-
-/// The future of a command that is not queued.
-#[cold]
-pub(super) fn turned_away() -> Waiter {
-    static FAILED: LazyLock<Waiter> = LazyLock::new(|| {
-        let board = Arc::default();
-        Resolver::whole(&board).fail(&overloaded());
-        Waiter::new(board, 1, false)
-    });
-    FAILED.clone()
 }
 
 impl Device {
     #[cfg(test)]
     pub(crate) fn set_backlog_limit(&self, limit: u64) {
         self.shared().backlog.limit.store(limit, Relaxed);
+    }
+
+    #[cfg(test)]
+    pub(crate) fn fit_backlog_to(&self, free: usize) {
+        self.shared().backlog.fit_to(free);
     }
 
     /// Waits until the device has room for more work: until at most about 16,384 operations are
@@ -125,7 +129,8 @@ impl Device {
     /// [`Stream`](crate::Stream).
     ///
     /// Calls never wait, so a producer that outruns the device, and does not await its results, should
-    /// await this between its calls. Past 4,194,304, calls fail with [`ErrorKind::Overloaded`].
+    /// await this between its calls. Past 4,194,304, or sooner if the host is short of memory, calls fail
+    /// with [`ErrorKind::Overloaded`].
     ///
     /// # Errors
     ///
@@ -158,8 +163,9 @@ impl Device {
 
     fn wait_if_busy(&self) -> Result<Option<oneshot::Receiver<()>>> {
         let (shared, backlog) = (self.shared(), &self.shared().backlog);
+        shared.check()?;
         if backlog.len() <= BUSY {
-            return shared.check().map(|()| None);
+            return Ok(None);
         }
         // Whoever changes what is seen under this lock takes it afterwards, to wake the waiting.
         let mut waiting = backlog.waiting.lock();

@@ -2,6 +2,7 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::admission::Boards;
 use super::cache::LOOKAHEAD;
@@ -64,6 +65,8 @@ impl<'a> Binder<'a> {
         self.skip_unseen(&window, graph, boards);
         let groups = Groups::new(&mut window, graph);
         let mut flight = Flight::new(window, self.ledger.spare_tables.pop().unwrap_or_default());
+        let progress = &self.shared.progress[flight.window.queue];
+        flight.failed_before = progress.failed.load(Ordering::Relaxed);
         let reports = || {
             self.shared
                 .pools
@@ -96,7 +99,7 @@ impl<'a> Binder<'a> {
                 }
                 if let Err(error) = bound {
                     graph.record(id).refuse(id, error, self.ledger);
-                    flight.has_refusals = true;
+                    flight.meets_failure = true;
                 }
             }
             flight.end_group();
@@ -128,7 +131,9 @@ impl<'a> Binder<'a> {
     }
 
     fn may_pass(&self, error: &Error, record: &Record) -> bool {
-        let fits = record.output_bytes <= self.shared.pools.limit();
+        let needed = record.new_bytes(self.ledger);
+        let fits =
+            needed.saturating_add(self.ledger.bytes_with_handles()) <= self.shared.pools.room();
         error.kind() == ErrorKind::OutOfMemory && !self.drained && record.refusal.is_none() && fits
     }
 
@@ -152,6 +157,7 @@ impl<'a> Binder<'a> {
             if used.access != Access::None {
                 let buffer = self.ledger.get(used.buffer);
                 void |= buffer.void && used.access.reads();
+                flight.meets_failure |= buffer.failure().is_some();
                 if used.access.writes() {
                     buffer.writer = id;
                     outputs |= 1 << index;
@@ -161,7 +167,7 @@ impl<'a> Binder<'a> {
             }
         }
         if let Some(appendix) = &record.appendix {
-            void |= self.claim(id, appendix);
+            void |= self.claim(id, appendix, flight);
         }
         if let Some(error) = record.refusal.as_ref().or(begun.as_ref().err()) {
             return Err(error.clone());
@@ -213,7 +219,7 @@ impl<'a> Binder<'a> {
 
     /// Makes a procedure the writer of its outputs. Returns whether any of its inputs is void.
     #[cold]
-    fn claim(&mut self, id: u32, appendix: &Appendix) -> bool {
+    fn claim(&mut self, id: u32, appendix: &Appendix, flight: &mut Flight) -> bool {
         let mut void = false;
         for used in appendix
             .uses
@@ -222,6 +228,7 @@ impl<'a> Binder<'a> {
         {
             let buffer = self.ledger.get(used.buffer);
             void |= buffer.void && used.access.reads();
+            flight.meets_failure |= buffer.failure().is_some();
             if used.access.writes() {
                 buffer.writer = id;
             }
@@ -285,7 +292,11 @@ impl<'a> Binder<'a> {
             buffer.give(slot);
         }
         buffer.void = false;
-        Ok(buffer.address)
+        let address = buffer.address;
+        if is_new {
+            self.ledger.count(id);
+        }
+        Ok(address)
     }
 
     /// A pinned block for a download of middle size, if the pool has one. Pinning takes longer than

@@ -6,7 +6,6 @@
 //! Invariant: every bit is resolved exactly once, even if its command is lost to a panic.
 
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
@@ -14,6 +13,7 @@ use std::task::{Context, Poll, Waker};
 use slab::Slab;
 
 use super::cache::Padded;
+use super::process::Process;
 use super::sync::{AtomicU64, Mutex};
 use super::turn::Turn;
 use super::{Memory, Safeguard, omits, relay};
@@ -40,6 +40,18 @@ pub(super) struct Board {
     /// The downloads whose futures are gone.
     abandoned: Padded<AtomicU64>,
     state: Mutex<State>,
+    /// The id of the device.
+    device: u64,
+    process: Process,
+}
+
+impl Board {
+    pub fn new(device: u64) -> Arc<Self> {
+        Arc::new(Self {
+            device,
+            ..Self::default()
+        })
+    }
 }
 
 #[derive(Default)]
@@ -89,12 +101,19 @@ impl Resolver {
         let waker = mem::replace(waker, Waker::noop().clone());
         self.board.stirred.fetch_or(*bit, Ordering::Relaxed);
         drop(state);
-        _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        relay::wake_here([waker]);
         true
     }
 
     /// Publishes the outcomes and wakes the waiters.
-    pub fn resolve(&mut self, mut outcomes: Outcomes) {
+    pub fn resolve(&mut self, outcomes: Outcomes) {
+        let mut wakers = Vec::new();
+        self.publish(outcomes, &mut wakers);
+        relay::wake_here(wakers);
+    }
+
+    /// Publishes the outcomes, and adds the waiters to `wakers`.
+    pub fn publish(&mut self, mut outcomes: Outcomes, wakers: &mut Vec<Waker>) {
         let (board, bits) = (&self.board, mem::take(&mut self.bits));
         if bits == 0 {
             return;
@@ -109,17 +128,13 @@ impl Resolver {
             mem::swap(&mut state.outcomes, &mut outcomes);
         }
         state.outcomes.append(&mut outcomes);
-        let mut wakers = Vec::with_capacity(state.wakers.len());
+        wakers.reserve(state.wakers.len());
         state.wakers.retain(|_, (bit, waker)| {
             wakers.extend((*bit & bits != 0).then(|| mem::replace(waker, Waker::noop().clone())));
             *bit & bits == 0
         });
         board.resolved.fetch_or(bits, Ordering::Release);
         drop(state);
-        for waker in wakers {
-            // One executor's panic must not keep the others waiting.
-            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-        }
     }
 
     pub fn fail(&mut self, error: &Error) {
@@ -147,12 +162,13 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn len(&self) -> usize {
-        self.resolver.bits.count_ones() as usize
-    }
-
-    pub fn resolve(mut self) {
-        self.resolver.resolve(self.outcomes);
+    /// Completes the runs of a flight, on the device with this id.
+    pub fn complete(runs: Vec<Self>, device: u64) {
+        let mut wakers = Vec::new();
+        for mut run in runs {
+            run.resolver.publish(run.outcomes, &mut wakers);
+        }
+        relay::wake(device, wakers);
     }
 }
 
@@ -182,6 +198,14 @@ impl Waiter {
         }
     }
 
+    /// The future of a command that was never queued.
+    #[cold]
+    pub fn failed(error: Error) -> Self {
+        let board = Board::new(0);
+        Resolver::whole(&board).resolve(vec![(1, Err(error))]);
+        Self::new(board, 1, false)
+    }
+
     fn is_resolved(&self) -> bool {
         self.board.resolved.load(Ordering::Acquire) & self.bit != 0
     }
@@ -189,17 +213,20 @@ impl Waiter {
     /// Whether the command is known to have failed.
     pub fn has_failed(&self) -> bool {
         let failed = |(bit, outcome): &(u64, Result<_>)| *bit == self.bit && outcome.is_err();
-        self.is_resolved() && self.board.state.lock().outcomes.iter().any(failed)
+        self.is_resolved()
+            && self.board.process.is_current()
+            && self.board.state.lock().outcomes.iter().any(failed)
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload>> {
+        self.board.process.check()?;
         if self.key.is_some() && self.board.stirred.load(Ordering::Relaxed) & self.bit != 0 {
             self.board.stirred.fetch_and(!self.bit, Ordering::Relaxed);
             self.turn = Turn::default();
             self.stirred = true;
         }
         if !self.is_resolved() && (self.key.is_none() || self.stirred) && self.turn.spins() {
-            relay::accept();
+            relay::accept(self.board.device);
             if !self.is_resolved() {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -241,7 +268,7 @@ impl Clone for Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        if self.key.is_none() && !self.collects {
+        if (self.key.is_none() && !self.collects) || !self.board.process.is_current() {
             return;
         }
         let mut state = self.board.state.lock();

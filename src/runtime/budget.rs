@@ -1,5 +1,6 @@
 //! A device's pools, and the limit on what they hold together with the memory that is charged to it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -22,6 +23,9 @@ pub(super) struct Pools {
     charged: Arc<AtomicUsize>,
     /// The most that those and all but the pinned pool may hold together.
     limit: AtomicUsize,
+    /// The most that the pools could hold when the system last refused them memory, or `usize::MAX`.
+    /// Other processes may have the rest.
+    granted: AtomicUsize,
     /// Held from a look at the limit until the pool has grown.
     growing: Mutex<()>,
 }
@@ -40,6 +44,7 @@ impl Pools {
             pools: Space::POOLED.map(pool),
             charged: Arc::default(),
             limit: backend.info().capacity.into(),
+            granted: usize::MAX.into(),
             growing: Mutex::default(),
         }
     }
@@ -53,6 +58,16 @@ impl Pools {
     #[inline]
     pub fn limit(&self) -> usize {
         self.limit.load(Relaxed)
+    }
+
+    /// The most that the pools can be expected to hold.
+    pub fn room(&self) -> usize {
+        let charged = if self.is_limited() {
+            self.charged.load(Relaxed)
+        } else {
+            0
+        };
+        (self.limit().saturating_sub(charged)).min(self.granted.load(Relaxed))
     }
 
     /// Whether the limit is less than all that the device has.
@@ -115,6 +130,10 @@ impl Pools {
         match self.grow(space, bytes) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 wait();
+                // Emptying the caches would cost other work, and must be able to help.
+                if space != Space::Pinned && self.pooled().in_use + bytes > self.limit() {
+                    return Err(error);
+                }
                 self.trim();
                 self.grow(space, bytes)
             }
@@ -127,14 +146,26 @@ impl Pools {
         if space == Space::Pinned {
             return pool.allocate(bytes, |_| Ok(()));
         }
-        pool.allocate(bytes, |growth| {
+        let asked = Cell::new(None);
+        let block = pool.allocate(bytes, |growth| {
             let growing = self.growing.lock();
-            match growth <= self.left() {
-                // A GPU's own limit is kept by its driver, which no other thread should wait for.
-                true => Ok(self.is_limited().then_some(growing)),
-                false => Err(self.lack(bytes, growth)),
+            if growth > self.left() {
+                return Err(self.lack(bytes, growth));
             }
-        })
+            asked.set(Some((self.pooled().reserved, growth)));
+            // A GPU's own limit is kept by its driver, which no other thread should wait for.
+            Ok(self.is_limited().then_some(growing))
+        });
+        if let Some((held, growth)) = asked.get() {
+            match (block.is_ok(), held + growth <= self.granted.load(Relaxed)) {
+                (false, true) => self
+                    .granted
+                    .store(held + self.backend.free_bytes(), Relaxed),
+                (true, false) => self.granted.store(usize::MAX, Relaxed),
+                _ => {}
+            }
+        }
+        block
     }
 
     /// Gives all free blocks back to the driver. This may wait for the device.
@@ -153,7 +184,7 @@ impl Pools {
     /// `bytes` need a new `block` of so many, for which there is no room.
     #[cold]
     fn lack(&self, bytes: usize, block: usize) -> Error {
-        let (free, whole) = (self.left().min(self.backend.free_bytes()), self.whole());
+        let (free, whole) = (self.left().min(self.room()), self.whole());
         let rounded = match block > bytes {
             true => format!(" which take a block of {block},"),
             false => String::new(),
@@ -221,7 +252,7 @@ impl Device {
         Job::start(self, async move {
             // Once a command has passed the scheduler, so have the drops before it.
             Op::new((), Command::new(&device, Opcode::Nop, Dtype::F32).enqueue()).await?;
-            blocking::unblock(move || {
+            super::unblock(move || {
                 let shared = device.shared();
                 if shared.pools.charged.load(Relaxed) > 0 {
                     // Charged memory that has been dropped is freed by the janitor.

@@ -1,17 +1,17 @@
 //! Builds a command on the caller's thread.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use num_complex::Complex;
 use smallvec::SmallVec;
 
 use super::handle::next_key;
-use super::intake::{Access, Attachment, Extra, Header, Intake, Operand, Part, Returns};
-use super::shared::Shared;
+use super::intake::{Access, Attachment, Extra, Header, Operand, Part, Returns};
 use super::{Device, Gate, Handle, Memory, Waiter, backlog, stream, trace};
 use crate::backend::{MAX_ARGS, Opcode, Procedure, STATUS, Space, View};
 use crate::scalar::Dtype;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, room};
 
 /// A command that is being given its operands, each at the index where its [`Opcode`] lists it.
 ///
@@ -71,6 +71,12 @@ impl<'a> Command<'a> {
     /// Makes the command run even if no one can see its results.
     pub fn insist(&mut self) {
         self.header.insists = true;
+    }
+
+    /// Keeps `value` for as long as a buffer carries the command's own failure, if it has one. The
+    /// error's partial result is then a weak reference to it.
+    pub fn keep_on_failure(&mut self, value: Arc<dyn Any + Send + Sync>) {
+        (self.extra.kept, self.header.has_extra) = (Some(value), true);
     }
 
     pub fn device(&self) -> &'a Device {
@@ -182,7 +188,7 @@ impl<'a> Command<'a> {
             }
             // A stream that has lost a command still orders the others.
             if access != Access::Follow {
-                return self.refuse(backlog::overloaded());
+                return self.refuse(handle.misplaced().unwrap_or_else(backlog::overloaded));
             }
         }
         if let (Some(attachment), Some(handle)) = (&mut self.extra.attachment, handle)
@@ -246,22 +252,22 @@ impl<'a> Command<'a> {
     #[inline]
     pub fn enqueue(&mut self) -> Waiter {
         if self.turned_away {
-            return backlog::turned_away();
+            let shared = self.device.shared();
+            return Waiter::failed(shared.check().err().unwrap_or_else(backlog::overloaded));
         }
         let _scope = trace::is_on()
             .then(|| trace::command(self.device, &self.parts, &mut self.header, &mut self.extra));
         self.parts.push(Part::End(self.header));
-        let Shared {
-            intake, backlog, ..
-        } = &**self.device.shared();
-        let mut submit = |intake: &mut Intake| {
-            backlog.add(&mut intake.weight, self.header.weight);
-            intake.submit(&self.parts, &self.header, &mut self.extra)
-        };
-        // If the device's threads are gone, dropping an intake of our own fails the command.
-        intake
-            .post(&mut submit)
-            .unwrap_or_else(|| submit(&mut Intake::default()))
+        let shared = self.device.shared();
+        let mut has_grown = false;
+        let waiter = shared.intake.post(|intake| {
+            has_grown = shared.backlog.add(&mut intake.weight, self.header.weight);
+            intake.submit(shared.id(), &self.parts, &self.header, &mut self.extra)
+        });
+        if has_grown {
+            shared.backlog.fit_to(room::free());
+        }
+        waiter.unwrap_or_else(|| Waiter::failed(shared.loss()))
     }
 }
 

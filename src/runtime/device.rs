@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::memory::Block;
 use super::shared::Shared;
-use super::{Lease, reactor, scheduler};
+use super::{Lease, process, reactor, scheduler};
 use crate::backend::{Backend, Space};
 use crate::{Error, Result};
 
@@ -40,8 +40,10 @@ struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.shared.intake.close();
-        self.shared.jobs.close();
+        if self.shared.process.is_current() {
+            self.shared.intake.close();
+            self.shared.jobs.close();
+        }
     }
 }
 
@@ -80,6 +82,7 @@ pub struct Stats {
 
 impl Device {
     pub(crate) fn start(backend: Arc<dyn Backend>, fallback_reason: Option<Error>) -> Self {
+        process::watch_for_forks();
         let shared = Shared::new(backend);
         shared.spawn("linflow-reactor".into(), reactor::run);
         shared.spawn("linflow-sched".into(), scheduler::run);

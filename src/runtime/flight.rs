@@ -39,8 +39,10 @@ pub(super) struct Flight {
     pub scratch: Vec<Block>,
     /// `None` if there is nothing to wait for, or no way to.
     pub event: Option<Box<dyn Event>>,
-    /// Whether the binder refused any command.
-    pub has_refusals: bool,
+    /// Whether the binder refused any command, or found a failure on one's buffers.
+    pub meets_failure: bool,
+    /// How many windows of its queue were known to have failures when it was bound.
+    pub failed_before: u64,
     /// The positions of the commands that the launcher refused, and why.
     pub unlaunched: Vec<(usize, Error)>,
     /// Empty once the futures have been woken.
@@ -239,7 +241,7 @@ impl Flight {
                 .outcomes
                 .extend(value.map(|payload| (bit, Ok(payload))));
         }
-        !self.has_refusals
+        !self.meets_failure
             && self.unlaunched.is_empty()
             && !self.reports().iter().any(Report::failed)
     }

@@ -19,7 +19,7 @@ use super::intake::Access;
 use super::ledger::Ledger;
 use super::record::{Record, Seat};
 use super::{Safeguard, omits};
-use crate::backend::Plan;
+use crate::backend::{Pace, Plan};
 
 /// Names a node, and is known to be stale once the node has retired. Should the serial numbers
 /// wrap onto a stale link, a command merely waits for an earlier one that it does not need.
@@ -55,6 +55,8 @@ enum Stage {
     Queued(u32),
     /// Waiting for one of the commands before it to finish.
     Parked,
+    /// Waiting for [memory](super::run_ahead).
+    Held,
     Issued(Position),
 }
 
@@ -224,6 +226,53 @@ impl Graph {
         &mut self.records[id as usize]
     }
 
+    pub fn get(&self, id: u32) -> &Record {
+        &self.records[id as usize]
+    }
+
+    /// The place in program order of the next command.
+    pub fn admitted(&self) -> u64 {
+        self.admitted
+    }
+
+    pub fn successors(&self, id: u32) -> impl Iterator<Item = u32> {
+        self.nodes[id as usize].after.iter().copied()
+    }
+
+    /// Whether `id` directly follows an unfinished command from before this place in program order.
+    pub fn follows_older(&self, id: u32, order: u64) -> bool {
+        let mut before = self.nodes[id as usize].before.iter();
+        before.any(|link| is_live(&self.serials, link) && self.order(link.id) < order)
+    }
+
+    /// The place in program order of the oldest command that is issued or waits only for a queue.
+    pub fn oldest_active(&self) -> u64 {
+        let live = (0..self.nodes.len()).filter(|&id| self.serials[id].is_some());
+        let active =
+            live.filter(|&id| matches!(self.nodes[id].stage, Stage::Issued(_) | Stage::Queued(0)));
+        active
+            .map(|id| self.order(id as u32))
+            .min()
+            .unwrap_or(u64::MAX)
+    }
+
+    /// Sets `id` aside until it is [released](Self::release).
+    pub fn hold(&mut self, id: u32) {
+        self.nodes[id as usize].stage = Stage::Held;
+    }
+
+    pub fn release(&mut self, id: u32) {
+        self.nodes[id as usize].stage = Stage::Queued(0);
+        self.ready.push_back(id);
+    }
+
+    /// Makes a short command one for a lane, and gives its new plan.
+    pub fn demote(&mut self, id: u32) -> Plan {
+        let plan = &mut self.nodes[id as usize].plan;
+        plan.pace = Pace::Grouped;
+        *plan
+    }
+
     /// Starts fetching a command.
     #[inline]
     fn warm(&self, id: u32) {
@@ -270,7 +319,7 @@ impl Graph {
         let before = before.filter(|link| is_live(&self.serials, link));
         before.filter_map(|link| match self.nodes[link.id as usize].stage {
             Stage::Issued(position) => Some(position),
-            Stage::Queued(_) | Stage::Parked => None,
+            Stage::Queued(_) | Stage::Parked | Stage::Held => None,
         })
     }
 
@@ -297,7 +346,7 @@ impl Graph {
     pub fn first_successor_level(&self, id: u32) -> u32 {
         let position = |id: u32| match self.nodes[id as usize].stage {
             Stage::Issued(position) => Some(((position.queue, position.window), position.level)),
-            Stage::Queued(_) | Stage::Parked => None,
+            Stage::Queued(_) | Stage::Parked | Stage::Held => None,
         };
         let window = position(id).map(|(window, _)| window);
         let after = self.nodes[id as usize]

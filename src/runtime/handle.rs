@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use super::{Command, Device, Safeguard, Waiter, omits};
 use crate::backend::{Opcode, Space, View};
 use crate::scalar::Dtype;
+use crate::{Error, ErrorKind};
 
 /// Names a buffer. It is never used again for another.
 pub(super) type Key = NonZeroU64;
@@ -67,6 +68,8 @@ struct Name {
     /// Whether a command that should have written it was turned away. The scheduler does not know of
     /// that, nor perhaps of the buffer, so no later command may name it.
     is_spoilt: AtomicBool,
+    /// Whether it stands in for adopted memory that a write could not go to. It is spoilt too.
+    is_misplaced: bool,
     /// Whether its first command was refused, because it was past the device's limit.
     is_oversized: AtomicBool,
 }
@@ -86,13 +89,33 @@ impl Handle {
     /// Unless `space` is pooled, the buffer's first command [lodges](Command::lodge) it.
     #[inline]
     pub fn new_in(device: &Device, bytes: usize, space: Space) -> Self {
+        Self::named(device, bytes, space, false)
+    }
+
+    /// A handle that stands in for adopted memory which a write could not go to. Every command that
+    /// names it fails, so that no later write succeeds where the memory's owner would not look.
+    pub fn misplace(device: &Device) -> Self {
+        Self::named(device, 0, Space::Adopted, true)
+    }
+
+    /// Why no command may name it, if it is such a stand-in.
+    pub(super) fn misplaced(&self) -> Option<Error> {
+        let message = "a write could not go to the matrix's adopted memory, which is unchanged: a clone, a view, \
+                       a loan or a running solve shared it, or the write needed a layout without gaps; \
+                       drop those first, or `copy` what is to be kept, and adopt the memory again";
+        (self.0.is_misplaced).then(|| Error::new(ErrorKind::InvalidInput, message))
+    }
+
+    #[inline]
+    fn named(device: &Device, bytes: usize, space: Space, is_misplaced: bool) -> Self {
         let (device, key) = (device.clone(), next_key());
         Self(Arc::new(Name {
             device,
             key,
             bytes,
             space,
-            is_spoilt: false.into(),
+            is_spoilt: is_misplaced.into(),
+            is_misplaced,
             is_oversized: false.into(),
         }))
     }

@@ -1,5 +1,6 @@
 //! What users' threads send to the scheduler, in program order.
 
+use std::any::Any;
 use std::mem;
 use std::sync::Arc;
 
@@ -137,6 +138,8 @@ pub(super) struct Extra {
     /// Names the [`Gate`](super::Gate) that the command waits at.
     pub gate: Option<Key>,
     pub attachment: Option<Box<Attachment>>,
+    /// What its failure [keeps](super::Command::keep_on_failure).
+    pub kept: Option<Arc<dyn Any + Send + Sync>>,
     pub trace: Option<Box<Trace>>,
 }
 
@@ -150,6 +153,7 @@ impl Extra {
                 refusal: None,
                 gate: None,
                 attachment: None,
+                kept: None,
                 trace: _
             }
         )
@@ -197,11 +201,17 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    /// `parts` ends with `header`.
+    /// `parts` ends with `header`, and `device` is the device's id.
     #[inline]
-    pub fn submit(&mut self, parts: &[Part], header: &Header, extra: &mut Extra) -> Waiter {
+    pub fn submit(
+        &mut self,
+        device: u64,
+        parts: &[Part],
+        header: &Header,
+        extra: &mut Extra,
+    ) -> Waiter {
         let board = self.shares.pop().unwrap_or_else(|| {
-            let board = Arc::default();
+            let board = Board::new(device);
             self.mail.boards.push(Resolver::whole(&board));
             self.shares
                 .resize(u64::BITS as usize - 1, Arc::clone(&board));

@@ -1,27 +1,28 @@
 //! Operations of many steps, in which the host decides what comes next.
 //!
-//! They are async functions over the other operations. One thread of the device's own polls them,
-//! so they go on whether or not their futures are polled, on any executor.
+//! They are async functions over the other operations. Threads of the device's own poll them, so they
+//! go on whether or not their futures are polled, on any executor.
 
 use std::cell::Cell;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 
-use async_task::{FallibleTask, Runnable, Task};
+use async_task::FallibleTask;
 use futures::FutureExt;
 use tracing::Instrument;
 
-use super::mailbox::Mailbox;
-use super::shared::Shared;
+use super::job_threads::spawn;
+use super::process::Process;
+use super::stream::Enclosing;
 use super::turn::Turn;
 use super::{Command, Device, relay, stream};
 use crate::backend::Opcode;
 use crate::scalar::Dtype;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Precision, Result};
 
 thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -33,50 +34,29 @@ pub(super) fn is_inside() -> bool {
     INSIDE.get()
 }
 
-fn run(runnable: Runnable) {
-    let outer = INSIDE.replace(true);
-    runnable.run();
-    INSIDE.set(outer);
-}
-
-/// A device's jobs that are ready to be polled.
-#[derive(Default)]
-pub(super) struct Jobs {
-    ready: Arc<Mailbox<Vec<Runnable>>>,
-    thread: OnceLock<()>,
-}
-
-impl Jobs {
-    /// Ends the thread. Jobs that are woken from now on fail.
-    pub fn close(&self) {
-        self.ready.close();
-        self.ready.discard();
+/// Polls `work`, on whichever thread, with the precision and within the streams that this thread has
+/// now. A panic becomes an error.
+fn in_scope<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    let (precision, mut streams) = (Precision::current(), Enclosing::current());
+    async move {
+        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+        let poll = |cx: &mut Context<'_>| {
+            let outer = INSIDE.replace(true);
+            let polled = precision.run(|| streams.enter(|| work.as_mut().poll(cx)));
+            INSIDE.set(outer);
+            polled
+        };
+        let name = "a step on the host";
+        let panicked = |panic: Box<_>| Err(Error::panicked(ErrorKind::Backend, name, &*panic));
+        poll_fn(poll).await.unwrap_or_else(panicked)
     }
 }
 
-fn serve(shared: &Arc<Shared>) {
-    let (mut inbox, mut open) = (Vec::new(), true);
-    while open {
-        shared.jobs.ready.wait();
-        open = shared.jobs.ready.take(|ready| inbox.append(ready));
-        inbox.drain(..).for_each(run);
-    }
-}
-
-fn spawn<T: Send + 'static>(
-    device: &Device,
-    work: impl Future<Output = T> + Send + 'static,
-) -> (Runnable, Task<T>) {
-    let shared = device.shared();
-    (shared.jobs.thread).get_or_init(|| shared.spawn("linflow-jobs".into(), serve));
-    let ready = Arc::clone(&shared.jobs.ready);
-    async_task::spawn(work, move |runnable| ready.send(runnable))
-}
-
-/// Runs `work`, which starts no command, to its end on the thread of the device's jobs.
+/// Runs `work`, which starts no command, to its end on one of the device's job threads.
 pub(crate) fn detach(device: &Device, work: impl Future<Output = ()> + Send + 'static) {
     let held = device.clone();
-    let (runnable, task) = spawn(device, work.map(move |()| drop(held)).boxed());
+    let work = in_scope(work.map(Ok)).map(move |_| drop(held));
+    let (runnable, task) = spawn(device.shared(), work.boxed());
     task.detach();
     runnable.schedule();
 }
@@ -104,6 +84,9 @@ pub(crate) fn detach(device: &Device, work: impl Future<Output = ()> + Send + 's
 pub struct Job<T> {
     task: FallibleTask<Result<T>>,
     turn: Turn,
+    /// The id of the device.
+    device: u64,
+    process: Process,
 }
 
 impl<T: Send + 'static> Job<T> {
@@ -120,34 +103,31 @@ impl<T: Send + 'static> Job<T> {
             }
         });
         let on_stream = gate.is_some() || refusal.is_some();
-        let held = device.clone();
+        let (held, work) = (device.clone(), in_scope(work));
         let task = async move {
             if let Some(mut refusal) = refusal {
                 poll_fn(|cx| refusal.poll(cx)).await?;
             }
-            let result = AssertUnwindSafe(work).catch_unwind().await;
-            let result = result.unwrap_or_else(|panic| {
-                Err(Error::panicked(
-                    ErrorKind::Backend,
-                    "a step on the host",
-                    &*panic,
-                ))
-            });
+            let result = work.await;
             if let (Some(gate), Err(error)) = (&mut gate, &result) {
                 gate.set(Err(error.bare()));
             }
             drop((gate, held));
             result
         };
-        let (runnable, task) = spawn(device, task.in_current_span());
+        let (runnable, task) = spawn(device.shared(), task.in_current_span());
+        let process = device.shared().process;
         // Its own commands must stay off the stream, where they would wait for its end.
         match on_stream {
             true => runnable.schedule(),
-            false => run(runnable),
+            false if !process.is_current() => drop(runnable),
+            false => _ = runnable.run(),
         }
         Self {
             task: task.fallible(),
             turn: Turn::default(),
+            device: device.shared().id(),
+            process,
         }
     }
 }
@@ -166,8 +146,9 @@ impl<T> Future for Job<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.process.check()?;
         if !self.task.is_finished() && self.turn.spins() {
-            relay::accept();
+            relay::accept(self.device);
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }

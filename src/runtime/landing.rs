@@ -3,7 +3,6 @@
 use std::mem;
 use std::sync::atomic::Ordering;
 
-use super::board::Run;
 use super::flight::Flight;
 use super::graph::Graph;
 use super::ledger::Ledger;
@@ -18,9 +17,12 @@ pub(super) fn retire(shared: &Shared, graph: &mut Graph, ledger: &mut Ledger) {
     let landed = mem::take(&mut *shared.landed.lock());
     for mut flight in landed {
         ledger.leaks |= flight.is_running();
-        let unsettled = !flight.runs.is_empty();
-        if unsettled {
-            settle(&mut flight, graph, ledger);
+        let (progress, unsettled) = (
+            &shared.progress[flight.window.queue],
+            !flight.runs.is_empty(),
+        );
+        if unsettled && settle(&mut flight, graph, ledger) {
+            progress.failed.fetch_add(1, Ordering::Relaxed);
         }
         for (index, entry) in flight.window.entries.iter().enumerate() {
             graph.look_ahead(ledger, |by| Some(flight.window.entries.get(index + by)?.id));
@@ -29,26 +31,20 @@ pub(super) fn retire(shared: &Shared, graph: &mut Graph, ledger: &mut Ledger) {
         }
         ledger.flush(shared.pools.get(Space::Device));
         if unsettled {
-            shared
-                .has_failures
-                .store(ledger.has_failures(), Ordering::Relaxed);
-            flight.runs.drain(..).for_each(Run::resolve);
-            shared.unsettled.fetch_sub(1, Ordering::Release);
+            (flight.runs.drain(..)).for_each(|mut run| run.resolver.resolve(run.outcomes));
+            progress.unsettled.fetch_sub(1, Ordering::Release);
         }
         shared.backlog.set_done(graph.done);
-        let progress = &shared.progress[flight.window.queue];
         ledger.spare_tables.extend(flight.into_tables());
         ledger.spare_tables.truncate(SPARE_TABLES);
         progress.retired.fetch_add(1, Ordering::Release);
     }
     ledger.flush(shared.pools.get(Space::Device));
-    if !ledger.has_failures() && shared.has_failures.load(Ordering::Relaxed) {
-        shared.has_failures.store(false, Ordering::Relaxed);
-    }
 }
 
-/// Gives each command of a flight that may have failures its first cause.
-fn settle(flight: &mut Flight, graph: &mut Graph, ledger: &mut Ledger) {
+/// Gives each command of a flight that may have failures its first cause. Returns whether any failed.
+fn settle(flight: &mut Flight, graph: &mut Graph, ledger: &mut Ledger) -> bool {
+    let mut any_failed = false;
     for (position, error) in mem::take(&mut flight.unlaunched) {
         let id = flight.window.entries[position].id;
         graph.record(id).refuse(id, error, ledger);
@@ -59,6 +55,8 @@ fn settle(flight: &mut Flight, graph: &mut Graph, ledger: &mut Ledger) {
         let (order, record) = (graph.order(id), graph.record(id));
         if let Some(error) = record.settle(order, reported, ledger) {
             flight.fail(position, error);
+            any_failed = true;
         }
     }
+    any_failed
 }

@@ -3,24 +3,31 @@
 //! A buffer gets its memory when its first command is launched. It gives the memory back when the
 //! users' last handle is gone and the last command that uses it has retired.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::hash::BuildHasherDefault;
 use std::mem::{self, ManuallyDrop};
+use std::sync::Arc;
 
 use super::cache::warm;
 use super::flight::Tables;
 use super::graph::Hazards;
 use super::handle::{Key, KeyHasher};
 use super::ids::Ids;
-use super::memory::{Pool, Slot};
+use super::memory::{Pool, Slot, block_size};
 use super::{Memory, Safeguard, omits};
 use crate::Error;
 use crate::backend::Space;
 
 pub(super) type BufferId = u32;
 
-/// An error, after the place in program order of the command that it began in.
-pub(super) type Failure = (u64, Error);
+#[derive(Clone)]
+pub(super) struct Failure {
+    /// The place in program order of the command that it began in.
+    pub order: u64,
+    pub error: Error,
+    pub _kept: Option<Arc<dyn Any + Send + Sync>>,
+}
 
 #[derive(Default)]
 enum Storage {
@@ -39,6 +46,9 @@ pub(super) struct Buffer {
     /// Zero until it has memory.
     pub address: u64,
     storage: Storage,
+    /// The bytes that it has from a pool.
+    block: usize,
+    pub has_handle: bool,
     /// The unretired commands that use it, and one more while users have a handle to it.
     users: u32,
     /// The same, without the commands that only write it.
@@ -78,8 +88,10 @@ pub(super) struct Ledger {
     freed: Vec<Slot>,
     /// From flights that have retired.
     pub spare_tables: Vec<Tables>,
-    /// How many buffers carry a failure.
-    failed: usize,
+    /// The bytes in the blocks of the buffers that have handles.
+    bytes_with_handles: usize,
+    /// The bytes in the blocks of the other buffers, and their number.
+    temporaries: (usize, usize),
     /// Set once work has been given up while it may be running. Nothing is freed from then on.
     pub leaks: bool,
 }
@@ -102,6 +114,7 @@ impl Ledger {
             let id = take_place(&mut self.ids, &mut self.buffers);
             let buffer = &mut self.buffers[id as usize];
             (buffer.bytes, buffer.space, buffer.users, buffer.watchers) = (bytes, space, 1, 1);
+            buffer.has_handle = true;
             id
         })
     }
@@ -124,6 +137,36 @@ impl Ledger {
     #[inline]
     pub fn get(&mut self, id: BufferId) -> &mut Buffer {
         &mut self.buffers[id as usize]
+    }
+
+    #[inline]
+    pub fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id as usize]
+    }
+
+    /// Counts the block that a buffer has just been given by a pool.
+    #[inline]
+    pub fn count(&mut self, id: BufferId) {
+        let buffer = &mut self.buffers[id as usize];
+        buffer.block = block_size(buffer.bytes);
+        if buffer.has_handle {
+            self.bytes_with_handles += buffer.block;
+        } else {
+            self.temporaries = (self.temporaries.0 + buffer.block, self.temporaries.1 + 1);
+        }
+    }
+
+    pub fn bytes_with_handles(&self) -> usize {
+        self.bytes_with_handles
+    }
+
+    /// The bytes of the buffers that only unfinished commands keep.
+    pub fn temporary_bytes(&self) -> usize {
+        self.temporaries.0
+    }
+
+    pub fn mean_temporary(&self) -> usize {
+        self.temporaries.0 / self.temporaries.1.max(1)
     }
 
     /// Starts fetching a buffer.
@@ -155,6 +198,12 @@ impl Ledger {
     /// Notes that the last handle with this key is gone.
     pub fn release(&mut self, key: Key) {
         if let Some(id) = self.held.remove(&key) {
+            let buffer = &mut self.buffers[id as usize];
+            buffer.has_handle = false;
+            if buffer.block > 0 {
+                self.bytes_with_handles -= buffer.block;
+                self.count(id);
+            }
             if omits(Safeguard::HeldMemory)
                 && let Storage::Device(slot) = mem::take(&mut self.get(id).storage)
             {
@@ -167,7 +216,9 @@ impl Ledger {
     fn remove(&mut self, id: BufferId) {
         let buffer = &mut self.buffers[id as usize];
         self.ids.give_back(id as usize);
-        self.failed -= usize::from(buffer.failure.is_some());
+        if buffer.block > 0 {
+            self.temporaries = (self.temporaries.0 - buffer.block, self.temporaries.1 - 1);
+        }
         match mem::take(&mut buffer.storage) {
             _ if self.leaks => {}
             Storage::None => {}
@@ -178,13 +229,7 @@ impl Ledger {
     }
 
     pub fn set_failure(&mut self, id: BufferId, failure: Option<Failure>) {
-        self.failed += usize::from(failure.is_some());
-        self.failed -= usize::from(mem::replace(&mut self.get(id).failure, failure).is_some());
-    }
-
-    /// Whether any buffer carries a failure. If none does, no command can inherit one.
-    pub fn has_failures(&self) -> bool {
-        self.failed > 0
+        self.get(id).failure = failure;
     }
 
     /// Gives freed device memory back to `pool`, with one lock.

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::cache::Padded;
+use super::process::Process;
 use super::sync::{
     AtomicBool, Condvar, Instant, Manner, Mutex, MutexGuard, hint, lock_busy, thread,
 };
@@ -43,12 +44,13 @@ struct Inner<M> {
     contents: M,
 }
 
-/// Many senders add to the contents, and one receiver takes everything at once.
+/// Many senders add to the contents, and a receiver takes them. In a forked child it acts as if closed.
 #[derive(Default)]
 pub(super) struct Mailbox<M> {
     inner: Padded<Mutex<Inner<M>>>,
     bell: Condvar,
     flag: Padded<AtomicBool>,
+    process: Process,
 }
 
 impl<T> Mailbox<Vec<T>> {
@@ -62,6 +64,9 @@ impl<M: Default> Mailbox<M> {
     /// Lets `add` change the contents, unless the mailbox is closed.
     #[inline]
     pub fn post<R>(&self, add: impl FnOnce(&mut M) -> R) -> Option<R> {
+        if !self.process.is_current() {
+            return None;
+        }
         let mut inner = lock_busy(&self.inner.0, Manner::Patient, || !*FEW_CORES);
         if inner.closed {
             // The destructors of what `add` owns may come back here.
@@ -143,10 +148,15 @@ impl<M: Default> Mailbox<M> {
     /// Waits for news: briefly awake, since waking a thread takes longer than most work here.
     /// Returns whether it slept.
     pub fn wait(&self) -> bool {
+        self.wait_for(None)
+    }
+
+    /// As [`wait`](Self::wait), but it sleeps for at most `longest`.
+    pub fn wait_for(&self, longest: Option<Duration>) -> bool {
         let limit = if *FEW_CORES { 30 } else { 300 };
         let sleeps = !self.spin(Duration::from_micros(limit));
         if sleeps {
-            self.sleep(None);
+            self.sleep(longest);
         }
         sleeps
     }
@@ -172,6 +182,9 @@ impl<T> Tray<T> {
 
     #[inline]
     pub fn push<M: Default>(&self, item: T, mailbox: &Mailbox<M>) {
+        if !mailbox.process.is_current() {
+            return;
+        }
         let mut items = lock(&self.0);
         items.push(item);
         if items.len() == 1 {

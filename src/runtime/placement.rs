@@ -10,16 +10,16 @@ use std::mem;
 
 use super::cache::LOOKAHEAD;
 use super::graph::{Graph, Position};
+use super::ledger::Ledger;
+use super::run_ahead::RunAhead;
 use super::{QUEUES, Safeguard, URGENT, omits};
-use crate::backend::{Pace, Plan, SMALL_DOWNLOAD};
+use crate::backend::{FULL_LOAD, Pace, Plan, SMALL_DOWNLOAD};
 
 /// The most windows in flight on a queue. Whatever comes meanwhile waits, and is grouped.
 const DEPTH: u64 = 2;
 const WINDOW_COMMANDS: usize = 4096;
-/// A window is full once its outputs are this large, as they are all allocated together.
-const WINDOW_BYTES: usize = 256 << 20;
-/// Or once they are this part of the device's memory limit.
-const WINDOW_SHARE: usize = 16;
+/// The [load](Plan::load) that a command may have and still always stay on the urgent queue.
+const LIGHT: u16 = FULL_LOAD / WINDOW_COMMANDS as u16;
 
 /// A command in a window. Those of one level are independent, and follow the level before.
 pub(super) struct Entry {
@@ -40,7 +40,9 @@ pub(super) struct Window {
     pub entries: Vec<Entry>,
     has_solo: bool,
     bytes: usize,
+    /// Whether its outputs, which are all allocated together, are as large as they may be.
     is_heavy: bool,
+    load: usize,
 }
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ struct Queue {
     last_len: usize,
     /// Commands that found no room here.
     backlog: VecDeque<u32>,
+    backlog_load: usize,
 }
 
 impl Queue {
@@ -69,6 +72,13 @@ impl Queue {
             && (pace != Pace::Solo || commands == 0)
     }
 
+    /// Whether a command would keep others waiting for too long. The heavier it is, the more room it
+    /// must leave for lighter ones.
+    fn is_too_busy_for(&self, load: u16) -> bool {
+        let waiting = self.open.load + self.backlog_load;
+        load > LIGHT && waiting > 0 && waiting + 2 * usize::from(load) > usize::from(FULL_LOAD)
+    }
+
     fn is_idle(&self) -> bool {
         self.closed == self.retired && self.open.entries.is_empty()
     }
@@ -82,10 +92,11 @@ enum Claim {
     Group(u64),
 }
 
-#[derive(Default)]
 pub(super) struct Placement {
     pub graph: Graph,
-    pub memory_limit: usize,
+    pub run_ahead: RunAhead,
+    /// Commands that need more memory than there is slack, until the latest releases are known.
+    postponed: Vec<u32>,
     queues: [Queue; QUEUES],
     /// Those that the last command issued has made ready. They go first, so a chain stays whole.
     followers: Vec<u32>,
@@ -95,6 +106,19 @@ pub(super) struct Placement {
 }
 
 impl Placement {
+    pub fn new() -> Self {
+        let (graph, postponed, queues, followers, claims, groups) = Default::default();
+        Self {
+            graph,
+            run_ahead: RunAhead::new(),
+            postponed,
+            queues,
+            followers,
+            claims,
+            groups,
+        }
+    }
+
     /// Notes how many of a queue's windows have retired. Returns whether that has left it idle.
     pub fn set_retired(&mut self, queue: usize, count: u64) -> bool {
         let queue = &mut self.queues[queue];
@@ -120,8 +144,15 @@ impl Placement {
         })
     }
 
-    /// Puts into the open windows all that is ready and needs no lane of its own.
-    pub fn place_ready(&mut self) {
+    /// Puts into the open windows all that is ready and needs no lane of its own. Without the ledger,
+    /// which must be up to date, it leaves out what may have to wait for memory.
+    pub fn place_ready(&mut self, ledger: Option<&Ledger>) {
+        if ledger.is_some() {
+            self.postponed
+                .drain(..)
+                .rev()
+                .for_each(|id| self.graph.ready.push_front(id));
+        }
         for index in 0..QUEUES {
             // Each is tried once: one that still does not fit goes to the back.
             for _ in 0..self.queues[index].backlog.len() {
@@ -129,26 +160,27 @@ impl Placement {
                 if queue.has_room(Pace::Short)
                     && let Some(id) = queue.backlog.pop_front()
                 {
+                    queue.backlog_load -= usize::from(self.graph.plan(id).load);
                     if let Some(&later) = queue.backlog.get(LOOKAHEAD) {
                         self.graph.warm_head(later);
                     }
-                    self.place_chain(id, None);
+                    self.place_chain(id, None, ledger);
                 } else {
                     break;
                 }
             }
         }
         while let Some(id) = self.graph.ready.pop_front() {
-            self.place_chain(id, None);
+            self.place_chain(id, None, ledger);
         }
     }
 
     /// Gives idle lanes to the commands that have claimed one, once no more will join them.
-    pub fn grant_lanes(&mut self) {
+    pub fn grant_lanes(&mut self, ledger: &Ledger) {
         while !self.claims.is_empty()
             && let Some(lane) = self.idle_lane()
         {
-            self.grant(lane);
+            self.grant(lane, Some(ledger));
         }
     }
 
@@ -158,10 +190,10 @@ impl Placement {
     }
 
     /// Gives an idle lane to the oldest claim.
-    fn grant(&mut self, lane: usize) {
+    fn grant(&mut self, lane: usize, ledger: Option<&Ledger>) {
         match self.claims.pop().map(|Reverse((_, claim))| claim) {
             None => {}
-            Some(Claim::Solo(id)) => self.place_chain(id, Some(lane)),
+            Some(Claim::Solo(id)) => self.place_chain(id, Some(lane), ledger),
             Some(Claim::Group(key)) => {
                 // Once a follower must wait for the next window, more members would only add to
                 // the memory in use.
@@ -169,7 +201,7 @@ impl Placement {
                     && self.queues[lane].backlog.is_empty()
                     && let Some(id) = self.groups.get_mut(&key).and_then(VecDeque::pop_front)
                 {
-                    self.place_chain(id, Some(lane));
+                    self.place_chain(id, Some(lane), ledger);
                 }
                 if let Some(&next) = self.groups.get(&key).and_then(VecDeque::front) {
                     self.claims
@@ -182,28 +214,33 @@ impl Placement {
     }
 
     /// Places `id`, on `lane` if it was granted one, and then all that this makes ready.
-    fn place_chain(&mut self, id: u32, lane: Option<usize>) {
+    fn place_chain(&mut self, id: u32, lane: Option<usize>, ledger: Option<&Ledger>) {
         match lane {
-            Some(lane) => self.issue(id, lane, 0),
-            None => self.place(id),
+            Some(lane) => self.issue(id, lane, 0, ledger),
+            None => self.place(id, ledger),
         }
         while let Some(id) = self.followers.pop() {
-            self.place(id);
+            self.place(id, ledger);
         }
     }
 
-    fn place(&mut self, id: u32) {
+    fn place(&mut self, id: u32, ledger: Option<&Ledger>) {
         let plan = self.graph.plan(id);
         let (last, scattered) = self.last_predecessor(id);
+        let is_urgent = plan.pace == Pace::Short && !self.queues[URGENT].is_too_busy_for(plan.load);
         let (index, level) = match last {
             _ if scattered && !omits(Safeguard::Parking) => return self.graph.park(id),
-            None if plan.pace == Pace::Short => (URGENT, 0),
+            None if is_urgent => (URGENT, 0),
+            None if plan.pace == Pace::Short => {
+                let plan = self.graph.demote(id);
+                return self.claim(id, plan);
+            }
             None => return self.claim(id, plan),
             Some(last) => {
                 let queue = &self.queues[usize::from(last.queue)];
                 let in_open = last.window == queue.closed;
                 let may_follow = if usize::from(last.queue) == URGENT {
-                    plan.pace == Pace::Short
+                    is_urgent
                 } else {
                     // Only directly behind it: anything else on the lane may take long. And a chain
                     // that has no end must not keep the lane from those who wait for one.
@@ -220,14 +257,14 @@ impl Placement {
         let queue = &mut self.queues[index];
         // What uses a large result goes ahead of new work, since it may let that memory go.
         let relieves = queue.open.is_heavy && level > 0;
-        if queue.has_room(plan.pace) {
-            self.issue(id, index, level);
-        } else if !relieves {
-            queue.backlog.push_back(id);
-        } else if self.graph.record(id).output_bytes <= SMALL_DOWNLOAD && queue.takes(plan.pace) {
-            self.issue(id, index, level);
-        } else {
-            queue.backlog.push_front(id);
+        let is_small = self.graph.record(id).output_bytes <= SMALL_DOWNLOAD;
+        if queue.has_room(plan.pace) || (relieves && is_small && queue.takes(plan.pace)) {
+            return self.issue(id, index, level, ledger);
+        }
+        queue.backlog_load += usize::from(plan.load);
+        match relieves {
+            true => queue.backlog.push_front(id),
+            false => queue.backlog.push_back(id),
         }
     }
 
@@ -258,8 +295,20 @@ impl Placement {
         group.push_back(id);
     }
 
-    fn issue(&mut self, id: u32, index: usize, level: u32) {
-        let Plan { pace, key, .. } = self.graph.plan(id);
+    fn issue(&mut self, id: u32, index: usize, level: u32, ledger: Option<&Ledger>) {
+        let bytes = self.graph.record(id).output_bytes;
+        if !self.run_ahead.has_slack(bytes) {
+            let Some(ledger) = ledger else {
+                return self.postponed.push(id);
+            };
+            if self.run_ahead.hold(id, &mut self.graph, ledger) {
+                return;
+            }
+        }
+        self.run_ahead.promise(bytes);
+        let Plan {
+            pace, key, load, ..
+        } = self.graph.plan(id);
         let queue = &mut self.queues[index];
         let position = Position {
             queue: index as u8,
@@ -268,10 +317,9 @@ impl Placement {
         };
         self.graph.issue(id, position, &mut self.followers);
         let open = &mut queue.open;
-        open.bytes = open
-            .bytes
-            .saturating_add(self.graph.record(id).output_bytes);
-        open.is_heavy = open.bytes > WINDOW_BYTES.min(self.memory_limit / WINDOW_SHARE);
+        open.bytes = open.bytes.saturating_add(bytes);
+        open.is_heavy = open.bytes > self.run_ahead.window_bytes();
+        open.load += usize::from(load);
         open.has_solo |= pace == Pace::Solo;
         if open.entries.is_empty() {
             open.entries.reserve(queue.last_len.max(16));

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
+use super::board::Run;
 use super::flight::Flight;
 use super::forecast::{Forecast, Watch};
 use super::mailbox::{FEW_CORES, relax};
-use super::shared::Shared;
-use super::{QUEUES, Safeguard, URGENT, omits, relay};
+use super::shared::{Progress, Shared};
+use super::{QUEUES, Safeguard, URGENT, omits};
 
 /// The longest nap between two polls.
 const NAP: Duration = Duration::from_millis(1);
@@ -122,20 +123,20 @@ impl Reactor<'_> {
     /// scheduler wakes them instead, since only its ledger can tell who inherits one.
     fn land(&self, mut flight: Flight) {
         let Shared {
-            unsettled,
-            has_failures,
             landed,
             lane_has_landed,
             intake,
             ..
         } = self.shared;
-        relay::settle();
+        let Progress {
+            unsettled, failed, ..
+        } = &self.shared.progress[flight.window.queue];
         let mut runs = Vec::new();
         if !flight.runs.is_empty() {
-            let succeeded = flight.read_reports();
-            if succeeded
+            // What was unfinished when it was bound, and it depends on, is earlier on its own queue.
+            if flight.read_reports()
                 && (unsettled.load(Ordering::Acquire) == 0 || omits(Safeguard::Settling))
-                && !has_failures.load(Ordering::Relaxed)
+                && failed.load(Ordering::Relaxed) == flight.failed_before
             {
                 runs = std::mem::take(&mut flight.runs);
             } else {
@@ -154,6 +155,6 @@ impl Reactor<'_> {
             drop(landed);
             intake.ring();
         }
-        relay::resolve(runs);
+        Run::complete(runs, self.shared.id());
     }
 }

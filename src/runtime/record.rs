@@ -1,8 +1,12 @@
 //! A command as the scheduler keeps it, from its admission to its retirement.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use super::cache::prefetch;
 use super::intake::{Access, Returns};
-use super::ledger::{BufferId, Ledger};
+use super::ledger::{BufferId, Failure, Ledger};
+use super::memory::block_size;
 use super::trace::Trace;
 use crate::Error;
 use crate::backend::{Call, Invocation, MAX_ARGS, Opcode, SMALL_DOWNLOAD};
@@ -55,6 +59,8 @@ pub(super) struct Record {
     pub output_bytes: usize,
     /// Why the command is not launched.
     pub refusal: Option<Error>,
+    /// What its failure [keeps](super::Command::keep_on_failure).
+    pub kept: Option<Arc<dyn Any + Send + Sync>>,
     /// Goes to the flight.
     pub trace: Option<Box<Trace>>,
     /// Its operands' addresses are offsets into their buffers. It is last, as few passes need it.
@@ -76,6 +82,7 @@ impl Record {
             may_echo: false,
             output_bytes: 0,
             refusal: None,
+            kept: None,
             trace: None,
         }
     }
@@ -90,7 +97,7 @@ impl Record {
 
     #[inline]
     pub fn disown(&mut self) {
-        (self.appendix, self.refusal, self.trace) = (None, None, None);
+        (self.appendix, self.refusal, self.kept, self.trace) = (None, None, None, None);
     }
 
     /// Starts fetching all but the call.
@@ -131,6 +138,20 @@ impl Record {
         self.all_uses()
             .filter(move |used| chosen(used.access))
             .map(|used| used.buffer)
+    }
+
+    /// The bytes in the blocks that its outputs have yet to get.
+    pub fn new_bytes(&self, ledger: &Ledger) -> usize {
+        let outputs = self.buffers(Access::writes).map(|id| ledger.buffer(id));
+        let new = outputs.filter(|buffer| buffer.address == 0 && buffer.bytes > 0);
+        let blocks = new.map(|buffer| block_size(buffer.bytes.min(isize::MAX as usize)));
+        blocks.fold(0, usize::saturating_add)
+    }
+
+    /// Whether it writes a buffer of at least so many bytes that has no handle.
+    pub fn writes_temporary(&self, bytes: usize, ledger: &Ledger) -> bool {
+        let mut outputs = self.buffers(Access::writes).map(|id| ledger.buffer(id));
+        outputs.any(|buffer| !buffer.has_handle && buffer.bytes >= bytes)
     }
 
     /// Turns the command into nothing if no one can ever see what it does.
@@ -192,8 +213,19 @@ impl Record {
         let inherited = self
             .buffers(Access::reads)
             .filter_map(|id| ledger.get(id).failure().cloned());
-        let inherited = inherited.min_by_key(|&(order, _)| order);
-        let cause = inherited.or(self.refusal.take().or(reported).map(|error| (order, error)));
+        let inherited = inherited.min_by_key(|failure| failure.order);
+        let own = |mut error: Error| {
+            let kept = self.kept.take();
+            if let Some(kept) = &kept {
+                error = Error::with_partial(error.kind(), error.to_string(), Arc::downgrade(kept));
+            }
+            Failure {
+                order,
+                error,
+                _kept: kept,
+            }
+        };
+        let cause = inherited.or_else(|| self.refusal.take().or(reported).map(own));
         for &Use { buffer, access } in self.all_uses() {
             let first_on_stream =
                 access == Access::Follow && ledger.get(buffer).failure().is_none();
@@ -201,6 +233,6 @@ impl Record {
                 ledger.set_failure(buffer, cause.clone());
             }
         }
-        cause.map(|(_, error)| error)
+        cause.map(|failure| failure.error)
     }
 }

@@ -1,78 +1,71 @@
 //! Hands the waking of futures to the thread that is [spinning](super::turn) for one of them.
 //!
 //! That thread's core already holds the tasks and their queue. Waking them from the reactor would
-//! move those cache lines back and forth once for every future.
+//! move those cache lines back and forth once for every future. The outcomes are published first, so
+//! nothing waits for the thread that took the wakers, and it takes only those of its own device.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
-use super::board::Run;
 use super::cache::Padded;
 use super::mailbox::relax;
-use super::sync::{AtomicU8, Instant, Mutex, statics};
+use super::sync::{AtomicU64, Instant, Mutex, statics};
 use super::{Safeguard, omits, turn};
 
 /// How long an offer stands. The spinning future may not be polled again soon, or ever.
 const PATIENCE: Duration = Duration::from_micros(2);
-
-const IDLE: u8 = 0;
-const OFFERED: u8 = 1;
-const TAKEN: u8 = 2;
+/// The fewest wakers that are worth an offer.
+pub(super) const MANY: usize = 3;
 
 statics! {
-    /// Changes only under the lock of `OFFER`, except from `TAKEN` to `IDLE`.
-    static STATE: Padded<AtomicU8> = Padded(AtomicU8::new(IDLE));
-    static OFFER: Mutex<Vec<Run>> = Mutex::new(Vec::new());
+    /// The id of the device whose wakers are on offer, or zero. It changes under the lock of `OFFER`.
+    static OFFERED_BY: Padded<AtomicU64> = Padded(AtomicU64::new(0));
+    static OFFER: Mutex<Vec<Waker>> = Mutex::new(Vec::new());
 }
 
-/// Resolves `runs`, on the spinning thread if one takes them at once.
-pub(super) fn resolve(mut runs: Vec<Run>) {
-    if runs.iter().map(Run::len).sum::<usize>() > 8 && turn::is_taken() {
-        runs = offer(runs);
+pub(super) fn wake_here(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        // One executor's panic must not keep the others waiting.
+        _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
     }
-    runs.into_iter().for_each(Run::resolve);
 }
 
-/// Returns the runs if another offer is in the way.
-fn offer(runs: Vec<Run>) -> Vec<Run> {
+/// Wakes futures of the device with this id, on the spinning thread if that takes them at once.
+pub(super) fn wake(device: u64, wakers: Vec<Waker>) {
+    if wakers.len() < MANY || !turn::is_taken() {
+        return wake_here(wakers);
+    }
     let mut offer = OFFER.lock();
-    if STATE.0.load(Ordering::Acquire) != IDLE {
-        return runs;
+    if !offer.is_empty() {
+        drop(offer);
+        return wake_here(wakers);
     }
-    *offer = runs;
-    STATE.0.store(OFFERED, Ordering::Release);
+    *offer = wakers;
+    OFFERED_BY.0.store(device, Ordering::Release);
     drop(offer);
     let start = Instant::now();
-    while STATE.0.load(Ordering::Acquire) == OFFERED && start.elapsed() < PATIENCE {
+    while OFFERED_BY.0.load(Ordering::Acquire) == device && start.elapsed() < PATIENCE {
         relax();
     }
-    // Whatever is still offered is seen to, though it may by now be another reactor's.
     if !omits(Safeguard::Withdrawal) {
-        accept();
+        accept(device);
     }
-    Vec::new()
 }
 
-/// Resolves the runs on offer, if there are any.
+/// Wakes the futures that the device with this id has on offer, if there are any.
 #[inline]
-pub(super) fn accept() {
-    if STATE.0.load(Ordering::Acquire) != OFFERED {
+pub(super) fn accept(device: u64) {
+    if OFFERED_BY.0.load(Ordering::Acquire) != device {
         return;
     }
     let mut offer = OFFER.lock();
-    if STATE.0.load(Ordering::Acquire) == OFFERED {
-        STATE.0.store(TAKEN, Ordering::Relaxed);
-        let runs = mem::take(&mut *offer);
+    if OFFERED_BY.0.load(Ordering::Acquire) == device {
+        OFFERED_BY.0.store(0, Ordering::Release);
+        let wakers = mem::take(&mut *offer);
         drop(offer);
-        runs.into_iter().for_each(Run::resolve);
-        STATE.0.store(IDLE, Ordering::Release);
-    }
-}
-
-/// Waits until runs that were taken have been resolved, so that later ones do not overtake them.
-pub(super) fn settle() {
-    while STATE.0.load(Ordering::Acquire) == TAKEN && !omits(Safeguard::Handover) {
-        relax();
+        wake_here(wakers);
     }
 }

@@ -30,10 +30,8 @@ pub(crate) enum Safeguard {
     TrayUnderLock,
     /// A future looks at its bit again, under the lock, before it leaves a waker.
     SecondLook,
-    /// The reactor resolves what no one took of its offer.
+    /// The reactor wakes what no one took of its offer.
     Withdrawal,
-    /// The reactor waits until what was taken of its offer has been resolved.
-    Handover,
     /// A future ends no turn but its own.
     OwnTurn,
     /// The janitor sees that it has no chore, and resigns, under one lock.

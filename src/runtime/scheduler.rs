@@ -13,6 +13,7 @@ use super::launcher::Launcher;
 use super::ledger::Ledger;
 use super::mailbox::{FEW_CORES, Mailbox};
 use super::placement::Placement;
+use super::run_ahead::TICK;
 use super::shared::Shared;
 use super::{QUEUES, URGENT, landing, turn};
 
@@ -50,7 +51,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
         shared: Arc::clone(shared),
         boards: Boards::default(),
         ledger: Ledger::default(),
-        placement: Placement::default(),
+        placement: Placement::new(),
         urgent: asynchronous.then(|| Launcher::new(Arc::clone(shared), URGENT)),
         lanes: Default::default(),
         mail: Mail::default(),
@@ -69,7 +70,8 @@ pub(super) fn run(shared: &Arc<Shared>) {
 impl Scheduler {
     /// Waits for news, and admits a burst of commands. Returns whether the device is still open.
     fn collect(&mut self) -> bool {
-        let slept = self.shared.intake.wait();
+        let longest = self.placement.run_ahead.is_holding().then_some(TICK);
+        let slept = self.shared.intake.wait_for(longest);
         let start = Instant::now();
         let (mut taken, mut count, mut pauses) = (start, 0, None);
         loop {
@@ -128,7 +130,6 @@ impl Scheduler {
             ..
         } = self;
         let count = admission::admit(mail, &*shared.backend, boards, ledger, &mut placement.graph);
-        placement.memory_limit = shared.pools.limit();
         mail.parts.shrink_to(MAIL_CAPACITY);
         // Or work on a result that was awaited would follow it onto its lane, behind long calls.
         let landed = &shared.lane_has_landed;
@@ -136,7 +137,7 @@ impl Scheduler {
             landing::retire(shared, &mut placement.graph, ledger);
         }
         // Placing as they come leaves less to do after the last.
-        placement.place_ready();
+        placement.place_ready(None);
         shared
             .counters
             .commands
@@ -167,8 +168,10 @@ impl Scheduler {
                     lane.ring();
                 }
             }
-            placement.place_ready();
-            placement.grant_lanes();
+            let (room, cache) = (shared.pools.room(), shared.backend.info().cache_limit);
+            (placement.run_ahead).update(room, cache, &mut placement.graph, ledger);
+            placement.place_ready(Some(ledger));
+            placement.grant_lanes(ledger);
             while let Some(window) = placement.close_window() {
                 let (queue, graph) = (window.queue, &mut placement.graph);
                 let mut launcher = urgent.as_mut().filter(|_| queue == URGENT);
@@ -195,6 +198,7 @@ impl Scheduler {
                 }
                 launched = true;
             }
+            placement.run_ahead.fulfil();
         }
     }
 }

@@ -1,16 +1,20 @@
 //! Finding and opening devices.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
 use futures::channel::oneshot;
 
 use super::Device;
+use super::process::Process;
 use crate::backend::cpu::Cpu;
 use crate::backend::{gpu_count, guard_exit_from_this_thread, open_gpu};
 use crate::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "LINFLOW_DEVICE";
+
+/// The process that first opened a GPU.
+static USED_CUDA: OnceLock<Process> = OnceLock::new();
 
 #[derive(Debug, PartialEq, Eq)]
 enum Choice {
@@ -68,7 +72,10 @@ impl Device {
     /// driver, cuBLAS, cuSOLVER or NVRTC, or the crate was built without its `cuda` feature.
     pub async fn cuda(ordinal: usize) -> Result<Self> {
         guard_exit_from_this_thread();
-        off_thread(move || Ok(Self::start(open_gpu(ordinal)?, None))).await
+        check_not_forked()?;
+        let device = off_thread(move || Ok(Self::start(open_gpu(ordinal)?, None))).await?;
+        USED_CUDA.get_or_init(Process::default);
+        Ok(device)
     }
 
     /// Opens every GPU that the driver shows, and last the CPU. It ignores `LINFLOW_DEVICE`.
@@ -77,12 +84,22 @@ impl Device {
     ///
     /// Fails if the driver shows a GPU that cannot be opened. Having no driver is no error.
     pub async fn all() -> Result<Vec<Self>> {
+        check_not_forked()?;
         let mut devices = Vec::new();
         for ordinal in 0..off_thread(|| Ok(gpu_count())).await? {
             devices.push(Self::cuda(ordinal).await?);
         }
         devices.push(Self::cpu());
         Ok(devices)
+    }
+}
+
+fn check_not_forked() -> Result<()> {
+    let message = "this process was forked from one that had opened a GPU, and CUDA does not work after \
+                   that; fork first, or start the child as a new program";
+    match USED_CUDA.get().is_none_or(|process| process.is_current()) {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::Unavailable, message)),
     }
 }
 

@@ -14,9 +14,10 @@ use super::budget::{PINNED_LIMIT, Pools};
 use super::flight::Flight;
 use super::handle::Key;
 use super::intake::Intake;
-use super::job::Jobs;
+use super::job_threads::JobThreads;
 use super::mailbox::{Mailbox, Tray};
 use super::memory::{Allowance, janitor};
+use super::process::Process;
 use crate::backend::Backend;
 use crate::{Error, ErrorKind, Result};
 
@@ -33,6 +34,10 @@ pub(super) struct Progress {
     pub retired: AtomicU64,
     /// Set when one is about to finish, for the scheduler to wake the lane.
     pub landing: AtomicBool,
+    /// Landed, and left to the scheduler to settle and complete.
+    pub unsettled: AtomicUsize,
+    /// Those in which a command failed. It goes up before `unsettled` goes down.
+    pub failed: AtomicU64,
 }
 
 #[derive(Default)]
@@ -57,14 +62,11 @@ pub(super) struct Shared {
     pub landed: Mutex<Vec<Flight>>,
     /// Set when a lane's flight is among them, before its futures are woken.
     pub lane_has_landed: AtomicBool,
-    /// How many of those it has yet to settle and complete.
-    pub unsettled: AtomicUsize,
-    /// Whether a buffer carries a failure. It is set before `unsettled` goes down.
-    pub has_failures: AtomicBool,
     pub progress: [Progress; QUEUES],
     pub counters: Counters,
     pub backlog: Backlog,
-    pub jobs: Jobs,
+    pub jobs: JobThreads,
+    pub process: Process,
     lost: OnceLock<Error>,
 }
 
@@ -79,19 +81,31 @@ impl Shared {
             flights: Mailbox::default(),
             landed: Mutex::default(),
             lane_has_landed: AtomicBool::new(false),
-            unsettled: AtomicUsize::new(0),
-            has_failures: AtomicBool::new(false),
             progress: Default::default(),
             counters: Counters::default(),
             backlog: Backlog::new(),
-            jobs: Jobs::default(),
+            jobs: JobThreads::new(),
+            process: Process::default(),
             lost: OnceLock::new(),
         })
     }
 
+    /// A number, other than zero, that no other open device has.
+    pub fn id(&self) -> u64 {
+        std::ptr::from_ref(self).addr() as u64
+    }
+
     /// Fails if the device is lost.
     pub fn check(&self) -> Result<()> {
+        self.process.check()?;
         self.lost.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Why the device's threads take no more work.
+    #[cold]
+    pub fn loss(&self) -> Error {
+        let stopped = || Error::new(ErrorKind::DeviceLost, "the device has been closed");
+        self.check().err().unwrap_or_else(stopped)
     }
 
     /// Marks the device as lost. Returns the first cause.

@@ -6,14 +6,45 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::future::IntoFuture;
+use std::mem;
 use std::sync::Arc;
 
-use super::{Command, Device, Handle, Op};
-use crate::Result;
+use super::handle::Key;
+use super::{Command, Device, Handle, Op, Waiter};
 use crate::backend::Procedure;
+use crate::{Error, ErrorKind, Result};
 
 thread_local! {
     static CURRENT: RefCell<Option<Current>> = const { RefCell::new(None) };
+    static ENCLOSING: RefCell<Vec<Key>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The streams whose later work waits for a job, and for the jobs that it starts.
+pub(super) struct Enclosing(Vec<Key>);
+
+impl Enclosing {
+    /// The streams that would wait for a job that this thread started now.
+    pub fn current() -> Self {
+        let mut keys = ENCLOSING
+            .try_with(|keys| keys.borrow().clone())
+            .unwrap_or_default();
+        with_current(|current| keys.push(current.token.key()));
+        Self(keys)
+    }
+
+    /// Runs a step of the job, which must not unwind.
+    pub fn enter<R>(&mut self, step: impl FnOnce() -> R) -> R {
+        let mut swap =
+            || _ = ENCLOSING.try_with(|keys| mem::swap(&mut *keys.borrow_mut(), &mut self.0));
+        swap();
+        let result = step();
+        swap();
+        result
+    }
+
+    fn contains(token: &Handle) -> bool {
+        ENCLOSING.try_with(|keys| keys.borrow().contains(&token.key())) == Ok(true)
+    }
 }
 
 /// A call of [`Stream::run`].
@@ -89,8 +120,13 @@ impl Stream {
     /// An `async` block that `f` returns runs later, so its operations are not on the stream.
     pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
         let prelude = (self.prelude.clone()).map(|wait| Command::procedure(self.device(), wait));
+        // Work that a job puts on its own stream is a part of that job, and must not wait for its end.
+        let token = match Enclosing::contains(&self.token) {
+            true => Handle::new(self.device(), 0),
+            false => self.token.clone(),
+        };
         let _restore = Restore(CURRENT.replace(Some(Current {
-            token: self.token.clone(),
+            token,
             lacks_prelude: prelude.as_ref().is_some_and(Command::is_turned_away),
         })));
         if let Some(mut command) = prelude {
@@ -123,6 +159,14 @@ impl IntoFuture for &Stream {
     type IntoFuture = Op<()>;
 
     fn into_future(self) -> Op<()> {
+        if Enclosing::contains(&self.token) {
+            let message = "a stream cannot be awaited from within a solve that is on it: the stream \
+                           waits for that solve";
+            return Op::new(
+                (),
+                Waiter::failed(Error::new(ErrorKind::InvalidInput, message)),
+            );
+        }
         Op::new((), self.token.written())
     }
 }

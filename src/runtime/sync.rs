@@ -2,7 +2,7 @@
 //!
 //! The modules that import this are compiled a second time in `handshakes`, over loom's primitives.
 
-pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+pub(super) use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(super) use std::time::Instant;
 pub(super) use std::{hint, thread};
 

@@ -161,6 +161,6 @@ pub(super) async fn on_host<R: Send + 'static>(
 ) -> R {
     match work <= INLINE_WORK {
         true => job(),
-        false => blocking::unblock(job).await,
+        false => crate::runtime::unblock(job).await,
     }
 }

@@ -86,12 +86,8 @@ async fn an_overwrite_mends_a_matrix_that_could_not_grow() -> Result<()> {
         // A single column has no gaps, however much room there is.
         let cols = 1 + case / 3;
         let mut a = DeviceMatrix::filled(device, 2, cols, 1.0_f64).into_inner();
-        if case % 2 == 0 {
-            a.reserve(HUGE, HUGE);
-        } else {
-            a.resize(HUGE, HUGE);
-            a.resize(2, cols);
-        }
+        a.resize(HUGE, HUGE);
+        a.resize(2, cols);
         assert_eq!(failure(a.ready().await), Some(ErrorKind::OutOfMemory));
         assert_eq!(a.capacity(), (2, cols));
         let threes = from_fn(2, cols, |_, _| 3.0);

@@ -11,6 +11,7 @@ mod chains;
 mod child;
 mod common;
 mod convert;
+mod defaults;
 mod edges;
 mod eigen;
 mod executors;

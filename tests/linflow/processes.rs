@@ -161,3 +161,52 @@ fn without_cufft_only_large_transforms_fail() -> Result<()> {
     in_child("", |child| child.env("LD_LIBRARY_PATH", path));
     Ok(fs::remove_dir_all(folder)?)
 }
+
+#[cfg(unix)]
+#[test]
+fn a_forked_child_gets_errors_from_its_parents_devices_and_can_open_its_own() -> Result<()> {
+    if env::var(CHILD).is_err() {
+        in_child("fork", |child| child);
+        return Ok(());
+    }
+    for device in block_on(own_devices())? {
+        let a = block_on(DeviceMatrix::<f64>::identity(&device, 300))?;
+        let sparse = block_on(SparseMatrix::<f64>::identity(&device, 300))?;
+        let (pending, job) = (Svd::compute(&a).values().sum(), &sparse + &sparse);
+        // SAFETY: the child only uses linflow, and ends without unwinding or running exit handlers.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            let checks = move || {
+                let errors = [
+                    block_on(pending).err(),
+                    block_on(job).err(),
+                    block_on(a.sum()).err(),
+                    block_on(DeviceMatrix::from_rows(&device, &[[1.0]]).to_host()).err(),
+                    block_on(&sparse * &sparse).err(),
+                    block_on(device.ready()).err(),
+                    block_on(device.trim()).err(),
+                ];
+                for error in errors.map(Option::unwrap) {
+                    assert!(error.to_string().contains("forked"), "{error}");
+                }
+                drop((a, sparse, device));
+                let own =
+                    block_on(Device::all()).map_or_else(|_| Device::cpu(), |mut all| all.remove(0));
+                let sparse = SparseMatrix::<f64>::identity(&own, 100_000);
+                let sum = block_on(&sparse + sparse.transpose()).unwrap();
+                assert_eq!(block_on(sum.values().sum()).unwrap(), 200_000.0);
+                block_on(own.trim()).unwrap();
+            };
+            let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(checks)).is_err();
+            // SAFETY: it ends the process.
+            unsafe { libc::_exit(failed.into()) };
+        }
+        let mut status = -1;
+        // SAFETY: `status` can be written.
+        let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+        assert_eq!((ended, status), (child, 0));
+        assert!((block_on(pending)? - 300.0).abs() < 1e-9);
+        assert_eq!(block_on(job)?.nnz(), 300);
+    }
+    Ok(())
+}

@@ -23,7 +23,9 @@ use std::alloc::{self, Layout};
 use std::sync::Arc;
 
 pub(crate) use self::workers::Workers;
-use super::{Backend, Call, Event, Info, Invocation, Opcode, Pace, Plan, Queue, Scratch, Space};
+use super::{
+    Backend, Call, Event, Info, Invocation, Opcode, Pace, Plan, Queue, Scratch, Space, load,
+};
 use crate::{Result, room};
 
 /// The most [work](Call::work) in a short call: a Cholesky factorization of order 128 is one.
@@ -65,7 +67,8 @@ impl Backend for Cpu {
     }
 
     fn plan(&self, call: &Call) -> Plan {
-        let pace = match workers::cost(call) {
+        let work = workers::cost(call);
+        let pace = match work {
             _ if call.opcode == Opcode::Procedure => Pace::Solo,
             // So that a refusal of its temporaries fails no other call.
             _ if self.workers.large_temporaries(call).is_some() => Pace::Solo,
@@ -83,7 +86,13 @@ impl Backend for Cpu {
                     | Opcode::Product(_)
                     | Opcode::Combine(_)
             );
-        Plan { pace, key, echoes }
+        let load = load(work / self.workers.threads() as u64, 4 * SHORT_WORK);
+        Plan {
+            pace,
+            key,
+            echoes,
+            load,
+        }
     }
 
     fn allocate(&self, _space: Space, bytes: usize) -> Result<u64> {
@@ -105,6 +114,7 @@ impl Backend for Cpu {
         if let Some(layout) = layout(bytes) {
             // SAFETY: the caller passes what `allocate` returned for this layout.
             unsafe { alloc::dealloc((address as *const usize).sub(1).read() as *mut u8, layout) };
+            room::note_free();
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 use num_complex::Complex;
 
 use super::Batch;
-use crate::backend::{Combine, Opcode};
+use crate::backend::{Combine, Opcode, Space};
 use crate::dense::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
 use crate::dense::term::{Term, Weight};
 use crate::{BatchView, Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
@@ -181,6 +181,9 @@ impl<T: Scalar> Batch<T> {
     /// Makes the batch α times itself, plus β times any `other`; or itself divided by α. It writes in
     /// place unless something shares its storage.
     fn combine(&mut self, kind: Combine, alpha: &Weight<T>, other: Option<(T, DeviceMatrix<T>)>) {
+        let in_place = self
+            .0
+            .stays_for_write(self.0.view.is_packed(self.0.count()));
         let own = &self.0;
         let mut operation = own.start(Opcode::Combine(kind));
         operation.place(own.home()).input(1, own).weight(0, alpha);
@@ -188,7 +191,7 @@ impl<T: Scalar> Batch<T> {
             operation.input(2, other).weight(1, &Weight::host(*beta));
             operation.same_shapes("a sum", own.shape(), other.shape());
         }
-        let result = match own.is_writable() && own.view.is_packed(own.count()) {
+        let result = match in_place {
             true => Err(operation.reuse(own)),
             false => Ok(operation.create(0, own.shape())),
         };
@@ -223,7 +226,12 @@ macro_rules! in_place {
                 match right.into_batch_factor() {
                     Either::Scalar(weight) => batch.combine(Combine::Sum, &weight, None),
                     Either::Matrix(term) => {
-                        batch.0 = (&*batch).into_summand().times(term).start().into_inner();
+                        let product = (&*batch).into_summand().times(term).start().into_inner();
+                        if batch.0.handle.space() == Space::Device || product.shape() != batch.shape() {
+                            batch.0 = product;
+                        } else {
+                            batch.combine(Combine::Sum, &Weight::host(T::ZERO), Some((T::ONE, product)));
+                        }
                     }
                 }
             }

@@ -24,7 +24,7 @@ mod mail;
 mod sync;
 mod waking;
 
-use super::{Safeguard, cache, job, omits, run_without};
+use super::{Safeguard, cache, job, omits, process, run_without};
 
 /// A download, whose count shows whether it was dropped.
 type Memory = std::sync::Arc<()>;
@@ -74,11 +74,6 @@ fn each_seeded_bug_is_found() {
             Withdrawal,
             "waking::an_offer_is_resolved_though_no_one_takes_it",
             "deadlock",
-        ),
-        (
-            Handover,
-            "waking::a_later_flight_does_not_overtake_one_that_was_taken",
-            "overtaken",
         ),
         (
             OwnTurn,

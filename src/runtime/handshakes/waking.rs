@@ -41,12 +41,15 @@ fn poll_once(waiter: &mut Waiter) -> bool {
         .is_ready()
 }
 
+/// The id of the boards' device.
+const DEVICE: u64 = 1;
+
 /// Resolvers of these bits of a new board, which has no others.
 fn board<const N: usize>(bits: [u64; N]) -> (Arc<Board>, [Resolver; N]) {
     // loom makes a static at its first use, and the first thread must outlive that.
-    relay::accept();
+    relay::accept(DEVICE);
     turn::is_taken();
-    let board = Arc::default();
+    let board = Board::new(DEVICE);
     let mut whole = Resolver::whole(&board);
     let resolvers = bits.map(|bits| whole.split(bits));
     whole.resolve(Vec::new());
@@ -126,9 +129,6 @@ fn a_download_goes_with_its_future_and_takes_no_other_waker() {
     });
 }
 
-/// Enough commands for a reactor to offer them.
-const MANY: u64 = 0x1ff;
-
 /// Takes the turn, for as long as a model lasts.
 fn hold_turn() -> Turn {
     Instant::set_pace(Duration::from_micros(1));
@@ -138,21 +138,29 @@ fn hold_turn() -> Turn {
 }
 
 /// What a reactor does with a flight that has landed.
-fn land(resolver: Resolver) {
-    relay::settle();
+fn land(resolver: Resolver, device: u64) {
     let outcomes = Vec::new();
-    relay::resolve(vec![Run { resolver, outcomes }]);
+    Run::complete(vec![Run { resolver, outcomes }], device);
+}
+
+/// Enough sleeping futures of a bit for a reactor to offer their wakers.
+fn crowd(board: &Arc<Board>, bit: u64) -> [Waiter; relay::MANY] {
+    let mut waiters = std::array::from_fn(|_| Waiter::new(Arc::clone(board), bit, false));
+    assert!(!waiters.iter_mut().any(poll_once));
+    waiters
 }
 
 #[test]
 fn an_offer_is_resolved_though_no_one_takes_it() {
     check(2, || {
-        let (board, resolvers) = board([MANY, MANY << 9]);
+        let (board, [first, second]) = board([1, 2]);
         let _turn = hold_turn();
+        let mut crowds = [1, 2].map(|bit| crowd(&board, bit));
         // The reactors of two devices.
-        let reactors = resolvers.map(|resolver| thread::spawn(move || land(resolver)));
-        for bit in [1, 1 << 9] {
-            assert!(wait(&mut Waiter::new(Arc::clone(&board), bit, false)).is_ok());
+        let reactors = [(first, DEVICE), (second, DEVICE + 1)]
+            .map(|(resolver, device)| thread::spawn(move || land(resolver, device)));
+        for [waiter, ..] in &mut crowds {
+            assert!(wait(waiter).is_ok());
         }
         reactors
             .into_iter()
@@ -163,17 +171,20 @@ fn an_offer_is_resolved_though_no_one_takes_it() {
 #[test]
 fn a_later_flight_does_not_overtake_one_that_was_taken() {
     check(2, || {
-        let (board, [first, second]) = board([MANY, 1 << 9]);
+        let (board, [first, second]) = board([1, 2]);
         let _turn = hold_turn();
+        let [mut earlier, ..] = crowd(&board, 1);
+        let _crowd = crowd(&board, 1);
         let threads = [
-            thread::spawn(move || [first, second].into_iter().for_each(land)),
-            thread::spawn(relay::accept),
+            thread::spawn(move || {
+                [first, second]
+                    .into_iter()
+                    .for_each(|each| land(each, DEVICE))
+            }),
+            thread::spawn(|| relay::accept(DEVICE)),
         ];
-        assert!(wait(&mut Waiter::new(Arc::clone(&board), 1 << 9, false)).is_ok());
-        assert!(
-            poll_once(&mut Waiter::new(board, 1, false)),
-            "it was overtaken"
-        );
+        assert!(wait(&mut Waiter::new(board, 2, false)).is_ok());
+        assert!(poll_once(&mut earlier), "it was overtaken");
         threads
             .into_iter()
             .for_each(|thread| thread.join().unwrap());

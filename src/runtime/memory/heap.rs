@@ -64,6 +64,7 @@ impl Drop for HeapBlock {
                 // SAFETY: the block owned this memory, which is not read again.
                 unsafe { discard_pages(address, layout.size()) };
                 free();
+                crate::room::note_free();
             }),
         }
     }

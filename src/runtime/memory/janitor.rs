@@ -6,21 +6,24 @@
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::process::Process;
 use super::sync::{Mutex, statics, thread};
 use super::{Safeguard, omits};
 
 type Chore = Box<dyn FnOnce() + Send>;
 
 statics! {
-    /// The chores, or `None` while no thread runs.
-    static CHORES: Mutex<Option<Vec<Chore>>> = Mutex::new(None);
+    /// The chores, and the process whose thread does them; or `None` while no thread runs.
+    static CHORES: Mutex<Option<(Process, Vec<Chore>)>> = Mutex::new(None);
 }
 
 /// Runs `chore`, which must not panic, soon.
 pub(in crate::runtime) fn defer(chore: impl FnOnce() + Send + 'static) {
     let mut chores = CHORES.lock();
+    // A forked child has no such thread, and the parent's chores are not its to do.
+    std::mem::forget(chores.take_if(|(process, _)| !process.is_current()));
     let running = chores.is_some();
-    chores.get_or_insert_default().push(Box::new(chore));
+    chores.get_or_insert_default().1.push(Box::new(chore));
     drop(chores);
     let builder = || thread::Builder::new().name("linflow-free".into());
     if !running && builder().spawn(sweep).is_err() {
@@ -58,13 +61,13 @@ impl<T: Send + 'static> Drop for Deferred<T> {
 }
 
 pub(in crate::runtime) fn is_idle() -> bool {
-    CHORES.lock().is_none()
+    (CHORES.lock().as_ref()).is_none_or(|(process, _)| !process.is_current())
 }
 
 fn sweep() {
     loop {
         let mut chores = CHORES.lock();
-        let Some(chore) = chores.as_mut().and_then(Vec::pop) else {
+        let Some(chore) = chores.as_mut().and_then(|(_, chores)| chores.pop()) else {
             if omits(Safeguard::Resignation) {
                 drop(chores);
                 chores = CHORES.lock();

@@ -12,14 +12,14 @@ mod registration;
 
 use std::sync::Arc;
 
-use super::{Safeguard, omits, sync};
+use super::{Safeguard, omits, process, sync};
 
 pub(crate) use heap::HeapBlock;
 pub(crate) use janitor::Deferred;
 pub(super) use lease::Allowance;
 pub(crate) use lease::{Lease, Sheet};
 pub(crate) use pool::Block;
-pub(super) use pool::{Pool, Slot, Supply, Usage};
+pub(super) use pool::{Pool, Slot, Supply, Usage, block_size};
 pub(crate) use registration::Registration;
 
 /// The host's side of a transfer, or a buffer's storage outside the device's pool.

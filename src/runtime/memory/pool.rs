@@ -11,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 
 use super::janitor;
+use super::process::Process;
 use crate::Result;
 use crate::backend::{Backend, Space};
 
@@ -22,7 +23,7 @@ const STEPS: usize = 16;
 
 /// The size of the block that holds `bytes`: at most 1/16 more for large ones, and 1/4 for most
 /// small ones, where fewer classes mean more reuse.
-fn block_size(bytes: usize) -> usize {
+pub(in crate::runtime) fn block_size(bytes: usize) -> usize {
     match bytes {
         0..=256 => bytes.next_power_of_two().max(32),
         257..=SMALL => round_up(bytes, ((1 << bytes.ilog2()) / 4).max(256)),
@@ -221,6 +222,8 @@ pub(in crate::runtime) struct Pool {
     /// The most bytes to keep in free large blocks and empty chunks, which may add a quarter.
     cache_limit: usize,
     state: Mutex<State>,
+    /// In a forked child the pool gives and takes nothing.
+    process: Process,
 }
 
 impl Pool {
@@ -235,15 +238,20 @@ impl Pool {
             space,
             cache_limit,
             state,
+            process: Process::default(),
         })
     }
 
     pub fn usage(&self) -> Usage {
-        self.state.lock().usage
+        match self.process.is_current() {
+            true => self.state.lock().usage,
+            false => Usage::default(),
+        }
     }
 
     /// A block, if one can be had without the driver. `bytes` is at most `isize::MAX`.
     pub fn cached(self: &Arc<Self>, bytes: usize) -> Option<Block> {
+        self.process.check().ok()?;
         let slot = self.state.lock().take(block_size(bytes))?;
         let pool = Arc::clone(self);
         Some(Block { pool, slot })
@@ -332,6 +340,9 @@ fn release(backend: Arc<dyn Backend>, space: Space, slots: Vec<Slot>) -> impl Fn
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            return mem::forget(self.backend.take());
+        }
         let mut state = mem::take(self.state.get_mut());
         state.reclaim();
         // The janitor gets our share of the back end too, whose destructor calls the driver.
@@ -360,7 +371,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.slot.size > 0 {
+        if self.slot.size > 0 && self.pool.process.is_current() {
             self.pool.give_back([self.slot]);
         }
     }

@@ -21,7 +21,7 @@ use super::group::Group;
 use super::kernels::Kernel;
 use super::vendor::eigen;
 use crate::Result;
-use crate::backend::{Call, Invocation, Opcode, Pace, Plan};
+use crate::backend::{Call, Invocation, Opcode, Pace, Plan, load};
 
 /// The most [work](Call::work) in a short call, unless its module knows better.
 const SHORT_WORK: u64 = 1 << 18;
@@ -100,16 +100,16 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
 
 pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
     let (kind, route) = route(card, call);
+    let batch_work = || {
+        call.total_work()
+            .saturating_add(WORK_PER_ITEM * u64::from(call.count))
+    };
     let (pace, class, echoes) = match route {
         Route::Kernel {
             kernel,
             short,
             echoes,
         } => {
-            let batch_work = || {
-                call.total_work()
-                    .saturating_add(WORK_PER_ITEM * u64::from(call.count))
-            };
             let short = short && (call.count == 1 || batch_work() <= SHORT_BATCH_WORK);
             // A kernel's first use compiles it, which a lane has the time for.
             let short = short && card.prepare(kernel);
@@ -130,6 +130,11 @@ pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
         pace,
         key: kind << 56 | u64::from(call.is_batch()) << 55 | class,
         echoes,
+        // Separate calls run side by side, while each batch has the card to itself.
+        load: match call.count {
+            1 => load(call.work(), 4096 * SHORT_WORK),
+            _ => load(batch_work(), 32 * SHORT_BATCH_WORK),
+        },
     }
 }
 

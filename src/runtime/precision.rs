@@ -12,7 +12,7 @@ impl Precision {
     /// Calls `f`, and gives this precision to the products that it writes on this thread.
     ///
     /// If calls of `run` are nested, the innermost counts. An `async` block that `f` returns runs
-    /// later, so its products are not affected.
+    /// later, so its products are not affected. An iterative solve that `f` starts keeps the precision to its end.
     ///
     /// # Examples
     ///
@@ -39,7 +39,7 @@ impl Precision {
     }
 
     #[inline]
-    pub(super) fn current() -> Self {
+    pub(crate) fn current() -> Self {
         CURRENT.get()
     }
 }

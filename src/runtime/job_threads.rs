@@ -1,0 +1,136 @@
+//! The threads that poll a device's jobs.
+//!
+//! Invariant: while a job can be woken, at least one thread is outside [`may_block`]. So a user's
+//! operator, or a long step on the host, holds up no other job, and may even wait for one.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Once, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use async_task::{Runnable, Task};
+
+use super::mailbox::Mailbox;
+use super::shared::Shared;
+
+/// How long a spare thread waits for a job before it ends.
+const SPARE_FOR: Duration = Duration::from_millis(200);
+
+thread_local! {
+    /// The device whose jobs this thread polls, unless it is inside [`may_block`].
+    static SERVES: Cell<Option<Arc<Shared>>> = const { Cell::new(None) };
+}
+
+pub(super) struct JobThreads {
+    ready: Mailbox<VecDeque<Runnable>>,
+    /// The threads that are outside [`may_block`], counting one that has yet to start.
+    free: AtomicUsize,
+    started: Once,
+}
+
+impl JobThreads {
+    pub fn new() -> Self {
+        Self {
+            ready: Mailbox::default(),
+            free: AtomicUsize::new(1),
+            started: Once::new(),
+        }
+    }
+
+    /// Ends the threads. Jobs that are woken from now on fail.
+    pub fn close(&self) {
+        self.ready.close();
+        self.ready.discard();
+    }
+}
+
+/// Makes a task whose wake-ups go to the device's job threads.
+pub(super) fn spawn<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    work: impl Future<Output = T> + Send + 'static,
+) -> (Runnable, Task<T>) {
+    if shared.process.is_current() {
+        shared.jobs.started.call_once(|| add_thread(shared));
+    }
+    let shared = Arc::downgrade(shared);
+    async_task::spawn(work, move |runnable| {
+        if let Some(shared) = Weak::upgrade(&shared) {
+            shared.jobs.ready.post(|ready| ready.push_back(runnable));
+        }
+    })
+}
+
+fn add_thread(shared: &Arc<Shared>) {
+    shared.spawn("linflow-jobs".into(), |shared| {
+        SERVES.set(Some(Arc::clone(shared)));
+        serve(&shared.jobs);
+        SERVES.take();
+    });
+}
+
+fn serve(JobThreads { ready, free, .. }: &JobThreads) {
+    loop {
+        let slept = ready.wait_for((free.load(SeqCst) > 1).then_some(SPARE_FOR));
+        // One job at a time, since the thread may block in it.
+        let (mut next, mut more) = (None, false);
+        let open = ready.take(|ready| (next, more) = (ready.pop_front(), !ready.is_empty()));
+        if more || !open {
+            ready.ring();
+        }
+        let leave = |free: usize| (free > 1).then(|| free - 1);
+        match next {
+            Some(runnable) => _ = runnable.run(),
+            None if !open || (slept && free.fetch_update(SeqCst, SeqCst, leave).is_ok()) => return,
+            None => {}
+        }
+    }
+}
+
+/// Runs `f`, which may take any time. On a job thread, another one polls the other jobs meanwhile.
+pub(crate) fn may_block<R>(f: impl FnOnce() -> R) -> R {
+    struct Rejoin(Arc<Shared>);
+
+    impl Drop for Rejoin {
+        fn drop(&mut self) {
+            self.0.jobs.free.fetch_add(1, SeqCst);
+            SERVES.set(Some(Arc::clone(&self.0)));
+        }
+    }
+
+    let _rejoin = SERVES.take().map(|shared| {
+        // The last free thread passes its count on to a new one.
+        let leave = |free: usize| (free > 1).then(|| free - 1);
+        if shared
+            .jobs
+            .free
+            .fetch_update(SeqCst, SeqCst, leave)
+            .is_err()
+        {
+            add_thread(&shared);
+        }
+        Rejoin(shared)
+    });
+    f()
+}
+
+/// Moves a job, whose first poll is on its caller's thread, to a job thread.
+pub(crate) async fn leave_caller() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Runs a long step of a job where it holds up neither the job's caller nor other jobs.
+pub(crate) async fn unblock<R>(f: impl FnOnce() -> R) -> R {
+    leave_caller().await;
+    may_block(f)
+}
