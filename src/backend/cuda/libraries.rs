@@ -72,6 +72,7 @@ fn describe(error: &dyn std::error::Error) -> String {
 
 impl Library {
     fn open(title: &'static str, path: PathBuf) -> Result<Self, libloading::Error> {
+        exit::prepare();
         // SAFETY: these are NVIDIA's libraries, whose initialisers have no preconditions.
         let library = unsafe { libloading::Library::new(path.as_os_str()) }?;
         exit::guard();

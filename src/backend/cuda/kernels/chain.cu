@@ -29,8 +29,6 @@ struct Program {
     unsigned count;
 };
 
-#define CLUSTERS (__CUDA_ARCH__ >= 900)
-
 // Gives every block the sum of each strand. A block is at most one exchange ahead of another, since
 // it needs the other's strands, so two inboxes are enough.
 struct Exchange {
@@ -38,7 +36,7 @@ struct Exchange {
     // Each counts the bytes that have come into an inbox.
     unsigned long long arrivals[2];
 
-#if CLUSTERS
+#if CLUSTER_MESSAGES
     static INLINE unsigned local(const void* shared) { return __cvta_generic_to_shared(shared); }
 
     static INLINE unsigned remote(const void* shared, unsigned block) {
@@ -49,7 +47,7 @@ struct Exchange {
 #endif
 
     INLINE void open() {
-#if CLUSTERS
+#if CLUSTER_MESSAGES
         if (gridDim.x == 1) return;
         if (threadIdx.x < 2) {
             asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(local(arrivals + threadIdx.x)) : "memory");
@@ -61,7 +59,7 @@ struct Exchange {
 
     // Waits until all blocks have opened theirs.
     INLINE void connect() {
-#if CLUSTERS
+#if CLUSTER_MESSAGES
         if (gridDim.x > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
     }
@@ -71,11 +69,11 @@ struct Exchange {
     INLINE Partial<KIND> total(Partial<KIND> own, bool have, unsigned round) {
         const unsigned lane = threadIdx.x % 32, strand = threadIdx.x / 32;
         double* const strands = inbox[round % 2];
-        if (!CLUSTERS || gridDim.x == 1) {
+        if (!CLUSTER_MESSAGES || gridDim.x == 1) {
             if (lane == 0) own.store(strands + strand, STRANDS);
             __syncthreads();
         } else {
-#if CLUSTERS
+#if CLUSTER_MESSAGES
             const unsigned long long* const counter = arrivals + round % 2;
             if (threadIdx.x == 0) {
                 asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(local(counter)),
@@ -102,7 +100,7 @@ struct Exchange {
 
 // Lets every thread see what all have written.
 INLINE void barrier() {
-#if CLUSTERS
+#if CLUSTER_MESSAGES
     if (gridDim.x > 1) {
         asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
         return;

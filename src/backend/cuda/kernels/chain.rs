@@ -23,8 +23,6 @@ const FEW: usize = 8;
 pub(in crate::backend::cuda) const TILE: u32 = 512;
 /// `reduce.cuh`'s, and the most blocks in a cluster.
 pub(in crate::backend::cuda) const STRANDS: u32 = 16;
-/// The first architecture that has clusters.
-const CLUSTERS: u32 = 90;
 /// The kernel is compiled once it would have saved so many launches.
 const MISSES: u32 = 6;
 
@@ -78,7 +76,7 @@ impl Interpreter {
     fn load(card: &'static Card, dtype: Dtype) -> Result<Self> {
         let function = card.kernels.load(Kernel::new(Family::Chain, 0, dtype))?;
         let mut most = 1;
-        if card.kernels.architecture >= CLUSTERS {
+        if card.kernels.has_cluster_messages {
             let large =
                 sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
             let shape = shape(STRANDS, Raw(ptr::null_mut()));

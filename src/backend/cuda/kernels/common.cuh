@@ -9,6 +9,8 @@
 #define UNROLL _Pragma("unroll")
 #define IS_DOUBLE (DTYPE & 1)
 #define IS_COMPLEX (DTYPE >> 1)
+// Messages between the blocks of a cluster need sm_90 and NVRTC 12.1. Without them the host launches no cluster.
+#define CLUSTER_MESSAGES (__CUDA_ARCH__ >= 900 && !(__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0))
 
 #if IS_DOUBLE
 using Real = double;

@@ -58,11 +58,11 @@ impl Compiler {
         loaded.as_ref().map_err(Error::clone)
     }
 
-    /// The newest that is installed, for a test that has no card.
+    /// The first version that is installed, for a test that has no card.
     #[cfg(test)]
-    pub fn newest() -> &'static Self {
-        let newest = Self::load(Major::Cuda13).or_else(|_| Self::load(Major::Cuda12));
-        newest.expect("NVRTC is on the library search path")
+    pub fn first_of([first, second]: [Major; 2]) -> &'static Self {
+        let found = Self::load(first).or_else(|_| Self::load(second));
+        found.expect("NVRTC is on the library search path")
     }
 
     fn open(major: Major) -> Result<Self> {

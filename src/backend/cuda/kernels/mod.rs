@@ -221,7 +221,7 @@ struct Slot {
 pub(super) struct Kernels {
     pub compiler: &'static Compiler,
     pub architecture: u32,
-    /// Whether blocks of a cluster can send each other messages.
+    /// Whether blocks of a cluster can send each other messages: `common.cuh`'s `CLUSTER_MESSAGES`.
     pub has_cluster_messages: bool,
     /// The most bytes of shared memory that a block can have.
     shared_limit: u32,
@@ -377,40 +377,72 @@ mod tests {
     use rayon::prelude::*;
 
     use super::*;
+    use crate::backend::cuda::toolkit::Major;
 
     #[test]
     fn no_family_has_too_many_classes() {
         assert!(FAMILIES.iter().all(|family| family.len() <= MAX_CLASSES));
     }
 
-    /// Each class is compiled once, and each source for all its types. The types and the
-    /// architectures take turns, since all their combinations would take many minutes.
-    #[test]
-    #[ignore = "needs NVRTC on the library search path"]
-    fn every_kernel_compiles() {
-        let compiler = Compiler::newest();
+    fn classes() -> impl Iterator<Item = (u8, u8, &'static Class)> {
+        let families = FAMILIES.iter().zip(0..);
+        families.flat_map(|(classes, family)| {
+            (classes.iter().zip(0..)).map(move |(entry, class)| (family, class, entry))
+        })
+    }
+
+    /// Each class once, and each source for all its types. The types take turns, since all their
+    /// combinations would take many minutes.
+    fn sample(wanted: impl Fn(&Source) -> bool) -> Vec<Kernel> {
         let (mut kernels, mut seen) = (Vec::new(), std::collections::HashSet::new());
-        for (classes, family) in FAMILIES.iter().zip(0..) {
-            for (entry, class) in classes.iter().zip(0..) {
-                for (turn, &dtype) in entry.dtypes.iter().enumerate() {
-                    let is_new = seen.insert((entry.source.name, dtype));
-                    if is_new || turn == usize::from(class) % entry.dtypes.len() {
-                        kernels.push(Kernel {
-                            family,
-                            class,
-                            dtype,
-                        });
-                    }
+        for (family, class, entry) in classes().filter(|(.., entry)| wanted(&entry.source)) {
+            for (turn, &dtype) in entry.dtypes.iter().enumerate() {
+                let is_new = seen.insert((entry.source.name, dtype));
+                if is_new || turn == usize::from(class) % entry.dtypes.len() {
+                    kernels.push(Kernel {
+                        family,
+                        class,
+                        dtype,
+                    });
                 }
             }
         }
+        kernels
+    }
+
+    /// The `architectures` take turns.
+    fn assert_compile(compiler: &Compiler, kernels: &[Kernel], architectures: &[u32]) {
+        assert!(!kernels.is_empty());
         // The optimiser would take most of the time, and the code is not run.
         let quick = (compiler.version >= (13, 0)).then_some("--Ofast-compile=mid");
         kernels.par_iter().enumerate().for_each(|(turn, &kernel)| {
-            let cubin = compiler
-                .compile(kernel, [75, 90, 90][turn % 3], quick.as_slice())
-                .unwrap();
-            assert!(cubin.starts_with(b"\x7fELF"));
+            let architecture = architectures[turn % architectures.len()];
+            let cubin = compiler.compile(kernel, architecture, quick.as_slice());
+            assert!(cubin.unwrap().starts_with(b"\x7fELF"));
         });
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC on the library search path"]
+    fn every_kernel_compiles() {
+        let compiler = Compiler::first_of([Major::Cuda13, Major::Cuda12]);
+        let oldest = if compiler.version.0 == 12 { 70 } else { 75 };
+        assert_compile(compiler, &sample(|_| true), &[oldest, 90, 90]);
+    }
+
+    /// Whether a source, or a header that it includes, has code of its own for sm_90.
+    fn has_hopper_path(source: &Source) -> bool {
+        let includes = |header: &&Source| source.text.contains(&format!("\"{}\"", header.name));
+        let marks = ["__CUDA_ARCH__ >= 900", "CLUSTER_MESSAGES"];
+        source.name != "common.cuh" && marks.iter().any(|mark| source.text.contains(mark))
+            || HEADERS.iter().filter(includes).any(has_hopper_path)
+    }
+
+    /// `.ci/run` gives it NVRTC 12.0, which lacks some of Hopper's instructions.
+    #[test]
+    #[ignore = "needs NVRTC on the library search path"]
+    fn the_older_compiler_takes_the_kernels_with_paths_for_hopper() {
+        let compiler = Compiler::first_of([Major::Cuda12, Major::Cuda13]);
+        assert_compile(compiler, &sample(has_hopper_path), &[90]);
     }
 }

@@ -10,8 +10,7 @@
 #define CLUSTER 1
 #define GRID 2
 
-// Before sm_90 there are no clusters, and the host launches none.
-#define HAS_CLUSTER (TEAM == CLUSTER && __CUDA_ARCH__ >= 900)
+#define HAS_CLUSTER (TEAM == CLUSTER && CLUSTER_MESSAGES)
 
 // The host knows these too.
 constexpr int CLUSTER_BLOCKS = 8, MAX_GRID_BLOCKS = 160;

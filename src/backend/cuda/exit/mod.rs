@@ -2,7 +2,20 @@
 //!
 //! No `Drop` joins a thread, so `main` can return while one is in a library whose static
 //! destructors are about to run. An exit handler lets such calls finish, and refuses new ones.
+//!
+//! Handlers run from the newest to the oldest, so ours must be newer than all of a library's
+//! destructors. In an executable on glibc, `interposer` sees to that. Elsewhere there are only
+//! [`guard`] and [`guard_exit_from_this_thread`].
 
+#[cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod interposer;
+
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,6 +24,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// The longest that the exit waits.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How many steps are each followed by a new handler.
+const EARLY_STEPS: usize = 256;
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -33,31 +48,65 @@ impl Drop for Pass {
     }
 }
 
-/// Puts the handler ahead of all that have been registered so far. Libraries register theirs as
-/// they initialise, so call this after each step that may have initialised one.
-pub(super) fn guard() {
-    extern "C" fn handler() {
-        if EXITING.swap(true, SeqCst) {
-            return;
-        }
-        let start = Instant::now();
-        while INSIDE.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
-            thread::sleep(Duration::from_micros(200));
-        }
+extern "C" fn handler() {
+    if EXITING.swap(true, SeqCst) {
+        return;
     }
+    let start = Instant::now();
+    while INSIDE.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_micros(200));
+    }
+}
+
+fn register() {
     // SAFETY: the handler lives as long as the process, and does not unwind.
     unsafe { libc::atexit(handler) };
 }
 
-/// Has this thread call [`guard`] as it ends, or begins the exit: its locals are destroyed before any
-/// handler runs. Only that gets ahead of what a library registers during a call that is still running,
+/// Readies the process for a library to be loaded.
+pub(super) fn prepare() {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        #[cfg(all(
+            target_os = "linux",
+            target_env = "gnu",
+            not(target_feature = "crt-static"),
+            any(target_arch = "x86_64", target_arch = "aarch64")
+        ))]
+        interposer::keep_first(handler);
+        #[cfg(unix)]
+        {
+            /// A forked child has none of the threads that its exit would wait for.
+            extern "C" fn forget_passes() {
+                INSIDE.store(0, SeqCst);
+            }
+            // SAFETY: the function lives as long as the process, and only stores to an atomic.
+            unsafe { libc::pthread_atfork(None, None, Some(forget_passes)) };
+        }
+    });
+}
+
+/// Puts the handler ahead of all that have been registered so far. Libraries register theirs as
+/// they initialise, so call this after each step that may have initialised one.
+///
+/// A handler cannot be removed, so after many steps it does that ever more rarely.
+pub(super) fn guard() {
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    let step = STEPS.fetch_add(1, SeqCst);
+    if step < EARLY_STEPS || step.is_power_of_two() {
+        register();
+    }
+}
+
+/// Has this thread register the handler as it ends, or begins the exit: its locals are destroyed before
+/// any handler runs. That gets ahead of what a library registers during a call that is still running,
 /// as NVRTC does in its first compilation.
 pub(crate) fn guard_exit_from_this_thread() {
     struct Last;
 
     impl Drop for Last {
         fn drop(&mut self) {
-            guard();
+            register();
         }
     }
 
@@ -67,15 +116,15 @@ pub(crate) fn guard_exit_from_this_thread() {
     _ = LAST.try_with(|_| ());
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(all(test, target_os = "linux", target_env = "gnu"))]
 mod tests {
     use std::env;
     use std::process::{self, Command};
     use std::sync::mpsc;
 
     use super::*;
-    use crate::Device;
     use crate::backend::cuda::kernels::Compiler;
+    use crate::backend::cuda::toolkit::Major;
 
     #[test]
     #[ignore = "needs NVRTC on the library search path"]
@@ -97,8 +146,7 @@ mod tests {
             }
             return;
         };
-        futures::executor::block_on(Device::cuda(usize::MAX)).unwrap_err();
-        let compiler = Compiler::newest();
+        let compiler = Compiler::first_of(Major::ALL);
         let (sender, entered) = mpsc::channel();
         thread::spawn(move || {
             let _pass = enter().unwrap();
