@@ -1,15 +1,16 @@
-//! Which of NVIDIA's libraries are used, and what their statuses become. Each test runs itself
-//! again in children, on mocks.
+//! Which of NVIDIA's libraries are used, what their statuses become, and what may happen during their
+//! first use. Each test runs itself again in children, on mocks.
 
 #![cfg(all(feature = "cuda", target_os = "linux"))]
 
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, process, thread};
 
 use futures::executor::block_on;
 use linflow::{Device, DeviceMatrix, ErrorKind, Llt, Result, Side};
 
 use crate::child::{CHILD, falls_back};
-use crate::mock::{Mocks, files};
+use crate::mock::{Held, Mocks, files};
 
 /// Calls each of the toolkit's libraries.
 async fn use_every_library(ordinal: usize) -> Result<()> {
@@ -188,4 +189,50 @@ fn any_status_is_reported_and_only_a_fatal_one_loses_the_device() -> Result<()> 
         }
         Ok(())
     })
+}
+
+#[cfg(target_env = "gnu")]
+#[test]
+#[ignore = "needs a C compiler"]
+fn any_thread_may_exit_during_a_first_use() {
+    if env::var(CHILD).is_err() {
+        let mocks = Mocks::new();
+        for step in "cuInit load map.cu cublasLtCreate cusolverDnCreate cufftCreate".split(' ') {
+            mocks.run(step, &[("MOCK_HOLD", step)]);
+        }
+        return;
+    }
+    // No thread can start while a library loads, so this one starts the other.
+    thread::spawn(|| {
+        thread::spawn(|| block_on(use_every_library(0)));
+        let held = Held::wait();
+        thread::sleep(Duration::from_millis(300));
+        held.release();
+    });
+    // This thread never calls linflow.
+    Held::wait();
+    process::exit(0)
+}
+
+#[tokio::test]
+#[ignore = "needs a C compiler"]
+async fn short_work_never_waits_for_a_compilation() -> Result<()> {
+    if env::var(CHILD).is_err() {
+        Mocks::new().run("", &[("MOCK_HOLD", "product_direct.cu")]);
+        return Ok(());
+    }
+    let device = Device::cuda(0).await?;
+    let a = DeviceMatrix::<f64>::identity(&device, 64).await?;
+    a.sum().await?;
+    // These are routed to tiles, which load meanwhile, but so few get the direct kernel.
+    let mut products = vec![&a * &a];
+    let held = Held::wait();
+    for _ in 0..4 {
+        thread::sleep(Duration::from_millis(50));
+        products.push(&a * &a);
+        let sum = tokio::time::timeout(Duration::from_secs(30), a.sum());
+        sum.await.expect("the scheduler is stuck")?;
+    }
+    held.release();
+    futures::future::try_join_all(products).await.map(drop)
 }

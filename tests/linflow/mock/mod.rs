@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use crate::child::in_child;
@@ -127,6 +128,7 @@ impl Mocks {
             child
                 .env("LD_LIBRARY_PATH", &self.0)
                 .envs([("MOCK_VERSION", "13000"), ("MOCK_CARDS", "90")])
+                .env("MOCK_GATE", self.vacate("gate"))
                 .env("LINFLOW_CUDSS", "off")
                 .env_remove("LINFLOW_DEVICE")
                 .envs(variables.iter().copied())
@@ -137,5 +139,26 @@ impl Mocks {
 impl Drop for Mocks {
     fn drop(&mut self) {
         _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// In a child, the step that `MOCK_HOLD` names, while it is held.
+pub struct Held(PathBuf);
+
+impl Held {
+    /// Waits until the step has begun.
+    pub fn wait() -> Self {
+        let gate = PathBuf::from(env::var_os("MOCK_GATE").unwrap());
+        for _ in 0..60_000 {
+            if gate.exists() {
+                return Self(gate);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        panic!("the step never began");
+    }
+
+    pub fn release(self) {
+        fs::remove_file(self.0).unwrap();
     }
 }

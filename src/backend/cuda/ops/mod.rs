@@ -35,7 +35,8 @@ pub(super) enum Route {
     /// One of our kernels. Calls with the same kernel are a group.
     Kernel {
         kernel: Kernel,
-        /// Whether one item takes microseconds, and needs no device scratch and no other kernel.
+        /// Whether one item takes microseconds, and needs no device scratch. It needs no other kernel,
+        /// but for a product's [alternative](product::alternative).
         short: bool,
         /// Whether the kernel writes an item's echo.
         echoes: bool,
@@ -112,7 +113,9 @@ pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
         } => {
             let short = short && (call.count == 1 || batch_work() <= SHORT_BATCH_WORK);
             // A kernel's first use compiles it, which a lane has the time for.
-            let short = short && card.prepare(kernel);
+            let other = product::alternative(call, kernel);
+            let short =
+                short && card.prepare(kernel) & other.is_none_or(|other| card.prepare(other));
             let pace = if short { Pace::Short } else { Pace::Grouped };
             (
                 pace,

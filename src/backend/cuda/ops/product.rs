@@ -5,6 +5,7 @@ use num_complex::Complex;
 use super::{Route, elementwise};
 use crate::Result;
 use crate::backend::cuda::group::Group;
+use crate::backend::cuda::kernels::Kernel;
 use crate::backend::cuda::kernels::product::{BATCH_ELEMENTS, Method, TILE, depth};
 use crate::backend::cuda::vendor::product as vendor;
 use crate::backend::{Call, Combine, Opcode, Precision, Product, Space, View};
@@ -132,6 +133,13 @@ fn is_short(call: &Call, method: Method) -> bool {
     method != Method::Tiled || (shape.tiled_cost() <= SHORT_COST && shape.k <= SHORT_DEPTH)
 }
 
+/// The kernel that may run in place of the one that a call is routed to.
+#[inline]
+pub(super) fn alternative(call: &Call, routed: Kernel) -> Option<Kernel> {
+    let is_tiled = routed == Method::Tiled.kernel(call.dtype);
+    (is_tiled && !call.is_batch()).then(|| Method::Direct.kernel(call.dtype))
+}
+
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
     let Some(method) = method(call) else {
@@ -172,8 +180,8 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let (mut method, dtype) = (method(&calls[0]), calls[0].dtype);
     if method == Some(Method::Tiled) {
         method = reconsider_tiles(calls);
-        if method.is_some() {
-            // Calls are short once the second is loaded, and from then on may get either.
+        if method.is_some() && !calls[0].is_batch() {
+            // Calls are short only once both are loaded.
             group.card.kernels.load(Method::Direct.kernel(dtype))?;
             group.card.kernels.load(Method::Tiled.kernel(dtype))?;
         }
