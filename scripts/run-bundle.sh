@@ -51,6 +51,18 @@ unpack() {
   mv -T "$partial" "$bundle" 2>/dev/null || rm -rf "$partial"
 }
 
+# integration [ARGUMENT...]
+# The tests that need a GPU are ignored by default, so those that the arguments select run afterwards.
+integration() {
+  local tests=$bundle/tests/integration status=0 names
+  "$tests" "$@" || status=$?
+  if [[ $LINFLOW_DEVICE != cpu && ! " $* " =~ \ (--ignored|--include-ignored|--list|--help|-h)\  ]]; then
+    mapfile -t names < <("$tests" --list "$@" | sed -n 's/\(.*on_a_real_gpu.*\): test$/\1/p')
+    ((${#names[@]} == 0)) || "$tests" --ignored --exact "${names[@]}" || status=$?
+  fi
+  return "$status"
+}
+
 # sanitize TOOL [ARGUMENT...]
 sanitize() {
   local sanitizer options=(--tool "$1" --error-exitcode 1)
@@ -84,13 +96,14 @@ status=0
 case $command in
   test)
     "$bundle/tests/unit" "$@" || status=$?
-    "$bundle/tests/integration" "$@" || status=$?
+    integration "$@" || status=$?
     ;;
   sanitize)
     sanitize memcheck "$@" || status=$?
     sanitize racecheck "$@" || status=$?
     ;;
-  unit | integration) exec "$bundle/tests/$command" "$@" ;;
+  unit) exec "$bundle/tests/unit" "$@" ;;
+  integration) integration "$@" || status=$? ;;
   memcheck | racecheck) sanitize "$command" "$@" ;;
   scoreboard | load | sweep) exec "$bundle/benches/$command" "$@" ;;
   peers) exec python3 "$bundle/benches/peers.py" "$@" ;;

@@ -65,7 +65,12 @@ pub fn devices() -> &'static [Device] {
     DEVICES.as_ref().expect("`Device::auto` failed")
 }
 
-/// The same, but newly opened, for a test that needs them to itself.
+/// The GPU, for a test that is ignored by default and has `on_a_real_gpu` in its name.
+pub fn gpu() -> &'static Device {
+    devices().get(1).expect("this test needs a GPU")
+}
+
+/// As [`devices`], but newly opened, for a test that needs them to itself.
 pub async fn own_devices() -> Result<Vec<Device>> {
     let gpu = Some(Device::auto().await?).filter(Device::is_gpu);
     Ok([Device::cpu()].into_iter().chain(gpu).collect())

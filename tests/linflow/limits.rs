@@ -235,18 +235,16 @@ fn a_chain_of_a_million_needs_no_stack_and_keeps_no_ancestors() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_matrix_as_large_as_the_card_fails_with_the_bytes_asked_for_and_free() -> Result<()> {
-    let devices = own_devices().await?;
-    let Some(device) = devices.iter().find(|device| device.is_gpu()) else {
-        return Ok(());
-    };
-    // Filling the card would starve other tests, so that is a part of the benchmark `load`.
-    let (rows, cols) = (1 << 17, (device.memory_limit() >> 20) - 1);
-    let error = DeviceMatrix::<f64>::zeros(device, rows, cols)
-        .await
-        .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-    assert!(error.to_string().contains(" are free"), "{error}");
-    assert_eq!(DeviceMatrix::filled(device, 2, 2, 1.0).sum().await?, 4.0);
+async fn a_matrix_as_large_as_the_device_fails_with_the_bytes_asked_for_and_free() -> Result<()> {
+    for device in &own_devices().await? {
+        // Filling the card would starve other tests, so that is a part of the benchmark `load`.
+        let (rows, cols) = (1 << 17, (device.memory_limit() >> 20) - 1);
+        let error = DeviceMatrix::<f64>::zeros(device, rows, cols)
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains(" are free"), "{error}");
+        assert_eq!(DeviceMatrix::filled(device, 2, 2, 1.0).sum().await?, 4.0);
+    }
     Ok(())
 }

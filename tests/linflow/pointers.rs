@@ -132,38 +132,33 @@ mod with_cudarc {
         }"#;
 
     #[tokio::test]
-    async fn our_work_follows_their_stream() -> KernelResult {
-        for device in devices() {
-            let Some(ordinal) = device.cuda_ordinal() else {
-                continue;
-            };
-            let context = CudaContext::new(ordinal)?;
-            let module = context.load_module(cudarc::nvrtc::compile_ptx(SLOW_FILL)?)?;
-            let slow_fill = module.load_function("slow_fill")?;
-            for theirs in [context.new_stream()?, context.default_stream()] {
-                let mut x = theirs.alloc_zeros::<f64>(64)?;
-                let (raw, pointer) = (theirs.cu_stream().cast(), x.device_ptr(&theirs).0);
-                // SAFETY: the stream is its own owner.
-                let ours = unsafe { Stream::from_cuda(device, raw, Arc::clone(&theirs)) }?;
-                for value in [1.0, 2.0, 3.0] {
-                    let config = LaunchConfig {
-                        grid_dim: (1, 1, 1),
-                        block_dim: (64, 1, 1),
-                        shared_mem_bytes: 0,
-                    };
-                    // SAFETY: `x` has an element for each thread, and outlives the awaited sum.
-                    let sum = unsafe {
-                        theirs
-                            .launch_builder(&slow_fill)
-                            .arg(&mut x)
-                            .arg(&value)
-                            .launch(config)?;
-                        ours.run(|| {
-                            DeviceMatrix::<f64>::view_raw(device, pointer, 64, 1, 64, ()).sum()
-                        })
-                    };
-                    assert_eq!(sum.await?, 64.0 * value);
-                }
+    #[ignore = "needs a GPU"]
+    async fn on_a_real_gpu_our_work_follows_their_stream() -> KernelResult {
+        let device = gpu();
+        let context = CudaContext::new(device.cuda_ordinal().unwrap())?;
+        let module = context.load_module(cudarc::nvrtc::compile_ptx(SLOW_FILL)?)?;
+        let slow_fill = module.load_function("slow_fill")?;
+        for theirs in [context.new_stream()?, context.default_stream()] {
+            let mut x = theirs.alloc_zeros::<f64>(64)?;
+            let (raw, pointer) = (theirs.cu_stream().cast(), x.device_ptr(&theirs).0);
+            // SAFETY: the stream is its own owner.
+            let ours = unsafe { Stream::from_cuda(device, raw, Arc::clone(&theirs)) }?;
+            for value in [1.0, 2.0, 3.0] {
+                let config = LaunchConfig {
+                    grid_dim: (1, 1, 1),
+                    block_dim: (64, 1, 1),
+                    shared_mem_bytes: 0,
+                };
+                // SAFETY: `x` has an element for each thread, and outlives the awaited sum.
+                let sum = unsafe {
+                    theirs
+                        .launch_builder(&slow_fill)
+                        .arg(&mut x)
+                        .arg(&value)
+                        .launch(config)?;
+                    ours.run(|| DeviceMatrix::<f64>::view_raw(device, pointer, 64, 1, 64, ()).sum())
+                };
+                assert_eq!(sum.await?, 64.0 * value);
             }
         }
         Ok(())

@@ -40,11 +40,11 @@ fn the_process_may_exit_with_work_in_flight() -> Result<()> {
 }
 
 #[test]
-fn an_illegal_access_fails_every_pending_and_later_future() -> Result<()> {
+#[ignore = "needs a GPU"]
+fn on_a_real_gpu_an_illegal_access_fails_every_pending_and_later_future() -> Result<()> {
     if env::var(CHILD).is_err() {
-        if devices().iter().any(Device::is_gpu) {
-            in_child("", |child| child);
-        }
+        gpu();
+        in_child("", |child| child);
         return Ok(());
     }
     const SOURCE: &str = "__global__ void stray(double* y, double* nowhere) { *y = *nowhere; }";
@@ -133,7 +133,8 @@ fn with_no_visible_gpu_the_cpu_stands_in() -> Result<()> {
 /// A library with none of cuFFT's functions comes first on a child's search path.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[test]
-fn without_cufft_only_large_transforms_fail() -> Result<()> {
+#[ignore = "needs a GPU"]
+fn on_a_real_gpu_without_cufft_only_large_transforms_fail() -> Result<()> {
     use std::fs;
 
     if env::var(CHILD).is_ok() {
@@ -147,9 +148,7 @@ fn without_cufft_only_large_transforms_fail() -> Result<()> {
             Ok(())
         });
     }
-    if !devices().iter().any(Device::is_gpu) {
-        return Ok(());
-    }
+    gpu();
     let maps = fs::read_to_string("/proc/self/maps")?;
     let is_libc = |word: &&str| word.contains("/libc.so") || word.contains("/libc-");
     let libc = maps.split_whitespace().find(is_libc).unwrap();
