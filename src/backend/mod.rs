@@ -39,7 +39,7 @@ pub(crate) use procedure::{Invocation, Procedure};
 pub(crate) use report::{Report, failure};
 pub(crate) use view::{Space, View};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The largest transfer, in bytes, that goes through a pinned block of its own. Larger ones are
 /// staged in chunks, since pinning takes longer than copying.
@@ -144,6 +144,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn queue(&self, urgent: bool) -> Result<Box<dyn Queue>>;
 }
 
+/// The calls of a launch that failed alone, each by its [report](Call::report), and why.
+pub(crate) type Refusals = rustc_hash::FxHashMap<u64, Error>;
+
 /// An in-order stream of work.
 pub(crate) trait Queue {
     /// Starts `calls`, and returns how many launches that took.
@@ -155,6 +158,11 @@ pub(crate) trait Queue {
     /// stays allocated, and free of conflicting use outside this queue, until an event recorded
     /// after this returns is complete. That holds when this returns an error, too.
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64>;
+
+    /// The calls that the last launch, which succeeded, has left out. Their outputs are void.
+    fn take_refusals(&mut self) -> Refusals {
+        Refusals::default()
+    }
 
     /// Whether the group `next` does better in one launch with the `run` of groups before it, which
     /// is one group, or several that fuse. With an empty `next`: whether `run` is worth holding
@@ -219,5 +227,5 @@ pub(crate) fn gpu_count() -> usize {
 #[cfg(not(feature = "cuda"))]
 pub(crate) fn open_gpu(_ordinal: usize) -> Result<std::sync::Arc<dyn Backend>> {
     let message = "linflow was built without its `cuda` feature";
-    Err(crate::Error::new(crate::ErrorKind::Unavailable, message))
+    Err(Error::new(crate::ErrorKind::Unavailable, message))
 }

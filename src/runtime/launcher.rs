@@ -73,6 +73,7 @@ impl Launcher {
                 Ok(launches) => {
                     let counter = &self.shared.counters.launches;
                     counter.fetch_add(launches, Ordering::Relaxed);
+                    self.pass_on_refusals(&run, flight);
                 }
                 Err(error) => {
                     if error.kind() == ErrorKind::DeviceLost {
@@ -155,6 +156,19 @@ impl Launcher {
             }
         }
         runnable
+    }
+
+    /// Refuses the calls that the queue has left out of a launch.
+    fn pass_on_refusals(&mut self, run: &[&[Call]], flight: &mut Flight) {
+        let refusals = self.queue.as_mut().map(|queue| queue.take_refusals());
+        let Some(mut refusals) = refusals.filter(|refusals| !refusals.is_empty()) else {
+            return;
+        };
+        for call in run.iter().copied().flatten() {
+            if let Some(error) = refusals.remove(&call.report) {
+                self.refuse(call, error, flight);
+            }
+        }
     }
 
     fn refuse(&mut self, call: &Call, error: Error, flight: &mut Flight) {

@@ -35,6 +35,7 @@ mod profiling;
 mod qr;
 mod reductions;
 mod reference_systems;
+mod refusals;
 mod shapes;
 mod solve_example;
 mod sparse;

@@ -10,8 +10,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use super::card::{Channel, CudaEvent};
 use super::driver::call;
 use super::group::Group;
+use super::refusals::is_refusal;
 use crate::Result;
-use crate::backend::Event;
+use crate::backend::{Call, Event};
 
 /// The most streams that a group uses, with its own.
 pub(super) const WIDTH: usize = 8;
@@ -33,17 +34,20 @@ impl Fan {
 }
 
 impl Group<'_> {
-    /// Calls `run(group, index, slot)` for each index below `count`. Calls with the same slot, which
+    /// Calls `run(group, index, slot)` for the index of each call. Calls with the same slot, which
     /// is below [`WIDTH`], share a stream. Not for the urgent queue.
+    ///
+    /// A call that lacks memory before its first launch is offered the other slots, whose handles and
+    /// workspaces may be there already. After that it is refused.
     pub(super) fn fan_out(
         &mut self,
-        count: usize,
+        calls: &[Call],
         mut run: impl FnMut(&mut Group<'_>, usize, usize) -> Result<()>,
     ) -> Result<()> {
-        let (card, stream) = (self.card, self.stream);
+        let (card, stream, count) = (self.card, self.stream, calls.len());
         let fan = (count > 1).then(|| card.fan.try_lock()).flatten();
         let Some(mut fan) = fan.filter(|fan| fan.is_free_for(stream.0.addr())) else {
-            return (0..count).try_for_each(|index| run(self, index, 0));
+            return self.deal(calls, &mut [], &mut run);
         };
         let Fan { sides, owner, ends } = &mut *fan;
         let wanted = count.min(WIDTH) - 1;
@@ -57,17 +61,7 @@ impl Group<'_> {
         let (sides, start) = (&mut sides[..used], card.record(stream)?);
         (sides.iter()).try_for_each(|side| start.hold_back(side.stream))?;
 
-        let launch = |index| {
-            let slot = index % (used + 1);
-            let Some(side) = sides.get_mut(slot) else {
-                return run(self, index, slot);
-            };
-            let mut group = Group::new(card, side, &mut *self.scratch);
-            let outcome = run(&mut group, index, slot);
-            self.launches += group.launches;
-            outcome
-        };
-        let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(launch)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.deal(calls, sides, &mut run)));
 
         // These follow all that the owner had before, and so stand for its earlier ends too.
         *owner = stream.0.addr();
@@ -82,5 +76,40 @@ impl Group<'_> {
         let joined: Vec<_> = sides.iter().map(join).collect();
         let outcome = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         joined.into_iter().chain([outcome]).collect()
+    }
+
+    /// Gives the calls to the group's own stream and the `sides` in turn.
+    fn deal(
+        &mut self,
+        calls: &[Call],
+        sides: &mut [Channel],
+        run: &mut impl FnMut(&mut Group<'_>, usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        let (slots, mut slot, mut step) = (sides.len() + 1, 0, 1);
+        for (index, call) in calls.iter().enumerate() {
+            let (launches, mut tries) = (self.launches, 0);
+            let outcome = loop {
+                let outcome = match slot {
+                    0 => run(self, index, slot),
+                    _ => {
+                        let side = &mut sides[slot - 1];
+                        let mut group = Group::new(self.card, side, &mut *self.scratch);
+                        let outcome = run(&mut group, index, slot);
+                        self.launches += group.launches;
+                        outcome
+                    }
+                };
+                tries += 1;
+                let is_untouched = self.launches == launches;
+                if !(outcome.as_ref().is_err_and(is_refusal) && is_untouched && tries < slots) {
+                    break outcome;
+                }
+                // Memory is short, so the calls stay with the next slot that works.
+                (slot, step) = ((slot + 1) % slots, 0);
+            };
+            self.settle(call, outcome)?;
+            slot = (slot + step) % slots;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The launch of one group: what its operation's module has to work with.
 
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use cudarc::driver::sys;
 
@@ -9,9 +9,10 @@ use super::driver::{Raw, call};
 use super::kernels::helpers::COPY;
 use super::kernels::{Helper, Item, Kernel, Launch};
 use super::ops::reduce::Tally;
+use super::refusals::is_refusal;
 use super::vendor::Handles;
 use crate::Result;
-use crate::backend::{Call, Report, STATUS, Scratch, Space, View};
+use crate::backend::{Call, Refusals, Report, STATUS, Scratch, Space, View};
 use crate::scalar::Dtype;
 
 /// The most items of a batch that are handed on as one group.
@@ -24,7 +25,10 @@ pub(crate) struct Group<'a> {
     pub(super) handles: &'a mut Handles,
     pub(super) tally: Tally,
     pub(super) scratch: &'a mut dyn Scratch,
+    /// It counts all work that changes an operand, no later than when that is put on the stream.
     pub(super) launches: u64,
+    pub(super) refused: Refusals,
+    is_urgent: bool,
 }
 
 impl<'a> Group<'a> {
@@ -40,6 +44,8 @@ impl<'a> Group<'a> {
             tally: channel.tally,
             scratch,
             launches: 0,
+            refused: Refusals::default(),
+            is_urgent: channel.urgent,
         }
     }
 
@@ -51,12 +57,29 @@ impl<'a> Group<'a> {
         Ok(address)
     }
 
-    /// Runs `kernel` over `items`, if there are any.
+    #[inline]
+    fn count_launch(&mut self, kernel: Kernel) {
+        debug_assert!(
+            !self.is_urgent || self.card.kernels.is_loaded(kernel),
+            "a route is short only when all its kernels are loaded"
+        );
+        self.launches += 1;
+    }
+
+    /// Runs `kernel` over `items`, if there are any. Those that report to a refused call are left out.
     ///
     /// # Safety
     ///
     /// The items are as the kernel's source states, and what they point to outlives the launch.
     pub(super) unsafe fn run(&mut self, kernel: Kernel, items: &[Item]) -> Result<()> {
+        let remaining: Vec<Item>;
+        let items = if self.refused.is_empty() {
+            items
+        } else {
+            let remains = |item: &&Item| !self.refused.contains_key(&item.report);
+            remaining = items.iter().filter(remains).copied().collect();
+            &remaining
+        };
         // SAFETY: the caller's promise.
         unsafe { self.run_each(kernel, items.iter().copied()) }
     }
@@ -69,11 +92,17 @@ impl<'a> Group<'a> {
     pub(super) unsafe fn run_each(
         &mut self,
         kernel: Kernel,
-        items: impl ExactSizeIterator<Item = Item>,
+        mut items: impl ExactSizeIterator<Item = Item>,
     ) -> Result<()> {
         let (room, mut launch) = (items.len(), Launch::default());
         if room > 1 {
-            launch.table = self.scratch.take(Space::Pinned, room * size_of::<Item>())?;
+            launch.table = match self.scratch.take(Space::Pinned, room * size_of::<Item>()) {
+                // SAFETY: the caller's promise. A lone item needs no table.
+                Err(error) if is_refusal(&error) => unsafe {
+                    return items.try_for_each(|item| self.run(kernel, &[item]));
+                },
+                table => table?,
+            };
         }
         let table = match launch.table {
             0 => &raw mut launch.first,
@@ -87,7 +116,7 @@ impl<'a> Group<'a> {
         if launch.count == 0 {
             return Ok(());
         }
-        self.launches += 1;
+        self.count_launch(kernel);
         // SAFETY: the caller's promise, and so many items have been written.
         unsafe {
             let items = slice::from_raw_parts(table, launch.count as usize);
@@ -101,7 +130,7 @@ impl<'a> Group<'a> {
     ///
     /// As for [`run`](Self::run), for each of them.
     pub(super) unsafe fn run_strided(&mut self, kernel: Kernel, launch: &Launch) -> Result<()> {
-        self.launches += 1;
+        self.count_launch(kernel);
         // SAFETY: the caller's promise.
         unsafe { (self.card.kernels).launch(kernel, self.stream, launch, &[launch.first]) }
     }
@@ -130,7 +159,8 @@ impl<'a> Group<'a> {
     }
 
     /// Passes `run` a group that has no batches: `calls` itself, or else their items, some at a
-    /// time. Those have whole reports, whose codes then go to the batches' statuses.
+    /// time. Those have whole reports, whose codes then go to the batches' statuses. A batch is refused
+    /// if one of its items is.
     ///
     /// # Safety
     ///
@@ -145,21 +175,24 @@ impl<'a> Group<'a> {
             return run(self, calls);
         }
         const WORDS: u32 = size_of::<Report>() as u32 / 4;
-        for batch in calls {
+        self.each(calls, |group, batch| {
             let words = WORDS as usize * batch.count as usize;
-            let reports = self.scratch.take(Space::Device, 4 * words)?;
+            let reports = group.scratch.take(Space::Device, 4 * words)?;
             // SAFETY: the scratch has so many words.
-            unsafe { call!(cuMemsetD32Async(reports, 0, words, self.stream.0)) }?;
+            unsafe { call!(cuMemsetD32Async(reports, 0, words, group.stream.0)) }?;
             let item = |index| batch.item(index, reports + 4 * u64::from(WORDS) * u64::from(index));
-            let kept = self.scratch.taken();
+            let kept = group.scratch.taken();
             for first in (0..batch.count).step_by(EXPANSION as usize) {
                 if first > 0 {
-                    self.card.record(self.stream)?.wait()?;
+                    group.card.record(group.stream)?.wait()?;
                     // SAFETY: only the items before took the later blocks, and their work is done.
-                    unsafe { self.scratch.give_back(kept) };
+                    unsafe { group.scratch.give_back(kept) };
                 }
                 let indices = first..batch.count.min(first + EXPANSION);
-                run(self, &indices.map(item).collect::<Vec<_>>())?;
+                let batches = mem::take(&mut group.refused);
+                let outcome = run(group, &indices.map(item).collect::<Vec<_>>());
+                let items = mem::replace(&mut group.refused, batches);
+                outcome.and(items.into_values().next().map_or(Ok(()), Err))?;
             }
             if batch.has_status {
                 let row = |address, ld| View {
@@ -170,13 +203,13 @@ impl<'a> Group<'a> {
                 let views = [row(batch.args[STATUS].address, 1), row(reports, WORDS)];
                 // SAFETY: each report begins with its code, and the status has room for them all.
                 unsafe {
-                    self.run(
+                    group.run(
                         Helper::Map.kernel(Dtype::F32),
                         &[Item::new(&views, COPY, 0)],
                     )
                 }?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

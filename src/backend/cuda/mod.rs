@@ -12,6 +12,7 @@ mod libraries;
 mod memory;
 mod ops;
 mod queue;
+mod refusals;
 mod staging;
 mod toolkit;
 mod user;

@@ -1,14 +1,18 @@
 //! A CUDA stream as a queue of groups.
 
+use std::mem;
+
 use super::card::{Card, Channel};
 use super::group::Group;
 use super::ops;
 use crate::Result;
-use crate::backend::{Call, Event, Queue, Scratch};
+use crate::backend::{Call, Event, Queue, Refusals, Scratch};
 
 pub(super) struct CudaQueue {
     card: &'static Card,
     channel: Channel,
+    /// Those of the last launch.
+    refused: Refusals,
 }
 
 impl CudaQueue {
@@ -18,7 +22,11 @@ impl CudaQueue {
         let spare = spare.map(|index| spares.remove(index));
         drop(spares);
         let channel = spare.map_or_else(|| Channel::new(card, urgent), Ok)?;
-        Ok(Self { card, channel })
+        Ok(Self {
+            card,
+            channel,
+            refused: Refusals::default(),
+        })
     }
 
     /// Gives the number of launches that `run` made.
@@ -29,13 +37,15 @@ impl CudaQueue {
     ) -> Result<u64> {
         let _pass = self.card.enter()?;
         let mut group = Group::new(self.card, &mut self.channel, scratch);
-        run(&mut group).map(|()| group.launches)
+        run(&mut group)?;
+        self.refused = group.refused;
+        Ok(group.launches)
     }
 }
 
 impl Drop for CudaQueue {
     fn drop(&mut self) {
-        let handles = std::mem::take(&mut self.channel.handles);
+        let handles = mem::take(&mut self.channel.handles);
         self.card.spare_channels.lock().push(Channel {
             handles,
             ..self.channel
@@ -46,7 +56,11 @@ impl Drop for CudaQueue {
 impl Queue for CudaQueue {
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.with_group(scratch, |group| unsafe { ops::run(group, calls) })
+        self.with_group(scratch, |group| unsafe { group.launch(calls) })
+    }
+
+    fn take_refusals(&mut self) -> Refusals {
+        mem::take(&mut self.refused)
     }
 
     fn fuses(&self, run: &[&[Call]], next: &[Call]) -> bool {

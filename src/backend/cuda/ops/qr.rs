@@ -106,7 +106,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         group.itemize(calls, |group, calls| {
             let mut vendor = vendor::qr::Householder::default();
             match calls[0].opcode {
-                Opcode::Qr => vendor.factor(group, calls),
+                Opcode::Qr => group.each(calls, |group, call| vendor.factor(group, &[*call])),
                 Opcode::FormQ => calls.iter().try_for_each(|call| vendor.form_q(group, call)),
                 _ => {
                     let checks =
