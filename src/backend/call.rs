@@ -86,6 +86,7 @@ impl Call {
             Opcode::Cg { .. } => return (entries + 16 * rows) * (self.constants[0].im as u64 + 2),
             Opcode::Indexed(kind) => return kind.work(self).saturating_mul(4 * cost),
             Opcode::Sparse(Sparse::BlockProduct) => third.rows.into(),
+            Opcode::Scaling(_) => return 4 * (rows + u64::from(third.rows)),
             Opcode::Sparse(Sparse::Gather) => 2,
             Opcode::Sparse(Sparse::Dense | Sparse::Blocks { .. }) => 8,
             Opcode::Sparse(Sparse::Multiply) => 64,

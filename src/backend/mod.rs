@@ -19,12 +19,13 @@ mod lru;
 mod opcode;
 mod procedure;
 mod report;
+mod scaling;
 #[cfg(test)]
 pub(crate) mod testing;
 mod view;
 
 pub(crate) use call::{Call, MAX_ARGS, STATUS, rank_tolerance};
-pub(crate) use cg::{CG_BLOCK, CG_COLUMNS, CgReport, CgState, cg_state_bytes};
+pub(crate) use cg::{CG_BLOCK, CG_COLUMNS, CG_WEIGHTS, CgReport, CgState, cg_state_bytes};
 #[cfg(test)]
 pub(crate) use charge::Unlimited;
 pub(crate) use charge::{Budget, Charge};
@@ -37,6 +38,7 @@ pub(crate) use opcode::{
 };
 pub(crate) use procedure::{Invocation, Procedure};
 pub(crate) use report::{Report, failure};
+pub(crate) use scaling::Scaling;
 pub(crate) use view::{Space, View};
 
 use crate::{Error, Result};

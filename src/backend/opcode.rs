@@ -89,6 +89,8 @@ pub(crate) enum Opcode {
     Fft { kind: super::Fourier, plane: bool },
     /// Never a batch.
     Sparse(Sparse),
+    /// Never a batch.
+    Scaling(super::Scaling),
     /// `[work, b, pattern, values, blocks]`: one slice of conjugate gradients, as
     /// [`cg`](super::cg) describes it. Never a batch.
     Cg { start: CgStart, last: bool },

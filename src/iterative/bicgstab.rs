@@ -1,21 +1,12 @@
 //! BiCGSTAB, preconditioned on the right.
 
-use super::cycle::{Cycle, End, narrow, real, wide};
+use super::LinearOperator;
+use super::cycle::{Cycle, End};
+use super::vectors::{narrow, random, real, wide};
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// A cycle ends if its least residual has stood for so many iterations more than it took to reach.
 const PLATEAU: usize = 1000;
-
-/// A column that has nothing to do with any system, and is the same each time for one `seed`.
-fn unrelated<T: Scalar>(like: &DeviceMatrix<T>, seed: usize) -> DeviceMatrix<T> {
-    let n = like.nrows();
-    let element = move |i: usize| {
-        let bits = ((i + seed * n + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let bits = (bits ^ bits >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        narrow((bits >> 11) as f64 / (1_u64 << 52) as f64 - 1.0)
-    };
-    DeviceMatrix::from_worker(like.device(), n, move || (0..n).map(element).collect())
-}
 
 /// Its residual does not fall steadily, so it gives the iterate that had the least. After cycles
 /// that were `idle`, the first residual is known to be a poor shadow, and another is taken.
@@ -27,19 +18,18 @@ pub(super) async fn run<T: Scalar>(
     let shadow = if idle == 0 {
         r.clone()
     } else {
-        unrelated(&r, idle)
+        random(r.device(), r.nrows(), idle as u32)
     };
     let (mut x, mut p, mut rho) = (cycle.system.zeros(), r.clone(), shadow.dot(&r));
     let (mut best, mut waited, mut patience) = ((x.clone(), 1.0), 0, PLATEAU);
     let first = cycle.system.iterations;
     loop {
-        let system = &*cycle.system;
-        let y = system.inverse.apply(&p);
-        let v = system.a.apply(&y);
+        let y = cycle.precondition(&p);
+        let v = cycle.stage.scaled.apply(&y);
         let alpha = &rho / shadow.dot(&v);
         let s = r - &alpha * &v;
-        let z = system.inverse.apply(&s);
-        let t = system.a.apply(&z);
+        let z = cycle.precondition(&s);
+        let t = cycle.stage.scaled.apply(&z);
         let omega = t.dot(&s) / t.dot(&t);
         r = (&s - &omega * t).into_inner();
         let (half, whole, next) = (s.norm(), r.norm(), shadow.dot(&r));

@@ -1,85 +1,260 @@
-//! Runs cycles for as long as the true residual needs it and gains by it.
+//! Runs cycles for as long as the true errors need it and gain by it.
 
-use super::cycle::{Checked, End, System};
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use super::cycle::{End, Goal};
+use super::rule::{Candidate, Rule};
+use super::scales::EVEN;
+use super::solution::Shortfall;
+use super::stage::Stage;
+use super::system::{Checked, System};
+use super::vectors::{narrow, real};
 use super::{Method, Solution, StopReason, general, tuned};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
 
 /// So many cycles in a row that gain next to nothing end the solve.
 const PATIENCE: usize = 3;
 
-async fn cycle<T: Scalar>(
-    system: &mut System<T>,
-    guess: Option<DeviceMatrix<T>>,
-    target: f64,
+struct Driver<T: Scalar> {
+    system: System<T>,
+    rule: Rule,
+    stage: Stage<T>,
+    /// Whether a recurrence has arrived and the truth has not. The next must then go further.
+    has_drifted: bool,
+    /// The cycles in a row that have gained next to nothing.
     idle: usize,
-) -> Result<(Checked<T>, End)> {
-    if tuned::suits(system) {
-        let before = system.iterations;
-        let (found, end) = tuned::cycle(system, guess.clone(), target).await?;
-        if end != End::Breakdown || found.residual <= 1.0 || system.iterations == before {
-            return Ok((found, end));
-        }
-        // It diverged, and kept no earlier iterate. The general path finds the best of them again.
-        system.iterations = before;
-    }
-    general::cycle(system, guess, target, idle).await
 }
 
 pub(super) async fn solve<T: Scalar>(
     mut system: System<T>,
-    mut x: Option<DeviceMatrix<T>>,
-    tolerance: f64,
+    guess: Option<DeviceMatrix<T>>,
+    rule: Rule,
 ) -> Result<Solution<T>> {
-    // The relative residual of x = 0 is one.
-    let mut least_error = if x.is_none() { 1.0 } else { f64::INFINITY };
-    let mut best = None::<Checked<T>>;
-    let (mut target, mut idle) = (tolerance, 0);
-    let stop = loop {
-        let (found, end) = cycle(&mut system, x.take(), target, idle).await?;
-        if best.is_none() && !found.residual.is_finite() {
-            let message = "the residual is not finite: the matrix, the right-hand side or the guess \
-                           holds a NaN or an infinity, or the solution overflows";
-            return Err(Error::new(ErrorKind::NotFinite, message));
-        }
-        let error = found.error();
-        // GMRES may rightly creep, but any other cycle should gain much.
-        let creeps = end == End::Full && system.method != Method::BiCgStab;
-        let gain = if creeps { 0.999 } else { 0.9 };
-        idle = if error < gain * least_error {
-            0
-        } else {
-            idle + 1
-        };
-        least_error = least_error.min(error);
-        let kept = best.get_or_insert_with(|| found.clone());
-        if error <= tolerance || found.residual < kept.residual {
-            *kept = found.clone();
-        }
-        match end {
-            _ if found.residual <= tolerance => break StopReason::Converged,
-            _ if error <= tolerance => break StopReason::LeastSquares,
-            End::Breakdown if system.method == Method::Cg || idle >= PATIENCE => {
-                break StopReason::Breakdown;
-            }
-            _ if system.iterations >= system.max_iterations => break StopReason::IterationLimit,
-            _ if idle >= PATIENCE => break StopReason::Stagnated,
-            // The recurrence has drifted, so it must go further than the truth needs to.
-            End::Reached => target = tolerance / 2.0,
-            _ => {}
-        }
-        x = Some(if error.is_finite() {
-            found.x
-        } else {
-            kept.x.clone()
-        });
+    let stage = Stage::first(&mut system).await?;
+    let (has_drifted, idle) = (false, 0);
+    let mut driver = Driver {
+        system,
+        rule,
+        stage,
+        has_drifted,
+        idle,
     };
-    let Checked { x, residual, .. } = best.expect("a cycle has run");
-    let iterations = system.iterations;
-    Solution {
-        x,
-        iterations,
-        residual,
-        stop,
+    let (found, end) = driver.cycle(guess.clone()).await?;
+    if !found.checked.residual.is_finite() {
+        let message = "the residual is not finite: the matrix, the right-hand side or the guess \
+                       holds a NaN or an infinity, or the solution overflows";
+        return Err(Error::new(ErrorKind::NotFinite, message));
     }
-    .into_result(system.method, tolerance)
+    if let Some(stop) = driver.accepts(&found) {
+        return Ok(driver.solution(found, stop));
+    }
+    let start = match guess {
+        Some(guess) => driver.check(guess).await?,
+        None => driver.zero().await?,
+    };
+    driver.go_on(start, found, end).await
+}
+
+impl<T: Scalar> Driver<T> {
+    /// The cycles after the first, which went from `start` to `found`.
+    async fn go_on(
+        mut self,
+        start: Candidate<T>,
+        mut found: Candidate<T>,
+        mut end: End,
+    ) -> Result<Solution<T>> {
+        let (rule, method, first) = (self.rule, self.system.method, start.checked.residual);
+        let (mut least, mut best, mut from) = (self.distance(&start), start.clone(), start);
+        let stop = loop {
+            // GMRES may rightly creep, but any other cycle should gain much.
+            let creeps = end == End::Full && method != Method::BiCgStab;
+            let (distance, gain) = (self.distance(&found), if creeps { 0.999 } else { 0.9 });
+            self.idle = if distance < gain * least {
+                0
+            } else {
+                self.idle + 1
+            };
+            least = least.min(distance);
+            if rule.prefers(&found, &best, first) {
+                best = found.clone();
+            }
+            if self.idle > 0 {
+                let closest = if found.error(EVEN) < best.error(EVEN) {
+                    &found
+                } else {
+                    &best
+                };
+                let mut stop = rule.accepts(closest, EVEN);
+                if stop.is_none() && (creeps || matches!(end, End::Reached | End::Flat)) {
+                    let step = [&from.checked.x, &found.checked.x];
+                    stop = rule
+                        .accepts_at_limit(&mut self.system, closest, step)
+                        .await?;
+                }
+                if let Some(stop) = stop {
+                    return Ok(self.solution(closest.clone(), stop));
+                }
+            }
+
+            let is_spent = self.system.iterations >= self.system.max_iterations;
+            if !is_spent && self.advance(&found, end).await? {
+                (least, from) = (f64::INFINITY, best.clone());
+            } else {
+                match end {
+                    End::Breakdown if method == Method::Cg || self.idle >= PATIENCE => {
+                        break StopReason::Breakdown;
+                    }
+                    _ if is_spent => break StopReason::IterationLimit,
+                    _ if self.idle >= PATIENCE => break StopReason::Stagnated,
+                    _ => self.has_drifted |= matches!(end, End::Reached | End::Flat),
+                }
+                // The residual of BiCGSTAB's recurrence can be far from the true one.
+                let is_lost = method == Method::BiCgStab && distance > self.distance(&from);
+                if distance.is_finite() && !is_lost {
+                    from = found;
+                }
+            }
+            (found, end) = self.cycle(Some(from.checked.x.clone())).await?;
+            if let Some(stop) = self.accepts(&found) {
+                return Ok(self.solution(found, stop));
+            }
+        };
+
+        let has_grown = found.checked.residual > first;
+        if method == Method::Cg
+            && end == End::Limit
+            && found.checked.residual > from.checked.residual
+        {
+            let between = self
+                .least_between(&from.checked.x, &found.checked.x)
+                .await?;
+            if rule.prefers(&between, &best, first) {
+                best = between;
+            }
+        }
+        if let Some(stop) = rule.accepts(&best, EVEN) {
+            return Ok(self.solution(best, stop));
+        }
+        let shortfall = Shortfall {
+            method,
+            tolerance: rule.tolerance,
+            scaled: best.checked.scaled,
+            has_grown,
+        };
+        Err(self.solution(best, stop).into_error(shortfall))
+    }
+
+    async fn cycle(&mut self, guess: Option<DeviceMatrix<T>>) -> Result<(Candidate<T>, End)> {
+        let (goal, system, stage) = (self.goal(), &mut self.system, &self.stage);
+        let (before, mut outcome) = (system.iterations, None);
+        if tuned::suits(system) {
+            let (found, end) = tuned::cycle(system, stage, guess.clone(), goal.target).await?;
+            if end != End::Breakdown || found.residual <= 1.0 || system.iterations == before {
+                outcome = Some((found, end));
+            } else {
+                // It diverged, and kept no earlier iterate. The general path finds the best of them again.
+                system.iterations = before;
+            }
+        }
+        let (found, end) = match outcome {
+            Some(outcome) => outcome,
+            None => general::cycle(system, stage, guess, goal, self.idle).await?,
+        };
+        Ok((self.rule.weigh(system, stage, found).await?, end))
+    }
+
+    fn goal(&self) -> Goal {
+        let share = if self.has_drifted { 0.5 } else { 1.0 };
+        let (target, depth) = (share * self.rule.tolerance, share * self.rule.depth);
+        match (self.stage.weights(), self.system.scales.stiffness) {
+            // Then neither of the two residuals that it is the mean of is above the tolerance.
+            (Some(_), _) => Goal {
+                target: FRAC_1_SQRT_2 * target,
+                depth,
+            },
+            (None, stiffness) => Goal {
+                target,
+                depth: if stiffness > 1.0 {
+                    depth.min(0.5 * target / stiffness)
+                } else {
+                    depth
+                },
+            },
+        }
+    }
+
+    /// Once the rows have weights, the solve aims to bring the scaled residual down to the tolerance itself.
+    fn accepts(&self, found: &Candidate<T>) -> Option<StopReason> {
+        let slack = self.stage.weights().map_or(EVEN, |_| 1.0);
+        self.rule.accepts(found, slack)
+    }
+
+    /// What the cycles of this stage should lower.
+    fn distance(&self, found: &Candidate<T>) -> f64 {
+        match self.stage.residual(&found.checked) {
+            residual if residual.is_nan() => f64::INFINITY,
+            residual if self.stage.weights().is_some() => residual,
+            residual if residual > self.rule.tolerance => residual.min(found.gradient),
+            _ => found.error(EVEN),
+        }
+    }
+
+    /// Goes to the next stage, if this one has done what it can. Returns whether it did.
+    async fn advance(&mut self, found: &Candidate<T>, end: End) -> Result<bool> {
+        let Checked {
+            residual, scaled, ..
+        } = found.checked;
+        let fits = residual <= self.rule.tolerance;
+        let is_stalled = self.idle > 0 || matches!(end, End::Flat | End::Breakdown);
+        let next = (self.stage).next(&mut self.system, fits, is_stalled, scaled > residual);
+        let Some(next) = next.await? else {
+            return Ok(false);
+        };
+        (self.stage, self.has_drifted, self.idle) = (next, false, 0);
+        Ok(true)
+    }
+
+    async fn check(&mut self, x: DeviceMatrix<T>) -> Result<Candidate<T>> {
+        let (checked, _) = self.system.check(x).await?;
+        self.rule
+            .weigh(&mut self.system, &self.stage, checked)
+            .await
+    }
+
+    /// x = 0, whose residual is b.
+    async fn zero(&mut self) -> Result<Candidate<T>> {
+        let checked = Checked {
+            scaled: self.system.scales.rows.as_ref().map_or(0.0, |_| 1.0),
+            ..Checked::new(self.system.zeros(), 1.0, 0.0)
+        };
+        self.rule
+            .weigh(&mut self.system, &self.stage, checked)
+            .await
+    }
+
+    /// The x with the least residual on the line through these two.
+    ///
+    /// Conjugate gradients approach the solution even while their residual grows. This keeps their direction.
+    async fn least_between(
+        &mut self,
+        from: &DeviceMatrix<T>,
+        to: &DeviceMatrix<T>,
+    ) -> Result<Candidate<T>> {
+        let step = (to - from).into_inner();
+        let image = self.system.a.apply(&step);
+        let length = image.norm();
+        let overlap = (image / length.cast::<T>()).dot(self.system.residual(from));
+        let share = real(&overlap).await? / real(&length).await?;
+        self.check((from + step * narrow::<T>(share)).into_inner())
+            .await
+    }
+
+    fn solution(&self, found: Candidate<T>, stop: StopReason) -> Solution<T> {
+        Solution {
+            x: found.checked.x,
+            iterations: self.system.iterations,
+            residual: found.checked.residual,
+            stop,
+        }
+    }
 }

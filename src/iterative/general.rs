@@ -3,72 +3,50 @@
 //! The method solves for a correction, from a residual of norm one, so the scale of b is no concern
 //! of its own. It awaits once an iteration.
 
-use super::cycle::{Checked, Cycle, End, System, narrow, real};
+use super::cycle::{Cycle, End, Goal};
+use super::stage::Stage;
+use super::system::{Checked, System};
+use super::vectors::{narrow, real, weighed};
 use super::{Method, bicgstab, cg, gmres, lsqr};
 use crate::{DeviceMatrix, Result, Scalar};
-
-/// `x`, its true residual, and the norm of that.
-async fn check<T: Scalar>(
-    system: &mut System<T>,
-    x: DeviceMatrix<T>,
-    b_norm: f64,
-) -> Result<(Checked<T>, DeviceMatrix<T>, f64)> {
-    let r = (&system.b - system.a.apply(&x)).into_inner();
-    let norm = real(&r.norm()).await?;
-    let mut gradient = f64::INFINITY;
-    if system.method == Method::Lsqr && norm > 0.0 {
-        let slope = real(&system.apply_adjoint(&(&r / narrow::<T>(norm)))?.norm()).await?;
-        system.a_norm = system.a_norm.max(slope);
-        gradient = if slope == 0.0 {
-            0.0
-        } else {
-            slope / system.a_norm
-        };
-    }
-    // A quotient by a norm that has overflowed would pass for convergence.
-    let residual = match b_norm.is_finite() && system.a_norm.is_finite() {
-        true if norm == 0.0 => 0.0,
-        true => norm / b_norm,
-        false => f64::NAN,
-    };
-    Ok((
-        Checked {
-            x,
-            residual,
-            gradient,
-        },
-        r,
-        norm,
-    ))
-}
 
 /// `idle` counts the cycles just before that gained nothing.
 pub(super) async fn cycle<T: Scalar>(
     system: &mut System<T>,
+    stage: &Stage<T>,
     guess: Option<DeviceMatrix<T>>,
-    target: f64,
+    mut goal: Goal,
     idle: usize,
 ) -> Result<(Checked<T>, End)> {
-    let b_norm = real(&system.b.norm()).await?;
+    let [b_norm, _] = system.norms_of_b().await?;
     let x = guess
         .filter(|_| b_norm != 0.0)
         .unwrap_or_else(|| system.zeros());
-    let (start, r, norm) = check(system, x, b_norm).await?;
-    match start.error() {
-        error if error <= target => return Ok((start, End::Reached)),
-        error if !error.is_finite() => return Ok((start, End::Breakdown)),
+    let (start, r) = system.check(x).await?;
+    let (method, scale) = (system.method, stage.residual(&start));
+    if stage.seeks_least_squares() && scale <= goal.target {
+        goal.target = 0.0;
+    }
+    let is_level = stage.weights().is_none() && system.scales.stiffness == 1.0;
+    match scale {
+        _ if !scale.is_finite() => return Ok((start, End::Breakdown)),
+        _ if scale <= goal.target => return Ok((start, End::Reached)),
+        _ if is_level && start.gradient <= goal.depth => return Ok((start, End::Flat)),
         _ if system.iterations >= system.max_iterations => return Ok((start, End::Limit)),
         _ => {}
     }
-    let (r, method, scale) = (
-        (r / narrow::<T>(norm)).into_inner(),
-        system.method,
-        start.residual,
-    );
+    let weighted = weighed(stage.weights(), &r);
+    let norm = match stage.weights() {
+        Some(_) => narrow::<T>(real(&weighted.norm()).await?),
+        None => narrow(start.residual * b_norm),
+    };
+    // Conjugate gradients need the matrix self-adjoint, so they weigh only their norms.
+    let r = (if method == Method::Cg { r } else { weighted } / norm).into_inner();
     let cycle = &mut Cycle {
         system,
+        stage,
         scale,
-        target,
+        goal,
     };
     let (correction, end) = match method {
         Method::Cg => cg::run(cycle, r).await?,
@@ -76,12 +54,15 @@ pub(super) async fn cycle<T: Scalar>(
         Method::Gmres { restart } => gmres::run(cycle, r, restart).await?,
         Method::Lsqr => lsqr::run(cycle, r).await?,
     };
-    let x = (&start.x + correction * narrow::<T>(norm)).into_inner();
-    let (found, ..) = check(system, x, b_norm).await?;
+    let correction = weighed(stage.scaled.columns.as_ref(), &correction);
+    let x = (&start.x + correction * norm).into_inner();
+    let (mut found, _) = system.check(x).await?;
     if !found.residual.is_finite() {
         return Ok((start, End::Breakdown));
     }
+    if end == End::Flat && stage.is_as_checked(system) {
+        found.depth = lsqr::depth(system, goal);
+    }
     system.reporter.report(system.iterations, found.residual);
-    let worse = method == Method::BiCgStab && found.residual > start.residual;
-    Ok((if worse { start } else { found }, end))
+    Ok((found, end))
 }

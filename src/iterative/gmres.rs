@@ -2,7 +2,9 @@
 
 use num_complex::Complex;
 
-use super::cycle::{Cycle, End, narrow, real};
+use super::LinearOperator;
+use super::cycle::{Cycle, End};
+use super::vectors::{narrow, real};
 use crate::{DeviceMatrix, Result, Scalar};
 
 type Wide = Complex<f64>;
@@ -13,6 +15,10 @@ struct Hessenberg {
     /// Each as its cosine and its sine.
     rotations: Vec<(Wide, f64)>,
     rhs: Vec<Wide>,
+    /// The norm of each column.
+    sizes: Vec<f64>,
+    /// The norm of the residual with no columns, and after each.
+    residuals: Vec<f64>,
 }
 
 impl Hessenberg {
@@ -31,17 +37,41 @@ impl Hessenberg {
         self.rhs.push(-sin * top);
         self.rotations.push((cos, sin));
         self.columns.push(column);
+        self.sizes.push(size);
+        self.residuals.push(sin * top.norm());
         Some(sin * top.norm())
     }
 
-    fn solve(mut self) -> Vec<Wide> {
-        self.rhs.pop();
-        for (j, column) in self.columns.iter().enumerate().rev() {
-            let y = self.rhs[j] / column[j].re;
-            self.rhs[j] = y;
-            (0..j).for_each(|i| self.rhs[i] -= column[i] * y);
+    /// The solution that uses only the first `count` columns.
+    fn solve_first(&self, count: usize) -> Vec<Wide> {
+        let mut y = self.rhs[..count].to_vec();
+        for (j, column) in self.columns[..count].iter().enumerate().rev() {
+            let last = y[j] / column[j].re;
+            y[j] = last;
+            (0..j).for_each(|i| y[i] -= column[i] * last);
         }
-        self.rhs
+        y
+    }
+
+    /// The solution with the least residual, counting what rounding its terms to `epsilon` would add.
+    /// Near a singular matrix, the last columns gain less than that.
+    fn solve(&self, epsilon: f64) -> Vec<Wide> {
+        let (mut best, mut least) = (Vec::new(), f64::INFINITY);
+        for (count, &residual) in self.residuals.iter().enumerate().rev() {
+            if residual >= least {
+                break;
+            }
+            let y = self.solve_first(count);
+            let terms = y.iter().zip(&self.sizes).map(|(y, size)| y.norm() * size);
+            let noise = epsilon * terms.fold(0.0, f64::hypot);
+            if residual + noise < least {
+                (best, least) = (y, residual + noise);
+            }
+            if noise <= epsilon.sqrt() * residual {
+                break;
+            }
+        }
+        best
     }
 }
 
@@ -57,12 +87,14 @@ pub(super) async fn run<T: Scalar>(
         columns: Vec::new(),
         rotations: Vec::new(),
         rhs: vec![Wide::ONE],
+        sizes: Vec::new(),
+        residuals: vec![1.0],
     };
     let end = loop {
         let j = hessenberg.columns.len();
         basis.col_mut(j).assign(&v);
         let known = basis.block(0, 0, n, j + 1);
-        let mut w = cycle.system.a.apply(&cycle.system.inverse.apply(&v));
+        let mut w = cycle.stage.scaled.apply(&cycle.precondition(&v));
         // Classical Gram-Schmidt, twice: as accurate as the modified kind, in far fewer steps.
         let [first, second] = [(); 2].map(|()| {
             let h = known.adjoint() * &w;
@@ -86,8 +118,9 @@ pub(super) async fn run<T: Scalar>(
         }
         v = (w / narrow::<T>(below)).into_inner();
     };
-    let y: Vec<T> = hessenberg.solve().into_iter().map(narrow).collect();
+    let y = hessenberg.solve(T::DTYPE.epsilon());
+    let y: Vec<T> = y.into_iter().map(narrow).collect();
     let combination =
         basis.block(0, 0, n, y.len()) * DeviceMatrix::from_slice(&device, y.len(), 1, &y);
-    Ok((cycle.system.inverse.apply(&combination), end))
+    Ok((cycle.precondition(&combination), end))
 }

@@ -1,9 +1,10 @@
 //! Iterative solvers.
 //!
 //! A solve is a [`Job`](crate::Job) that runs *cycles*. Each starts from the true residual, iterates
-//! until its own recurrence says to stop, and computes the true residual again. `driver` decides from
-//! that whether to go on. A cycle is either the back end's own conjugate gradients (`tuned`), or a
-//! method that is written over the public operations (`general`).
+//! until its own recurrence says to stop, and computes the true errors again (`system`). `rule` judges
+//! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling. A
+//! cycle is either the back end's own conjugate gradients (`tuned`), or a method that is written over the
+//! public operations (`general`).
 
 mod bicgstab;
 mod cg;
@@ -15,9 +16,15 @@ mod lsqr;
 mod operator;
 mod preconditioner;
 mod progress;
+mod rounding;
+mod rule;
+mod scales;
 mod solution;
 mod solver;
+mod stage;
+mod system;
 mod tuned;
+mod vectors;
 
 pub use operator::LinearOperator;
 pub use preconditioner::Preconditioner;

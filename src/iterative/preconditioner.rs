@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use super::LinearOperator;
 use super::operator::Guarded;
+use super::vectors::{reciprocals, row_norms};
 use crate::backend::{CG_BLOCK, Opcode, Sparse};
 use crate::{Batch, BatchLu, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// An approximation M of a system's matrix A, or for LSQR of Aᴴ·A, that is easy to invert.
 ///
 /// It changes how fast a solve converges, and not which residual is tested. For conjugate gradients
-/// and LSQR it must be self-adjoint and positive definite. Where many solutions are equally good,
-/// LSQR finds the shortest only with none.
+/// it must be self-adjoint and definite, and for LSQR positive too. Where many solutions are equally
+/// good, LSQR finds the shortest only with none. If it has had to scale the columns, that is the
+/// shortest in their scaled units.
 ///
 /// # Examples
 ///
@@ -34,7 +36,8 @@ use crate::{Batch, BatchLu, DeviceMatrix, Error, ErrorKind, Result, Scalar, Spar
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Preconditioner<T: Scalar> {
-    /// The identity.
+    /// The identity, unless the sizes of the rows, or for LSQR of the columns, are so uneven that the
+    /// solve must scale them.
     None,
     /// The diagonal, with ones for its zeros.
     Jacobi,
@@ -52,6 +55,8 @@ pub enum Preconditioner<T: Scalar> {
 #[derive(Clone)]
 pub(super) enum Inverse<T: Scalar> {
     Identity,
+    /// Jacobi's for LSQR, which is no more than the scaling of the columns to one size.
+    Columns,
     /// As [`Sparse::BlockProduct`] takes them.
     Blocks(DeviceMatrix<T>),
     Custom(Arc<dyn LinearOperator<T>>),
@@ -61,7 +66,7 @@ impl<T: Scalar> Inverse<T> {
     /// `x` is a column of the system's order.
     pub fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
         match self {
-            Self::Identity => x.clone(),
+            Self::Identity | Self::Columns => x.clone(),
             Self::Custom(inverse) => inverse.apply(x),
             Self::Blocks(blocks) => {
                 let (x, n) = (x.clone().plain(), blocks.ncols());
@@ -80,7 +85,13 @@ impl<T: Scalar> Preconditioner<T> {
         Self::Custom(Arc::new(inverse))
     }
 
-    /// Inverts it for a system of `n` unknowns: that of `a` or, if `normal`, its normal equations.
+    /// Whether it is made from the matrix's entries.
+    pub(super) fn is_built_in(&self) -> bool {
+        matches!(self, Self::Jacobi | Self::BlockJacobi { .. })
+    }
+
+    /// Inverts it for a system of `n` unknowns: that of `a` or, if `normal`, the normal equations
+    /// of `a`. A built-in one is then for `a` with its columns scaled to one size.
     pub(super) async fn invert(
         self,
         a: Option<SparseMatrix<T>>,
@@ -115,14 +126,15 @@ impl<T: Scalar> Preconditioner<T> {
         };
         let blocks = Sparse::Blocks { padded: true };
         if order == 1 {
-            let diagonal = match normal {
-                true => squared_column_norms(&a).await?,
-                false => a.expand(blocks, (1, n)).into_inner(),
-            };
+            if normal {
+                return Ok(Inverse::Columns);
+            }
+            let diagonal = a.expand(blocks, (1, n)).into_inner();
             let ones = DeviceMatrix::filled(a.device(), 1, n, T::ONE);
             return Ok(Inverse::Blocks(ones.cwise_div(diagonal).into_inner()));
         }
         let a = if normal {
+            let a = with_unit_columns(&a);
             a.adjoint().product(a).await?
         } else {
             a
@@ -149,13 +161,13 @@ impl<T: Scalar> Preconditioner<T> {
     }
 }
 
-/// As a row. Each is raised by a trace of the largest, so that an empty column's is not zero.
-async fn squared_column_norms<T: Scalar>(a: &SparseMatrix<T>) -> Result<DeviceMatrix<T>> {
-    let squares = a.with_values(a.values().cwise_mul(a.values().conjugate()));
-    let mut sums = DeviceMatrix::filled(a.device(), 1, a.nrows(), T::ONE) * squares;
-    let trace = sums.max_abs().await?.re_im().0 * T::DTYPE.epsilon().powi(3);
-    sums.add_scalar(T::from_re_im(if trace > 0.0 { trace } else { 1.0 }, 0.0));
-    Ok(sums.into_inner().plain())
+/// `a`, with each column divided by its norm.
+fn with_unit_columns<T: Scalar>(a: &SparseMatrix<T>) -> SparseMatrix<T> {
+    let inverses = reciprocals(&row_norms(&a.transpose()));
+    let columns = a.pattern().block(a.nrows() + 1, 0, a.nnz(), 1);
+    let mut operation = inverses.start(Opcode::Sparse(Sparse::Gather));
+    operation.input(1, &inverses).input(2, &*columns);
+    a.with_values(a.values().cwise_mul(operation.produce::<T>((a.nnz(), 1))))
 }
 
 impl<T: Scalar> fmt::Debug for Preconditioner<T> {

@@ -19,7 +19,9 @@ const KEPT: usize = 256;
 pub struct Step {
     /// The iterations so far.
     pub iterations: usize,
-    /// ‖b − A·x‖ / ‖b‖, by the method's own recurrence, or the true one where that was computed.
+    /// ‖b − A·x‖ / ‖b‖, by the method's own recurrence, or the true one where that was computed. While
+    /// a solve weighs uneven rows, the recurrence's is a mean of that and the residual with the rows
+    /// scaled to one size.
     pub residual: f64,
 }
 

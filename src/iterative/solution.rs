@@ -7,23 +7,25 @@ use super::{Method, Progress};
 use crate::error::counted;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Result, Scalar};
 
-/// Why a solve stopped. Only the first two are successes.
+/// Why a solve stopped. The first three are successes.
 ///
 /// [`Solving`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StopReason {
-    /// The true residual meets the tolerance.
+    /// The true residual meets the tolerance, and no rows are so heavy that they hide the error in others.
     Converged,
-    /// LSQR's residual r does not, but the true ‖Aᴴ·r‖ is at most the tolerance times ‖A‖·‖r‖. So x
-    /// is the least-squares solution for a matrix within the tolerance of A. If A's condition number
-    /// is above one over the tolerance, another x may have a much smaller residual.
-    /// So if its columns differ greatly in scale, use the Jacobi preconditioner.
+    /// LSQR's residual r does not, but the true ‖Aᴴ·r‖ is at most the tolerance times ‖A‖·‖r‖, with the
+    /// columns of A scaled to one size. So x is the least-squares solution for a matrix whose columns
+    /// are within about the tolerance of A's.
     LeastSquares,
+    /// No tolerance was given, and rounding allows no better x. Its error is above the default
+    /// tolerance, but at most 1e-4 in double precision and 1e-2 in single.
+    RoundingLimit,
     /// The iterations ran out.
     IterationLimit,
-    /// Starting again from the true residual no longer lowers it. Usually the tolerance is below
-    /// what rounding allows for this matrix.
+    /// Starting again from the true residual no longer lowers it. Usually the matrix is singular, or
+    /// the tolerance is below what rounding allows for it.
     Stagnated,
     /// The method could not go on.
     Breakdown,
@@ -36,46 +38,63 @@ pub enum StopReason {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Solution<T: Scalar> {
-    /// The best solution that was found: the one with the least residual. But unless they broke down,
-    /// conjugate gradients give their last iterate, which is the closest in the norm of A.
+    /// The solution. After a failure it is the best that was found, and never has a greater residual
+    /// than the start, unless that meets the tolerance.
     pub x: DeviceMatrix<T>,
     /// The iterations of the whole solve.
     pub iterations: usize,
-    /// ‖b − A·x‖ / ‖b‖, computed anew from `x` in the matrix's own precision. Zero if b is.
+    /// ‖b − A·x‖ / ‖b‖, computed anew from `x` in the matrix's own precision. Zero if b is. Where
+    /// rounding makes much of it, this is the greatest of several computations.
     pub residual: f64,
     /// Why the solve stopped.
     pub stop: StopReason,
 }
 
+/// What explains a failure.
+pub(super) struct Shortfall {
+    pub method: Method,
+    pub tolerance: f64,
+    /// The residual with the rows scaled to one size.
+    pub scaled: f64,
+    /// Whether the last residual was greater than the first.
+    pub has_grown: bool,
+}
+
 impl<T: Scalar> Solution<T> {
-    pub(super) fn into_result(self, method: Method, tolerance: f64) -> Result<Self> {
+    pub(super) fn into_error(self, shortfall: Shortfall) -> Error {
+        let Shortfall {
+            method, tolerance, ..
+        } = shortfall;
         let (kind, event, advice) = match self.stop {
-            StopReason::Converged | StopReason::LeastSquares => return Ok(self),
-            StopReason::IterationLimit => {
-                (ErrorKind::NoConvergence, "reached the iteration limit", "")
-            }
+            StopReason::Breakdown => (ErrorKind::Breakdown, "broke down", breakdown(method)),
             StopReason::Stagnated => (
                 ErrorKind::NoConvergence,
                 "stagnated",
                 "; try a looser tolerance, double precision or another method",
             ),
-            StopReason::Breakdown => (ErrorKind::Breakdown, "broke down", breakdown(method)),
+            _ => (ErrorKind::NoConvergence, "reached the iteration limit", ""),
         };
         let (name, residual) = (method.name(), self.residual);
+        let scaled = match shortfall.scaled {
+            scaled if residual <= tolerance => {
+                format!(", but {scaled:.2e} with the rows scaled to one size")
+            }
+            _ => String::new(),
+        };
         // The residual of a sound system may also grow for a while.
-        let hint = match method == Method::Cg && residual > 1.0 {
+        let hint = match method == Method::Cg && shortfall.has_grown {
             true => {
-                "; if it stays above 1, check that the matrix is self-adjoint, with both triangles \
-                 stored"
+                "; the residual grew, and if it keeps doing so, check that the matrix is \
+                 self-adjoint, with both triangles stored"
             }
             false => "",
         };
         let iterations = counted(self.iterations, "iteration");
         let message = format!(
-            "{name} {event} after {iterations}, at a relative residual of {residual:.2e} \
+            "{name} {event} after {iterations}, at a relative residual of {residual:.2e}{scaled} \
              (tolerance {tolerance:.2e}){advice}{hint}"
         );
-        Err(Error::with_partial(kind, message, self))
+        Error::with_partial(kind, message, self)
     }
 }
 
@@ -83,8 +102,8 @@ impl<T: Scalar> Solution<T> {
 fn breakdown(method: Method) -> &'static str {
     match method {
         Method::Cg => {
-            ": the matrix or the preconditioner is not positive definite (use BiCGSTAB or GMRES), or \
-             its scale is extreme"
+            ": the matrix or the preconditioner is not positive definite, nor negative definite \
+             (use BiCGSTAB or GMRES), or its scale is extreme"
         }
         Method::BiCgStab => ": it would divide by zero, even after starting again; use GMRES",
         Method::Gmres { .. } | Method::Lsqr => {

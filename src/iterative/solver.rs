@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::Shared;
+use futures::future::{Shared, try_join};
 
-use super::cycle::System;
 use super::operator::Guarded;
 use super::preconditioner::Inverse;
+use super::rule::Rule;
+use super::scales::Scales;
+use super::system::System;
 use super::{LinearOperator, Preconditioner, Solving, driver, progress};
 use crate::backend::Opcode;
 use crate::dense::Operation;
@@ -20,8 +22,9 @@ use crate::{Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, Sp
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
-    /// Conjugate gradients, for a self-adjoint, positive definite matrix. With a [`SparseMatrix`] and
-    /// a built-in preconditioner, it runs wholly on the device, many iterations to a launch.
+    /// Conjugate gradients, for a self-adjoint matrix that is positive or negative definite. With a
+    /// [`SparseMatrix`] and a built-in preconditioner, it runs wholly on the device, many iterations
+    /// to a launch.
     Cg,
     /// BiCGSTAB, for any square matrix. It starts again after a breakdown.
     BiCgStab,
@@ -49,7 +52,8 @@ impl Method {
 ///
 /// The vectors stay on the device. A solve converges when ‖b − A·x‖ ≤ tolerance·‖b‖ for the true
 /// residual, not only for the method's recurrence. Where the two disagree, it goes on from the true
-/// one for as long as that helps.
+/// one for as long as that helps. The test must also hold, within a factor of 32, with the rows scaled
+/// to one size, so that heavy rows such as penalties cannot hide the others.
 ///
 /// # Examples
 ///
@@ -75,10 +79,13 @@ pub struct Iterative<T: Scalar> {
     method: Method,
     a: Arc<dyn LinearOperator<T>>,
     sparse: Option<SparseMatrix<T>>,
-    inverse: Shared<Job<Inverse<T>>>,
-    tolerance: f64,
+    setup: Shared<Job<Setup<T>>>,
+    rule: Rule,
     max_iterations: usize,
 }
+
+/// The preconditioner, and the scales of a sparse matrix.
+type Setup<T> = (Inverse<T>, Option<Scales<T>>);
 
 impl<T: Scalar> Iterative<T> {
     /// Starts setting up the preconditioner.
@@ -105,6 +112,8 @@ impl<T: Scalar> Iterative<T> {
 
     /// As [`compute`](Self::compute), for a dense matrix or an operator of your own on `device`. To
     /// keep a matrix, pass `a.clone()`. The Jacobi preconditioners need a sparse matrix, and fail here.
+    /// Each solve first finds the sizes of the rows, from four products with random columns, or 16 if
+    /// they are uneven. LSQR does the same for the columns.
     pub fn from_operator(
         device: &Device,
         method: Method,
@@ -129,8 +138,8 @@ impl<T: Scalar> Iterative<T> {
         let (waiter, mut gate) = operation.submit_gated();
         gate.set(Ok(()));
         let ((rows, cols), matrix) = (a.shape(), sparse.clone());
-        let inverse = Job::start(device, async move {
-            let inverse = match method {
+        let setup = Job::start(device, async move {
+            let setup = match method {
                 Method::Gmres { restart: 0 } => Err(Error::new(
                     ErrorKind::InvalidInput,
                     "GMRES needs to keep at least one vector",
@@ -143,36 +152,40 @@ impl<T: Scalar> Iterative<T> {
                     Err(Error::new(ErrorKind::Shape, message))
                 }
                 _ => {
-                    preconditioner
-                        .invert(matrix, cols, method == Method::Lsqr)
-                        .await
+                    let is_built_in = preconditioner.is_built_in();
+                    let scales = async {
+                        let Some(a) = &matrix else { return Ok(None) };
+                        Scales::of_sparse(a, method, is_built_in).await.map(Some)
+                    };
+                    let is_normal = method == Method::Lsqr;
+                    let inverse = preconditioner.invert(matrix.clone(), cols, is_normal);
+                    try_join(inverse, scales).await
                 }
             };
-            gate.set(inverse.clone().map(drop));
-            inverse
+            gate.set(setup.clone().map(drop));
+            setup
         });
         let solver = Self {
             device: device.clone(),
             method,
             a,
             sparse,
-            inverse: inverse.shared(),
-            tolerance: if T::DTYPE.epsilon() < 1e-8 {
-                1e-8
-            } else {
-                1e-5
-            },
+            setup: setup.shared(),
+            rule: Rule::new::<T>(None),
             max_iterations: cols.saturating_mul(10).max(10_000),
         };
         Op::new(solver, waiter)
     }
 
-    /// The same solver with another tolerance for ‖b − A·x‖ / ‖b‖. The default is 1e-8 in double
-    /// precision and 1e-5 in single. One that is negative or NaN makes the solves fail.
+    /// The same solver with a tolerance for ‖b − A·x‖ / ‖b‖, which its solves must meet. One that is
+    /// negative or NaN makes them fail.
+    ///
+    /// Without one, a solve aims at 1e-8 in double precision and 1e-5 in single, and may also succeed at
+    /// the [limit of rounding](crate::StopReason::RoundingLimit).
     #[must_use]
     pub fn with_tolerance(&self, tolerance: f64) -> Self {
         Self {
-            tolerance,
+            rule: Rule::new::<T>(Some(tolerance)),
             ..self.clone()
         }
     }
@@ -212,7 +225,10 @@ impl<T: Scalar> Iterative<T> {
     ) -> Option<Op<DeviceMatrix<T>>> {
         let (rows, cols) = self.a.shape();
         let fits = |x: &DeviceMatrix<T>, rows| x.shape() == (rows, 1) && *x.device() == self.device;
-        if fits(b, rows) && guess.is_none_or(|guess| fits(guess, cols)) && self.tolerance >= 0.0 {
+        if fits(b, rows)
+            && guess.is_none_or(|guess| fits(guess, cols))
+            && self.rule.tolerance >= 0.0
+        {
             return None;
         }
         let mut operation = Operation::new::<T>(&self.device, Opcode::Nop);
@@ -230,7 +246,7 @@ impl<T: Scalar> Iterative<T> {
         }
         let message = format!(
             "the tolerance must be zero or more, but is {}",
-            self.tolerance
+            self.rule.tolerance
         );
         operation.refuse(Error::new(ErrorKind::InvalidInput, message));
         Some(operation.produce((0, 0)))
@@ -242,21 +258,28 @@ impl<T: Scalar> Iterative<T> {
             if let Some(refusal) = solver.refusal(&b, guess.as_ref()) {
                 refusal.await?;
             }
+            let (inverse, scales) = solver.setup.await?;
+            if solver.sparse.is_none() || matches!(inverse, Inverse::Custom(_)) {
+                crate::runtime::leave_caller().await;
+            }
+            let scales = match scales {
+                Some(scales) => scales,
+                None => Scales::of_operator(&solver.device, &*solver.a, solver.method).await?,
+            };
             let system = System {
                 method: solver.method,
                 a: solver.a,
                 sparse: solver.sparse,
-                inverse: solver.inverse.await?,
+                scales,
+                inverse,
                 b: b.plain(),
                 reporter,
                 iterations: 0,
                 max_iterations: solver.max_iterations,
                 a_norm: 0.0,
+                b_norms: None,
             };
-            if system.sparse.is_none() || matches!(system.inverse, Inverse::Custom(_)) {
-                crate::runtime::leave_caller().await;
-            }
-            driver::solve(system, guess, solver.tolerance).await
+            driver::solve(system, guess, solver.rule).await
         });
         Solving { job, progress }
     }
@@ -267,7 +290,7 @@ impl<T: Scalar> fmt::Debug for Iterative<T> {
         f.debug_struct("Iterative")
             .field("method", &self.method)
             .field("shape", &self.a.shape())
-            .field("tolerance", &self.tolerance)
+            .field("tolerance", &self.rule.tolerance)
             .field("max_iterations", &self.max_iterations)
             .finish_non_exhaustive()
     }

@@ -6,9 +6,11 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 
 use super::Method;
-use super::cycle::{Checked, End, System};
+use super::cycle::End;
 use super::preconditioner::Inverse;
-use crate::backend::{CG_COLUMNS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};
+use super::stage::Stage;
+use super::system::{Checked, System};
+use crate::backend::{CG_COLUMNS, CG_WEIGHTS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};
 use crate::runtime::{Payload, Waiter};
 use crate::{DeviceMatrix, Result, Scalar, SparseMatrix};
 
@@ -41,6 +43,7 @@ fn slice_length<T: Scalar>(a: &SparseMatrix<T>, inverse: &Inverse<T>) -> usize {
 
 struct Slices<'a, T: Scalar> {
     system: &'a System<T>,
+    stage: &'a Stage<T>,
     a: &'a SparseMatrix<T>,
     work: DeviceMatrix<T>,
     target: f64,
@@ -52,7 +55,7 @@ struct Slices<'a, T: Scalar> {
 impl<T: Scalar> Slices<'_, T> {
     fn submit(&mut self, start: CgStart) {
         let (system, a, work) = (self.system, self.a, &self.work);
-        let length = slice_length(a, &system.inverse).min(self.left);
+        let length = slice_length(a, &self.stage.inverse).min(self.left);
         let mut operation = work.start(Opcode::Cg {
             start,
             last: length == self.left,
@@ -61,10 +64,13 @@ impl<T: Scalar> Slices<'_, T> {
             .input(1, &system.b)
             .input(2, a.pattern())
             .input(3, a.values());
-        if let Inverse::Blocks(blocks) = &system.inverse {
+        if let Inverse::Blocks(blocks) = &self.stage.inverse {
             operation.input(4, blocks);
         }
         operation.constant(0, (self.target, length as f64));
+        if self.stage.weights().is_some() {
+            operation.constant(1, (1.0, 0.0));
+        }
         operation.return_value();
         match start {
             CgStart::Zero => operation.write(0, &work.handle, &work.view),
@@ -79,23 +85,29 @@ impl<T: Scalar> Slices<'_, T> {
 
 pub(super) async fn cycle<T: Scalar>(
     system: &mut System<T>,
+    stage: &Stage<T>,
     guess: Option<DeviceMatrix<T>>,
     target: f64,
 ) -> Result<(Checked<T>, End)> {
     let a = system.sparse.as_ref().expect("the system suits");
     let (n, mut iterations) = (a.nrows(), system.iterations);
     let cols = CG_COLUMNS + (cg_state_bytes(n) + 16).div_ceil(n * size_of::<T>());
+    let guess = guess.or_else(|| stage.weights().map(|_| system.zeros()));
     let (work, start) = match guess {
         None => (DeviceMatrix::unwritten(a.device(), n, cols), CgStart::Zero),
         Some(guess) => {
             let mut work = a.values().start(Opcode::Nop).produce((n, cols));
             work.col_mut(0).assign(guess);
+            if let Some(weights) = stage.weights() {
+                work.col_mut(CG_WEIGHTS).assign(weights);
+            }
             (work.into_inner(), CgStart::Guess)
         }
     };
     let (left, running) = (system.max_iterations - iterations, VecDeque::new());
     let mut slices = Slices {
         system,
+        stage,
         a,
         work,
         target,
@@ -103,7 +115,7 @@ pub(super) async fn cycle<T: Scalar>(
         running,
     };
     slices.submit(start);
-    let (residual, end) = loop {
+    let (report, end) = loop {
         let mut oldest = slices
             .running
             .pop_front()
@@ -116,9 +128,9 @@ pub(super) async fn cycle<T: Scalar>(
         system.reporter.report(iterations, report.residual);
         match report.state {
             CgState::Running => {}
-            CgState::Reached => break (report.residual, End::Reached),
-            CgState::Breakdown => break (report.residual, End::Breakdown),
-            CgState::OutOfIterations => break (report.residual, End::Limit),
+            CgState::Reached => break (report, End::Reached),
+            CgState::Breakdown => break (report, End::Breakdown),
+            CgState::OutOfIterations => break (report, End::Limit),
         }
         // With a second in flight, the device does not wait for the host between slices.
         while slices.running.len() < 2 && slices.left > 0 {
@@ -126,14 +138,14 @@ pub(super) async fn cycle<T: Scalar>(
         }
     };
     // A copy, so that the solution does not keep the other columns alive.
-    let (x, gradient) = (slices.work.col(0).copy().into_inner(), f64::INFINITY);
+    let x = slices.work.col(0).copy().into_inner();
+    drop(slices);
     system.iterations = iterations;
-    Ok((
-        Checked {
-            x,
-            residual,
-            gradient,
-        },
-        end,
-    ))
+    if system.scales.rows.is_none() {
+        return Ok((Checked::new(x, report.residual, report.growth), end));
+    }
+    // The back end finds only one of the two residuals that uneven rows have.
+    let (found, _) = system.check(x).await?;
+    system.reporter.report(iterations, found.residual);
+    Ok((found, end))
 }

@@ -8,7 +8,10 @@ use linflow::{
 
 use crate::common::*;
 
-for_every_scalar!(irregular_rows_converge_on_every_team);
+for_every_scalar!(
+    irregular_rows_converge_on_every_team,
+    penalties_and_a_negative_sign_suit_every_team
+);
 
 /// Rows, links from each, the farthest that a link reaches, and rows linked to all the others.
 type Shape = (usize, usize, usize, usize);
@@ -83,6 +86,38 @@ async fn irregular_rows_converge_on_every_team<T: Scalar>() -> Result<()> {
     Ok(())
 }
 
+async fn penalties_and_a_negative_sign_suit_every_team<T: Scalar>() -> Result<()> {
+    let (mut rng, tolerance) = (Rng::with_seed(4), 500.0 * epsilon::<T>());
+    let penalty = |i: usize| if i % 37 == 5 { 1e20 } else { 1.0 };
+    for device in devices() {
+        let large = if device.is_gpu() { &LARGE[..] } else { &[] };
+        for &shape in SMALL.iter().chain(large) {
+            let (n, x) = (shape.0, random::<T>(shape.0, 1, &mut rng));
+            let scale = |i, j| real::<T>(if i == j { -penalty(i) } else { -1.0 });
+            let network = network::<T>(shape, &mut rng);
+            let entries = network
+                .triplets()
+                .map(|(i, j, value)| (i, j, value * scale(i, j)));
+            let a = SparseMatrix::from_triplets(device, n, n, &Vec::from_iter(entries));
+            let x = upload(device, &x);
+            for preconditioner in [
+                Preconditioner::None,
+                Preconditioner::BlockJacobi { order: 5 },
+            ] {
+                let cg =
+                    Iterative::compute(Method::Cg, &a, preconditioner).with_tolerance(tolerance);
+                let solution = cg.solve(&a * &x).await?;
+                let error = wide(((&solution.x - &x).norm() / x.norm()).await?).re;
+                assert!(
+                    error <= 20.0 * tolerance && solution.iterations < 150,
+                    "{device}, {shape:?}: {error:e} after {solution:?}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
 /// More systems than one launch of clusters takes.
 #[tokio::test]
 async fn a_crowd_of_solves_agrees() -> Result<()> {
@@ -126,6 +161,39 @@ async fn solves_from_two_devices_give_the_bits_of_one_alone() -> Result<()> {
             let together = try_join_all((0..8).map(solve)).await?;
             assert!(together.iter().all(|x| *x == alone), "{device}, {shape:?}");
         }
+    }
+    Ok(())
+}
+
+/// The mock's kernels do nothing, so only its log tells which were launched.
+#[test]
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+#[ignore = "needs a C compiler"]
+fn a_card_with_no_room_for_a_cluster_gets_a_grid() -> Result<()> {
+    if std::env::var(crate::child::CHILD).is_ok() {
+        return futures::executor::block_on(async {
+            let device = Device::cuda(0).await?;
+            let a = network::<f64>(SMALL[4], &mut Rng::with_seed(1));
+            let b = upload(&device, &from_fn(a.shape().0, 1, |_, _| 1.0));
+            let a = SparseMatrix::from_host(&device, a);
+            let cg = Iterative::compute(Method::Cg, a, Preconditioner::None).await?;
+            _ = cg.with_max_iterations(1).solve(b).await;
+            Ok(())
+        });
+    }
+    let mocks = crate::mock::Mocks::new();
+    for (variable, value, is_grid) in [
+        ("MOCK_CLUSTERS", "16", false),
+        ("MOCK_CLUSTERS", "0", true),
+        ("MOCK_FAULT", "cuOccupancyMaxActiveClusters 801", false),
+    ] {
+        let log = mocks.run("", &[(variable, value)]);
+        assert!(log.contains("called cuOccupancyMaxActiveClusters"), "{log}");
+        assert_eq!(
+            log.contains("called cuLaunchCooperativeKernel"),
+            is_grid,
+            "{log}"
+        );
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ fn banded<T: Scalar>(
     HostSparse::from_triplets(n, n, &triplets).unwrap()
 }
 
-fn tridiagonal<T: Scalar>(n: usize, diagonal: f64) -> HostSparse<T> {
+pub fn tridiagonal<T: Scalar>(n: usize, diagonal: f64) -> HostSparse<T> {
     let row = |i: usize| {
         (i.max(1) - 1..n.min(i + 2))
             .map(move |j| (i, j, real(if i == j { diagonal } else { -1.0 })))
@@ -56,7 +56,7 @@ fn diagonal(device: &Device, values: [f64; 2]) -> SparseMatrix<f64> {
 }
 
 /// ‖b − A·x‖ / ‖b‖, in double precision.
-async fn residual<T: Scalar>(
+pub async fn residual<T: Scalar>(
     a: &HostSparse<T>,
     x: &DeviceMatrix<T>,
     b: &HostMatrix<T>,
@@ -77,7 +77,7 @@ async fn residual<T: Scalar>(
 }
 
 /// The solution, whether or not it converged.
-fn outcome<T: Scalar>(result: Result<Solution<T>>) -> Solution<T> {
+pub fn outcome<T: Scalar>(result: Result<Solution<T>>) -> Solution<T> {
     result.unwrap_or_else(|error| {
         error
             .solution()
@@ -210,7 +210,7 @@ async fn extreme_right_hand_sides<T: Scalar>() -> Result<()> {
 }
 
 /// Conjugate gradients on the back end's own path, and on the general one.
-fn both_paths<T: Scalar>(a: &SparseMatrix<T>) -> [Iterative<T>; 2] {
+pub fn both_paths<T: Scalar>(a: &SparseMatrix<T>) -> [Iterative<T>; 2] {
     let general = Iterative::from_operator(a.device(), Method::Cg, a.clone(), Preconditioner::None);
     [
         Iterative::compute(Method::Cg, a, Preconditioner::None).into_inner(),
@@ -343,7 +343,7 @@ async fn many_solves_side_by_side_give_the_bits_of_each_alone() -> Result<()> {
         let solve = |k: usize| {
             let a = SparseMatrix::from_host(
                 device,
-                tridiagonal(20 + 9 * k, if k == 7 { -2.0 } else { 2.0 }),
+                tridiagonal(20 + 9 * k, if k == 7 { 1.0 } else { 2.0 }),
             );
             let b = DeviceMatrix::from_fn(device, a.nrows(), 1, |i, _| (i % 5) as f64);
             Iterative::compute(Method::Cg, a, Preconditioner::Jacobi).solve(b)
@@ -604,13 +604,8 @@ async fn a_solve_that_diverges_gives_its_best_iterate() -> Result<()> {
     let a = HostSparse::from_triplets(n, n, &ring.collect::<Vec<_>>())?;
     for device in devices() {
         for cg in both_paths(&SparseMatrix::from_host(device, a.clone())) {
-            let solution = outcome::<f64>(cg.solve(upload(device, &b)).await);
-            assert_ne!(solution.stop, StopReason::Converged);
-            assert!(
-                solution.stop != StopReason::Breakdown
-                    || residual(&a, &solution.x, &b).await? <= 1.0,
-                "{solution:?}"
-            );
+            let solution = outcome::<f64>(Err(cg.solve(upload(device, &b)).await.unwrap_err()));
+            assert!(residual(&a, &solution.x, &b).await? <= 1.0, "{solution:?}");
         }
     }
     Ok(())

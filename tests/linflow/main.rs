@@ -40,6 +40,7 @@ mod shapes;
 mod solve_example;
 mod sparse;
 mod sparse_direct;
+mod stopping;
 mod streams;
 mod svd;
 mod systems;

@@ -8,7 +8,7 @@ use flate2::read::MultiGzDecoder;
 use linflow::matrix_market::{self, Matrix};
 use linflow::{
     Device, DeviceMatrix, Error, ErrorKind, Iterative, Method, Preconditioner, Result, Scalar,
-    SparseMatrix, StopReason,
+    Solution, SparseMatrix, StopReason,
 };
 use serde_json::Value;
 
@@ -170,6 +170,29 @@ async fn on_nos7_cg_converges_or_soon_says_that_it_cannot() -> Result<()> {
             assert_eq!(outcome.stop, StopReason::Stagnated, "{outcome:?}");
             outcome.assert_explained();
         }
+    }
+    Ok(())
+}
+
+/// Jacobi's conjugate gradients with default settings, for b = ones.
+async fn for_ones<T: Scalar>(device: &Device, name: &str) -> Result<Solution<T>> {
+    let a = SparseMatrix::from_host(device, read::<T>(name)?.to_sparse()?);
+    let b = DeviceMatrix::filled(device, a.nrows(), 1, T::ONE);
+    let cg = Iterative::compute(Method::Cg, a, Preconditioner::Jacobi);
+    cg.solve(b).await
+}
+
+#[tokio::test]
+#[ignore = "needs the data folder that LINFLOW_DATA names"]
+async fn with_no_tolerance_only_a_small_residual_passes_for_rounding() -> Result<()> {
+    for device in devices() {
+        let nos7 = for_ones::<f64>(device, "nos7.mtx").await?;
+        assert!(nos7.residual < 1e-7 && nos7.iterations < 300, "{nos7:?}");
+        let stiffness = for_ones::<f32>(device, "bcsstk14.mtx.gz").await?;
+        assert!(stiffness.residual < 1e-3, "{stiffness:?}");
+        let error = for_ones::<f32>(device, "1138_bus.mtx").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NoConvergence, "{error}");
+        assert!(error.solution::<f32>().unwrap().residual < 1.0, "{error}");
     }
     Ok(())
 }

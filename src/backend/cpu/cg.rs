@@ -3,10 +3,11 @@
 use faer::Par;
 use rayon::prelude::*;
 
+use super::scaling::norm;
 use super::sparse::{CHUNK, Csr, block_row};
 use super::views::{Element, elements, elements_mut, narrow, widen};
 use crate::Scalar;
-use crate::backend::{CG_COLUMNS, Call, CgReport, CgStart, CgState};
+use crate::backend::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};
 
 /// With fewer entries, threads cost more than they save.
 const PARALLEL_ENTRIES: usize = 1 << 17;
@@ -20,25 +21,28 @@ struct State {
     goal: f64,
     r_norm: f64,
     rz: f64,
+    /// rᴴ·z and pᴴ·A·p of the iteration before, or zeros.
+    before: [f64; 2],
     report: CgReport,
 }
 
 /// A [`State`] without padding, which would leave uninitialised bytes in pooled memory.
-type Saved = ([f64; 5], [u64; 2]);
+type Saved = ([f64; 5], [f64; 2], [u64; 2]);
 
 impl State {
     fn save(self) -> Saved {
         let numbers = [self.scale, self.b_norm, self.goal, self.r_norm, self.rz];
-        (numbers, self.report.encode())
+        (numbers, self.before, self.report.encode())
     }
 
-    fn restore(([scale, b_norm, goal, r_norm, rz], report): Saved) -> Self {
+    fn restore(([scale, b_norm, goal, r_norm, rz], before, report): Saved) -> Self {
         Self {
             scale,
             b_norm,
             goal,
             r_norm,
             rz,
+            before,
             report: CgReport::decode(report),
         }
     }
@@ -48,6 +52,8 @@ struct Solve<'a, T> {
     a: Csr<'a, T>,
     b: &'a [T],
     blocks: &'a [T],
+    /// Empty if there are none.
+    weights: &'a [T],
     /// That of a block, or zero without a preconditioner.
     order: usize,
     parallel: bool,
@@ -74,11 +80,14 @@ pub(super) unsafe fn run<T: Element>(
     // that resumes comes after one that has written them.
     unsafe {
         let mut vectors = elements_mut::<T>(columns).chunks_exact_mut(b.len());
-        let [x, r, p, q] = std::array::from_fn(|_| vectors.next().unwrap_or_default());
+        let [x, r, p, q, .., weights]: [_; CG_WEIGHTS + 1] =
+            std::array::from_fn(|_| vectors.next().unwrap_or_default());
+        let is_weighted = call.constants[1].re != 0.0;
         let mut solve = Solve {
             a: Csr::of(pattern, values),
             b: elements(b),
             blocks: elements(blocks),
+            weights: if is_weighted { weights } else { &[] },
             order: blocks.rows as usize,
             parallel: par != Par::Seq && values.len() >= PARALLEL_ENTRIES,
             x,
@@ -152,20 +161,19 @@ fn times<T: Scalar>(factor: f64, x: T) -> T {
     narrow(widen(x) * factor)
 }
 
-/// The norm, with no overflow or underflow on the way. It is NaN if an element is not finite.
-fn norm<T: Scalar>(x: &[T]) -> f64 {
-    let largest = x.iter().fold(f64::MIN_POSITIVE, |most, &x| {
-        most.max(widen(x).re.abs()).max(widen(x).im.abs())
-    });
-    largest
-        * x.iter()
-            .map(|&x| (widen(x) / largest).norm_sqr())
-            .sum::<f64>()
-            .sqrt()
+/// Whether `x` is finite and has the sign of `before`, or any sign if that is zero.
+fn keeps_sign(x: f64, before: f64) -> bool {
+    x != 0.0 && x.is_finite() && (before == 0.0 || (x > 0.0) == (before > 0.0))
 }
 
-fn is_positive(x: f64) -> bool {
-    x > 0.0 && x.is_finite()
+/// Element `i` of a residual, as its norm counts it. There may be no `weights`.
+#[inline]
+fn weighed<T: Scalar>(weights: &[T], i: usize, r: T) -> T {
+    weights.get(i).map_or(r, |w| times(w.re_im().0, r))
+}
+
+fn weighed_norm<T: Scalar>(weights: &[T], r: &[T]) -> f64 {
+    norm(r.iter().enumerate().map(|(i, &r)| weighed(weights, i, r)))
 }
 
 impl<T: Scalar> Solve<'_, T> {
@@ -176,7 +184,7 @@ impl<T: Scalar> Solve<'_, T> {
             *r = b[i] - a.dot(i, x);
             0.0
         });
-        norm(self.r)
+        weighed_norm(self.weights, self.r)
     }
 
     /// Puts the preconditioned r into q, and gives rᴴ·q.
@@ -195,7 +203,7 @@ impl<T: Scalar> Solve<'_, T> {
     }
 
     fn begin(&mut self, guess: bool, target: f64) -> State {
-        let b_norm = norm(self.b);
+        let b_norm = weighed_norm(self.weights, self.b);
         let r_norm = if guess && b_norm != 0.0 {
             self.residual()
         } else {
@@ -218,8 +226,10 @@ impl<T: Scalar> Solve<'_, T> {
             goal: (target * b_norm).max(T::DTYPE.epsilon() * r_norm) / scale,
             r_norm: r_norm / scale,
             rz,
+            before: [0.0; 2],
             report: CgReport {
                 residual,
+                growth: 0.0,
                 iterations: 0,
                 state,
             },
@@ -240,6 +250,9 @@ impl<T: Scalar> Solve<'_, T> {
             CgState::Running => state.r_norm * state.scale,
             _ => self.residual(),
         } / state.b_norm;
+        if state.report.state != CgState::Running {
+            state.report.growth = norm(self.x.iter().copied()) / state.b_norm;
+        }
     }
 
     /// One iteration, unless it breaks down.
@@ -249,14 +262,17 @@ impl<T: Scalar> Solve<'_, T> {
             *q = a.dot(i, p);
             inner(p[i], *q)
         });
-        if !(is_positive(pq) && is_positive(state.rz)) {
+        if !(keeps_sign(state.rz, state.before[0]) && keeps_sign(pq, state.before[1])) {
             return false;
         }
+        state.before = [state.rz, pq];
+        let weights = self.weights;
         let (alpha, scale, q) = (state.rz / pq, state.scale, &*self.q);
         let squares = pass(*parallel, (self.x, self.r), |i, x, r| {
             *x += narrow(widen(p[i]) * alpha * scale);
             *r -= times(alpha, q[i]);
-            inner(*r, *r)
+            let r = weighed(weights, i, *r);
+            inner(r, r)
         });
         let rz = self.precondition();
         let (beta, z) = (rz / state.rz, &*self.q);

@@ -14,6 +14,7 @@ mod power;
 mod product;
 mod qr;
 mod reduce;
+mod scaling;
 mod sparse;
 mod svd;
 mod views;

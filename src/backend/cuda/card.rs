@@ -10,6 +10,7 @@ use std::{ptr, thread};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use parking_lot::Mutex;
 
+use super::clusters::Clusters;
 use super::cooperative::Grids;
 use super::driver::{self, Driver, Raw, call};
 use super::exit::{self, Pass};
@@ -31,6 +32,7 @@ pub(super) struct Card {
     pub shares_managed: bool,
     pub kernels: Kernels,
     pub grids: Grids,
+    pub clusters: Clusters,
     pub fft_plans: vendor::fft_plans::Plans,
     /// The primary context, which other CUDA code in the process shares.
     context: Raw<sys::CUctx_st>,
@@ -169,6 +171,7 @@ impl Card {
                 architecture,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             ),
+            clusters: Clusters::default(),
             grids: Grids::new(
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,

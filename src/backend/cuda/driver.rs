@@ -80,6 +80,9 @@ table!(Api {
     cuModuleUnload(module: CUmodule);
     cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: CUfunction);
     cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: i32);
+    cuOccupancyMaxActiveClusters(
+        clusters: *mut i32, function: CUfunction, shape: *const CUlaunchConfig
+    );
     cuOccupancyMaxPotentialClusterSize(
         blocks: *mut i32, function: CUfunction, shape: *const CUlaunchConfig
     );

@@ -1,6 +1,7 @@
 //! The CUDA back end. All of the crate's foreign calls are in this folder.
 
 mod card;
+mod clusters;
 mod cooperative;
 pub(super) mod direct;
 mod driver;

@@ -58,6 +58,13 @@ int cuStreamCreateWithPriority(intptr_t *stream, unsigned flags, int priority) {
 
 int cuEventQuery(void *event) { return FAULT; }
 int cuLaunchKernel(void *function) { return FAULT; }
+int cuLaunchCooperativeKernel(void *function) { return FAULT; }
+
+// MOCK_CLUSTERS is how many fit, and is otherwise one.
+int cuOccupancyMaxActiveClusters(int *clusters) {
+    *clusters = atoi(getenv("MOCK_CLUSTERS") ?: "1");
+    return FAULT;
+}
 
 int cuMemAlloc_v2(void **address, size_t bytes) { return posix_memalign(address, 256, bytes) ? 2 : 0; }
 int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { return cuMemAlloc_v2(address, bytes); }

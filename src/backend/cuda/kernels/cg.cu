@@ -2,7 +2,8 @@
 //
 // The operands are in the order of the opcode. n is the order of the preconditioner's blocks, or
 // zero. `echo` is no echo, but the address of the solve's state. `flags` is a `Start`, with LAST.
-// If ROWS is zero, no attempt is made to keep the system on the chip.
+// If ROWS is zero, no attempt is made to keep the system on the chip. WEIGHTED is the second
+// constant: a loop that could go either way would have too few registers.
 #include "cg_streamed.cuh"
 #if ROWS > 0
 #include "cg_resident.cuh"
@@ -16,13 +17,10 @@ constexpr int MAX_EXPONENT = IS_DOUBLE ? 1022 : 126;
 
 // The norm of a vector whose elements this thread can see. If the squares overflow or vanish, a
 // second pass scales them.
-INLINE double norm(const System& system, Team& team, const T* vector) {
+INLINE double norm(const System& system, Team& team, const T* vector, bool is_weighted) {
     _Pragma("unroll 1") for (double factor = 1;;) {
         double sum = 0;
-        FOR_OWN_ELEMENTS(i, system) {
-            const T scaled = vector[i] * Real(factor);
-            sum += inner(scaled, scaled);
-        }
+        FOR_OWN_ELEMENTS(i, system) sum += square((is_weighted ? system.weighed(i, vector[i]) : vector[i]) * Real(factor));
         sum = team.sum(sum);
         if (!IS_DOUBLE || factor != 1 || (sum > 0x1p-900 && isfinite(sum))) return sqrt(sum) / factor;
         factor = sum < 1 ? 0x1p600 : 0x1p-600;
@@ -33,12 +31,12 @@ INLINE double norm(const System& system, Team& team, const T* vector) {
 INLINE double true_residual(const System& system, Team& team) {
     multiply_streamed(system, true);
     team.barrier();
-    return norm(system, team, system.vector(R));
+    return norm(system, team, system.vector(R), WEIGHTED);
 }
 
 // Sets up x, r, p and the `progress` of a new solve.
 INLINE void begin(const System& system, Team& team, bool has_guess) {
-    const double norm_b = norm(system, team, system.b());
+    const double norm_b = norm(system, team, system.b(), WEIGHTED);
     const double norm_r = has_guess ? true_residual(system, team) : norm_b;
     const bool is_sound = isfinite(norm_b) && isfinite(norm_r);
     const int exponent = is_sound && norm_r > 0 ? max(-MAX_EXPONENT, min(ilogb(norm_r), MAX_EXPONENT)) : 0;
@@ -77,7 +75,7 @@ extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(LAUNCH) {
     __syncthreads();
 
     const bool runs = progress.state == RUNNING;
-    double residual = progress.residual;
+    double residual = progress.residual, growth = 0;
     if (runs) {
 #if ROWS > 0
         if (!iterate_resident(system, team))
@@ -88,6 +86,7 @@ extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(LAUNCH) {
         } else {
             team.barrier();
             residual = true_residual(system, team) / progress.norm_b;
+            growth = norm(system, team, system.vector(X), false) / progress.norm_b;
         }
     }
 
@@ -98,5 +97,5 @@ extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(LAUNCH) {
     // Without a barrier since, other blocks may still be reading it.
     if (runs || start != RESUME) *saved = end;
     system.item.report->value[0] = __double_as_longlong(residual);
-    system.item.report->value[1] = (unsigned long long)end.state << 32 | (most - end.left);
+    system.item.report->value[1] = (unsigned long long)__double2hiint(growth) << 32 | end.state << 24 | (most - end.left);
 }

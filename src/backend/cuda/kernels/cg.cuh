@@ -7,8 +7,8 @@
 
 enum State : unsigned { RUNNING, REACHED, BREAKDOWN, EXHAUSTED };
 
-// The columns of the workspace. Q is A·p, and Z the preconditioned residual.
-enum Column { X, R, P, Q, Z };
+// The columns of the workspace. Q is A·p, Z the preconditioned residual, and W the host's weights.
+enum Column { X, R, P, Q, Z, W };
 
 // The bytes set aside for a `Progress`. A grid's slots follow.
 constexpr int PROGRESS_BYTES = 128;
@@ -26,8 +26,11 @@ struct System {
     INLINE char* state() const { return global<char>(item.echo); }
     INLINE const T* block_row(unsigned i) const { return global<const T>(item.p[4]) + (unsigned long long)i * unsigned(item.ld[4]); }
 
+    // With WEIGHTED, the norm of b or of a residual is that of these elements.
+    INLINE T weighed(unsigned i, T r) const { return r * real(vector(W)[i]); }
+
     // Element i of z, if the order is at most one, is this times r's.
-    INLINE T weight(unsigned i) const { return order() == 1 ? *block_row(i) : make(1, 0); }
+    INLINE T jacobi(unsigned i) const { return order() == 1 ? *block_row(i) : make(1, 0); }
 
     // Element i of z, if the order is larger. `r` starts at element `first`.
     INLINE T precondition(unsigned i, const T* r, unsigned first) const {
@@ -45,11 +48,11 @@ INLINE double inner(T a, T b) {
     return IS_COMPLEX ? re + double(imag(a)) * imag(b) : re;
 }
 
+INLINE double square(T a) { return inner(a, a); }
+
 // a + factor·b, rounded alike wherever it is written: blocks that each keep a copy of an element
 // must agree on it.
 INLINE T add_scaled(T a, Real factor, T b) { return make(fma(factor, real(b), real(a)), fma(factor, imag(b), imag(a))); }
-
-INLINE bool is_positive(double x) { return (x > 0) & (x <= 0x1.fffffffffffffp1023); }
 
 INLINE T next_x(T x, T p, Real alpha, Real unit) { return add_scaled(x, unit, p * alpha); }
 INLINE T next_r(T r, T q, Real alpha) { return add_scaled(r, -alpha, q); }
@@ -76,12 +79,21 @@ struct Progress {
     State state;
     // The iterations that this slice has left.
     unsigned left;
+    // Two bits each for rᴴz and pᴴAp: whether it has been positive, and whether negative.
+    unsigned signs;
+
+    // Whether `x`, whose bits in `signs` begin at `first`, is finite, not zero, and has had no other sign.
+    INLINE bool keeps_sign(double x, int first) {
+        signs |= (x > 0 ? 1 : 2) << first;
+        return (fabs(x) > 0) & (fabs(x) <= 0x1.fffffffffffffp1023) & ((signs >> first & 3) != 3);
+    }
 
     // Takes rᴴz and ‖r‖², and finds β.
     INLINE Factor turn(Pair sums) {
         const Real beta = sums.x / rz;
         rr = sums.y;
-        state = rr <= goal ? REACHED : is_positive(sums.x) ? RUNNING : BREAKDOWN;
+        const bool is_sound = keeps_sign(sums.x, 0);
+        state = rr <= goal ? REACHED : is_sound ? RUNNING : BREAKDOWN;
         const bool goes_on = (state == RUNNING) & (left > 0);
         if (goes_on) rz = sums.x;
         return {beta, goes_on};
@@ -90,7 +102,7 @@ struct Progress {
     // Takes pᴴAp, and finds α.
     INLINE Factor step(Pair sums) {
         const Real alpha = rz / sums.x;
-        const bool goes_on = is_positive(sums.x) & is_finite(alpha);
+        const bool goes_on = keeps_sign(sums.x, 2) & is_finite(alpha);
         left -= goes_on;
         if (!goes_on) state = BREAKDOWN;
         return {alpha, goes_on};

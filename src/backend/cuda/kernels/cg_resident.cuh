@@ -132,14 +132,14 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
     asm("" : "+l"(mail.z));
 
     const auto own_p = [&](int k) { return is_own(k) ? own_window[32 * k] : zero(); };
-    T x[ROWS], r[ROWS], p[ROWS], weights[ROWS];
+    T x[ROWS], r[ROWS], p[ROWS], jacobi[ROWS];
     FOR_ROWS(k) {
         const unsigned i = min(strip.first + own_row(k), system.rows() - 1);
         x[k] = is_own(k) ? system.vector(X)[i] : zero();
         r[k] = is_own(k) ? system.vector(R)[i] : zero();
         p[k] = is_own(k) ? system.vector(P)[i] : zero();
         if (is_own(k)) own_window[32 * k] = p[k];
-        weights[k] = system.weight(i);
+        jacobi[k] = system.jacobi(i);
     }
 
     for (;;) {
@@ -158,13 +158,17 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
             FOR_ROWS(k) if (is_own(k)) z[k] = far_z[own_row(k)];
         }
         if (has_rows) FOR_ROWS(k) {
-            if (!has_blocks) z[k] = weights[k] * r[k];
+            if (!has_blocks) z[k] = jacobi[k] * r[k];
             if (TEAM != BLOCK) {
                 // The tag takes a bit, which the owner gives up too.
                 z[k] = Mail::untagged(z[k]);
                 if (is_own(k)) mail.send(strip.first + own_row(k), z[k]);
             }
             sums = {sums.x + inner(r[k], z[k]), sums.y + inner(r[k], r[k])};
+        }
+        if (WEIGHTED) {
+            sums.y = 0;
+            FOR_ROWS(k) if (is_own(k)) sums.y += square(system.weighed(strip.first + own_row(k), r[k]));
         }
         T halo[EARLY_BUNCHES][BUNCH] = {};
         Factor beta;

@@ -48,19 +48,23 @@ INLINE Pair update_residual(const System& system, Factor alpha) {
     const unsigned n = system.rows(), stride = BATCH * team_threads();
     Pair sums = {};
     _Pragma("unroll 1") for (int pass = (n - 1) / stride; pass >= 0; --pass) {
-        T rs[BATCH], qs[BATCH], weights[BATCH];
+        T rs[BATCH], qs[BATCH], jacobi[BATCH];
         UNROLL for (int d = 0; d < BATCH; ++d) {
             const unsigned i = pass * stride + d * team_threads() + first_element();
-            rs[d] = qs[d] = weights[d] = zero();
-            if (i < n) rs[d] = r[i], qs[d] = alpha.goes_on ? q[i] : zero(), weights[d] = system.weight(i);
+            rs[d] = qs[d] = jacobi[d] = zero();
+            if (i < n) rs[d] = r[i], qs[d] = alpha.goes_on ? q[i] : zero(), jacobi[d] = system.jacobi(i);
         }
         UNROLL for (int d = 0; d < BATCH; ++d) {
             const unsigned i = pass * stride + d * team_threads() + first_element();
             if (i >= n) continue;
             if (alpha.goes_on) r[i] = rs[d] = next_r(rs[d], qs[d], alpha.value);
-            sums.x += inner(rs[d], weights[d] * rs[d]);
-            sums.y += inner(rs[d], rs[d]);
+            sums.x += inner(rs[d], jacobi[d] * rs[d]);
+            sums.y += square(rs[d]);
         }
+    }
+    if (WEIGHTED) {
+        sums.y = 0;
+        FOR_OWN_ELEMENTS(i, system) sums.y += square(system.weighed(i, r[i]));
     }
     return sums;
 }
@@ -72,17 +76,17 @@ INLINE void update_direction(const System& system, Factor alpha, Real beta) {
     const T* const z = system.vector(system.order() > 1 ? Z : R);
     const unsigned n = system.rows();
     _Pragma("unroll 1") for (unsigned first = first_element(); first < n; first += BATCH * team_threads()) {
-        T xs[BATCH], ps[BATCH], zs[BATCH], weights[BATCH];
+        T xs[BATCH], ps[BATCH], zs[BATCH], jacobi[BATCH];
         UNROLL for (int d = 0; d < BATCH; ++d) {
             const unsigned i = first + d * team_threads();
-            xs[d] = ps[d] = zs[d] = weights[d] = zero();
-            if (i < n) xs[d] = x[i], ps[d] = p[i], zs[d] = z[i], weights[d] = system.weight(i);
+            xs[d] = ps[d] = zs[d] = jacobi[d] = zero();
+            if (i < n) xs[d] = x[i], ps[d] = p[i], zs[d] = z[i], jacobi[d] = system.jacobi(i);
         }
         UNROLL for (int d = 0; d < BATCH; ++d) {
             const unsigned i = first + d * team_threads();
             if (i >= n) continue;
             if (alpha.goes_on) x[i] = next_x(xs[d], ps[d], alpha.value, unit);
-            p[i] = next_p(ps[d], weights[d] * zs[d], beta);
+            p[i] = next_p(ps[d], jacobi[d] * zs[d], beta);
         }
     }
 }

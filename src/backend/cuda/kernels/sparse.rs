@@ -1,13 +1,15 @@
 //! The classes of the sparse kernels.
 
 use super::{Class, Family, Item, Kernel, MAX_BLOCKS};
+use crate::backend::Scaling;
 use crate::scalar::Dtype;
 
-/// In the order of [`CLASSES`].
+/// In the order of [`CLASSES`], where the solvers then come again with weights.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::backend::cuda) enum SparseKernel {
     Elements,
     Product,
+    Scaling,
     /// Conjugate gradients in a block so small that several share a multiprocessor.
     CgSmallBlock,
     CgBlock,
@@ -25,6 +27,7 @@ pub(super) const PRODUCT_THREADS: u32 = 256;
 const PRODUCT_BLOCKS: u64 = 528;
 /// `team.cuh`'s number.
 const CLUSTER_BLOCKS: u32 = 8;
+const SOLVERS: usize = 6;
 
 /// The blocks that give each row its lanes, as `rows.cuh` counts those.
 fn product_blocks(item: &Item) -> u64 {
@@ -36,21 +39,24 @@ fn product_blocks(item: &Item) -> u64 {
 
 /// Its limit is the rows that a block can keep on the chip.
 macro_rules! cg {
-    ($team:literal, $threads:literal, $rows:literal, $width:literal) => {
+    ($weighted:literal, $shared:expr, $team:literal, $threads:literal, $rows:literal, $width:literal) => {
         Class {
             defines: &[
+                ("WEIGHTED", $weighted),
                 ("TEAM", $team),
                 ("THREADS", $threads),
                 ("ROWS", $rows),
                 ("WIDTH", $width),
             ],
             limit: $threads * $rows,
+            shared: $shared,
+            blocks: |_| if $team == 1 { CLUSTER_BLOCKS.into() } else { 1 },
             ..Class::new(source!("cg.cu"), $threads)
         }
     };
 }
 
-pub(super) static CLASSES: [Class; 8] = [
+pub(super) static CLASSES: [Class; 3 + 2 * SOLVERS] = [
     Class {
         blocks: |item| (u64::from(item.m) * u64::from(item.n)).div_ceil(256),
         contracts: false,
@@ -63,33 +69,37 @@ pub(super) static CLASSES: [Class; 8] = [
         ..Class::new(source!("sparse_product.cu"), PRODUCT_THREADS)
     },
     Class {
-        shared: 48 << 10,
-        ..cg!(0, 128, 2, 9)
+        blocks: |item| match item.flags == Scaling::RowNorms as u32 {
+            true => u64::from(item.m).div_ceil(256 / 32),
+            false => u64::from(item.m).div_ceil(256),
+        },
+        ..Class::new(source!("scaling.cu"), 256)
     },
-    Class {
-        shared: u32::MAX,
-        ..cg!(0, 256, 4, 9)
-    },
-    Class {
-        shared: u32::MAX,
-        blocks: |_| CLUSTER_BLOCKS.into(),
-        ..cg!(1, 256, 4, 9)
-    },
-    Class {
-        shared: u32::MAX,
-        ..cg!(2, 256, 4, 9)
-    },
-    Class {
-        shared: u32::MAX,
-        ..cg!(2, 512, 4, 7)
-    },
-    cg!(2, 512, 0, 0),
+    cg!(0, 48 << 10, 0, 128, 2, 9),
+    cg!(0, u32::MAX, 0, 256, 4, 9),
+    cg!(0, u32::MAX, 1, 256, 4, 9),
+    cg!(0, u32::MAX, 2, 256, 4, 9),
+    cg!(0, u32::MAX, 2, 512, 4, 7),
+    cg!(0, 0, 2, 512, 0, 0),
+    cg!(1, 48 << 10, 0, 128, 2, 9),
+    cg!(1, u32::MAX, 0, 256, 4, 9),
+    cg!(1, u32::MAX, 1, 256, 4, 9),
+    cg!(1, u32::MAX, 2, 256, 4, 9),
+    cg!(1, u32::MAX, 2, 512, 4, 7),
+    cg!(1, 0, 2, 512, 0, 0),
 ];
 
 impl SparseKernel {
     #[inline]
     pub fn kernel(self, dtype: Dtype) -> Kernel {
         Kernel::new(Family::Sparse, self as usize, dtype)
+    }
+
+    /// A solver, for a system with weights or without.
+    #[inline]
+    pub fn solver(self, dtype: Dtype, is_weighted: bool) -> Kernel {
+        let class = self as usize + SOLVERS * usize::from(is_weighted);
+        Kernel::new(Family::Sparse, class, dtype)
     }
 
     /// The blocks of a solver that is not a grid.

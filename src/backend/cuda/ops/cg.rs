@@ -8,7 +8,7 @@ use crate::Result;
 use crate::backend::cuda::card::Card;
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::group::Group;
-use crate::backend::cuda::kernels::{Item, SparseKernel};
+use crate::backend::cuda::kernels::{Item, Kernel, SparseKernel};
 use crate::backend::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
 
 /// The kernels whose launches take many systems, each with the most entries that it is given.
@@ -46,7 +46,8 @@ fn team(card: &Card, call: &Call) -> Team {
     let (rows, entries) = (call.args[0].rows, call.args[3].rows);
     let order = call.args[4].rows;
     let takes = |&(kernel, most): &(SparseKernel, u32)| {
-        let exists = kernel != SparseKernel::CgCluster || card.kernels.has_cluster_messages;
+        let exists = kernel != SparseKernel::CgCluster
+            || card.kernels.has_cluster_messages && card.clusters.may_fit();
         exists && entries <= most && kernel.blocks_for(rows, order) <= kernel.blocks()
     };
     if let Some((kernel, _)) = GROUPED.into_iter().find(takes) {
@@ -68,10 +69,15 @@ fn team(card: &Card, call: &Call) -> Team {
 }
 
 #[inline]
+fn solver(kernel: SparseKernel, call: &Call) -> Kernel {
+    kernel.solver(call.dtype, call.constants[1].re != 0.0)
+}
+
+#[inline]
 pub(super) fn route(card: &Card, call: &Call) -> Route {
     match team(card, call) {
         Team::Grouped(kernel) => Route::Kernel {
-            kernel: kernel.kernel(call.dtype),
+            kernel: solver(kernel, call),
             short: false,
             echoes: false,
         },
@@ -103,13 +109,20 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let mut next = 0;
     while let Some(call) = calls.get(next) {
         let (kernel, blocks) = match team(group.card, call) {
-            Team::Grouped(kernel) => {
-                return calls.chunks(kernel.most_items()).try_for_each(|calls| {
-                    // SAFETY: the caller's promise, and calls that share a key share this kernel.
-                    unsafe { group.run_calls(kernel.kernel(call.dtype), calls, item) }
-                });
+            Team::Grouped(team) => {
+                let calls = &calls[next..calls.len().min(next + team.most_items())];
+                // SAFETY: the caller's promise, and calls that share a key share this kernel.
+                let launched = unsafe {
+                    match (solver(team, call), team.blocks()) {
+                        (kernel, 1) => group.run_calls(kernel, calls, item).map(|()| true)?,
+                        cluster => group.run_clusters(cluster, calls, item)?,
+                    }
+                };
+                // After a refusal, `team` gives each of them a grid.
+                next += if launched { calls.len() } else { 0 };
+                continue;
             }
-            Team::Grid(kernel, blocks) => (kernel.kernel(call.dtype), blocks),
+            Team::Grid(kernel, blocks) => (solver(kernel, call), blocks),
         };
         let item = item(call);
         let slots = item.echo + u64::from(PROGRESS_BYTES);

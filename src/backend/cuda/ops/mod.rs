@@ -11,6 +11,7 @@ mod fft;
 mod product;
 mod qr;
 pub(super) mod reduce;
+mod scaling;
 pub(super) mod solvers;
 mod sparse;
 mod svd;
@@ -93,6 +94,7 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
             (12, Route::Library { class, grouped })
         }
         Opcode::Sparse(_) => (13, sparse::route(call)),
+        Opcode::Scaling(_) => (13, scaling::route(call)),
         Opcode::Cg { .. } => (14, cg::route(card, call)),
         Opcode::Lu => (15, solvers::route(call)),
         Opcode::Llt { .. } => (16, solvers::route(call)),
@@ -152,6 +154,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                 solvers::run(group, calls)
             }
             Opcode::Sparse(_) => sparse::run(group, calls),
+            Opcode::Scaling(_) => scaling::run(group, calls),
             Opcode::Cg { .. } => cg::run(group, calls),
             Opcode::Transfer => transfer::run(group, calls),
             Opcode::Procedure => calls.iter().try_for_each(|call| {

@@ -1,0 +1,60 @@
+//! How much of a residual is rounding.
+//!
+//! Multiples of x round differently from x, and so do their products with A. So the residuals that they
+//! give show how far the computed one can be trusted, for any operator, and agree with it where the
+//! arithmetic is exact.
+
+use super::system::System;
+use super::vectors::{narrow, real, wide};
+use crate::{DeviceMatrix, Result, Scalar};
+
+const MULTIPLES: [f64; 5] = [0.625, 0.6875, 0.75, 0.8125, 0.875];
+
+/// A quantity within this factor of what rounding changes it by is rounding itself.
+pub(super) const MARGIN: f64 = 4.0;
+
+/// All of these are relative to b.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rounding {
+    /// The most that another rounding changes the residual by.
+    pub noise: f64,
+    /// The same with the rows scaled to one size.
+    pub scaled_noise: f64,
+    /// The greatest of the other residuals.
+    pub residual: f64,
+    /// Whether A is square and xᴴ·A·x is lost in the noise. Then x has grown along a direction in which
+    /// A is singular, where only rounding can make up for the part of b that no x fits.
+    pub looks_singular: bool,
+}
+
+impl Rounding {
+    pub async fn of<T: Scalar>(system: &mut System<T>, x: &DeviceMatrix<T>) -> Result<Self> {
+        let (r, (m, n)) = (system.residual(x), system.a.shape());
+        let direction = (x / x.norm().cast::<T>()).into_inner();
+        let others = MULTIPLES.map(|multiple| {
+            let image = system.a.apply(&(x * narrow::<T>(multiple)).into());
+            let other = (&system.b - image / narrow::<T>(multiple)).into_inner();
+            let change = (&other - &r).into_inner();
+            let along = (m == n).then(|| change.cwise_mul(&direction).norm());
+            (other.norm(), system.norms(&change), along)
+        });
+        let energy = (m == n).then(|| direction.dot(&system.b - &r));
+
+        let ([b_norm, _], mut rounding) = (system.norms_of_b().await?, Self::default());
+        // A bound on the sum of the magnitudes in the product of the noise and the direction.
+        let mut doubt = 0.0_f64;
+        for (other, change, along) in others {
+            let [noise, scaled_noise] = system.relative(change).await?;
+            rounding.noise = rounding.noise.max(noise);
+            rounding.scaled_noise = rounding.scaled_noise.max(scaled_noise);
+            rounding.residual = rounding.residual.max(real(&other).await? / b_norm);
+            if let Some(along) = along {
+                doubt = doubt.max(noise.min((n as f64).sqrt() * real(&along).await? / b_norm));
+            }
+        }
+        if let Some(energy) = energy {
+            rounding.looks_singular = wide(&energy).await?.norm() / b_norm < MARGIN * doubt;
+        }
+        Ok(rounding)
+    }
+}

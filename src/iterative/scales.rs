@@ -1,0 +1,214 @@
+//! The sizes of a matrix's rows and columns.
+//!
+//! Those of a sparse matrix come from its entries, once. Any other operator is asked at each solve,
+//! by products with random columns, since what it does may have changed.
+
+use std::ops::Range;
+
+use futures::future::try_join;
+
+use super::vectors::{count_from, hypot, random, real, reciprocals, row_norms, weighed};
+use super::{LinearOperator, Method};
+use crate::{Device, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
+
+/// Sizes within this factor of each other count as one size.
+pub(super) const EVEN: f64 = 32.0;
+
+/// The products that show whether an operator's rows are of one size.
+const FIRST_PROBES: u32 = 4;
+/// The products that find the sizes, to about a fifth, if they are not.
+const ALL_PROBES: u32 = 16;
+
+/// The sizes of all rows, or of all columns.
+#[derive(Clone)]
+pub(super) struct Sizes<T: Scalar> {
+    /// A column with these magnitudes.
+    pub values: DeviceMatrix<T>,
+    /// Zero for a size of zero.
+    pub inverses: DeviceMatrix<T>,
+    /// The least that is not zero.
+    pub least: f64,
+    largest: f64,
+}
+
+impl<T: Scalar> Sizes<T> {
+    async fn new(values: DeviceMatrix<T>) -> Result<Self> {
+        let inverses = reciprocals(&values);
+        let (largest, inverse) = (values.max_abs(), inverses.max_abs());
+        Ok(Self {
+            least: 1.0 / real(&inverse).await?,
+            largest: real(&largest).await?,
+            values,
+            inverses,
+        })
+    }
+
+    /// Those of the rows of a matrix of `cols` columns, whose product with a column `times` gives.
+    async fn probe(
+        device: &Device,
+        cols: usize,
+        times: impl Fn(&DeviceMatrix<T>) -> Result<DeviceMatrix<T>>,
+    ) -> Result<Self> {
+        // The root of the mean square of the products so far.
+        let extend = |mut mean: DeviceMatrix<T>, seeds: Range<u32>| {
+            for seed in seeds {
+                let (image, share) = (times(&random(device, cols, seed))?, f64::from(seed + 1));
+                let (old, new) = ((1.0 - 1.0 / share).sqrt(), (1.0 / share).sqrt());
+                mean = hypot((old, &mean), (new, Some(&image)));
+            }
+            Ok::<_, Error>(mean)
+        };
+        let first = extend(times(&random(device, cols, 0))?, 1..FIRST_PROBES)?;
+        match Self::new(first).await? {
+            rough if rough.are_even() => Ok(rough),
+            rough => Self::new(extend(rough.values, FIRST_PROBES..ALL_PROBES)?).await,
+        }
+    }
+
+    /// Those of the columns of `a`, with its rows times the `weights`.
+    pub async fn of_columns(
+        device: &Device,
+        a: &dyn LinearOperator<T>,
+        weights: Option<&DeviceMatrix<T>>,
+    ) -> Result<Self> {
+        Self::probe(device, a.shape().0, |u| adjoint(a, &weighed(weights, u))).await
+    }
+
+    pub fn spread(&self) -> f64 {
+        self.largest / self.least
+    }
+
+    /// Sizes that are not finite count as even: the residual will show that fault.
+    fn are_even(&self) -> bool {
+        !(self.largest.is_finite() && self.spread() > EVEN)
+    }
+
+    /// The size that has this `rank` from the largest down, to a factor of two, or else the least.
+    async fn ranked(&self, rank: usize) -> Result<f64> {
+        let (mut low, mut high) = (self.least, self.largest);
+        while high / low > 2.0 {
+            let middle = low.sqrt() * high.sqrt();
+            match count_from(&self.values, middle).await? >= rank {
+                true => low = middle,
+                false => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
+    /// These, with none below the one of this `rank`.
+    async fn raised_to(self, rank: usize) -> Result<Self> {
+        let least = self.ranked(rank).await?;
+        let values = hypot((1.0, &self.values), (least, None));
+        Ok(Self {
+            inverses: reciprocals(&values),
+            values,
+            least,
+            ..self
+        })
+    }
+}
+
+pub(super) fn adjoint<T: Scalar>(
+    a: &dyn LinearOperator<T>,
+    x: &DeviceMatrix<T>,
+) -> Result<DeviceMatrix<T>> {
+    let message = "LSQR needs an operator that has `apply_adjoint`";
+    (a.apply_adjoint(x)).ok_or_else(|| Error::new(ErrorKind::InvalidInput, message))
+}
+
+/// How a matrix is scaled.
+#[derive(Clone)]
+pub(super) struct Scales<T: Scalar> {
+    /// The size of its largest row.
+    pub largest: f64,
+    /// `None` if they are even. In a tall matrix of n columns, the n heaviest rows can settle x, so
+    /// lighter rows count as being as heavy as the last of those.
+    pub rows: Option<Sizes<T>>,
+    /// `None` if they are even and the preconditioner does not scale them, or if the method is not LSQR.
+    pub columns: Option<Sizes<T>>,
+    /// For LSQR, the factor by which heavy rows hide the others' share of the gradient, or one.
+    pub stiffness: f64,
+}
+
+impl<T: Scalar> Scales<T> {
+    /// With `keeps_columns`, LSQR gets their sizes even if they are even.
+    pub async fn of_sparse(
+        a: &SparseMatrix<T>,
+        method: Method,
+        keeps_columns: bool,
+    ) -> Result<Self> {
+        // In a definite matrix, the diagonal bounds the rest, and is not swayed by other rows' scales.
+        let rows = Sizes::new(match method {
+            Method::Cg => a.diagonal().into(),
+            _ => row_norms(a),
+        });
+        if method != Method::Lsqr {
+            return Self::new(a.device(), a, rows.await?, None, false).await;
+        }
+        let (rows, columns) = try_join(rows, Sizes::new(row_norms(&a.transpose()))).await?;
+        Self::new(a.device(), a, rows, Some(columns), keeps_columns).await
+    }
+
+    pub async fn of_operator(
+        device: &Device,
+        a: &dyn LinearOperator<T>,
+        method: Method,
+    ) -> Result<Self> {
+        let columns = match method {
+            Method::Lsqr => Some(Sizes::of_columns(device, a, None).await?),
+            _ => None,
+        };
+        let rows = Sizes::probe(device, a.shape().1, |x| Ok(a.apply(x))).await?;
+        Self::new(device, a, rows, columns, false).await
+    }
+
+    async fn new(
+        device: &Device,
+        a: &dyn LinearOperator<T>,
+        mut rows: Sizes<T>,
+        columns: Option<Sizes<T>>,
+        keeps_columns: bool,
+    ) -> Result<Self> {
+        let (m, n) = a.shape();
+        if m > n && !rows.are_even() {
+            rows = rows.raised_to(n).await?;
+        }
+        let (largest, rows) = (rows.largest, Some(rows).filter(|rows| !rows.are_even()));
+        let stiffness = match (&rows, &columns) {
+            (Some(rows), Some(columns)) => stiffness(device, a, rows, columns).await?,
+            _ => 1.0,
+        };
+        Ok(Self {
+            largest,
+            rows,
+            columns: columns.filter(|columns| keeps_columns || !columns.are_even()),
+            stiffness,
+        })
+    }
+}
+
+/// About the least condition number that the heavy rows of `a` leave it, however its columns are scaled.
+///
+/// If k heavy rows have all but 1/s of each of k + 1 columns, then a combination of those cancels there,
+/// and leaves only 1/s of their size.
+async fn stiffness<T: Scalar>(
+    device: &Device,
+    a: &dyn LinearOperator<T>,
+    rows: &Sizes<T>,
+    columns: &Sizes<T>,
+) -> Result<f64> {
+    let heavy = count_from(&rows.values, EVEN * rows.least).await?;
+    // Weights that cut the heavy rows down, and leave the light ones nearly as they are.
+    let knee = EVEN / 4.0 * rows.least;
+    let weights = reciprocals(&hypot((1.0 / knee, &rows.values), (1.0, None)));
+    let light = Sizes::of_columns(device, a, Some(&weights)).await?;
+    let ratios = Sizes::new(weighed(Some(&light.inverses), &columns.values)).await?;
+    if count_from(&ratios.values, EVEN).await? <= heavy {
+        return Ok(1.0);
+    }
+    match ratios.largest.is_finite() {
+        true => ratios.ranked(heavy + 1).await,
+        false => Ok(f64::MAX),
+    }
+}

@@ -1,0 +1,162 @@
+//! Which scaling of the system the cycles work on.
+//!
+//! A solve begins with the system as it is given, unless its scales are extreme. If that does not meet
+//! the stopping rule, the next *stage* weighs the rows, or for LSQR scales the columns.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+use std::sync::Arc;
+
+use super::preconditioner::Inverse;
+use super::scales::Sizes;
+use super::system::{Checked, System};
+use super::vectors::{hypot, weighed};
+use super::{LinearOperator, Method};
+use crate::{DeviceMatrix, Result, Scalar};
+
+/// What has been done about uneven rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rows {
+    AsGiven,
+    Weighed,
+    /// LSQR has found that weights, which change a least-squares problem, lead to no exact solution.
+    Restored,
+}
+
+/// W·A·C, for diagonal matrices W and C. One that is absent is the identity.
+#[derive(Clone)]
+pub(super) struct Scaled<T: Scalar> {
+    pub a: Arc<dyn LinearOperator<T>>,
+    pub rows: Option<DeviceMatrix<T>>,
+    pub columns: Option<DeviceMatrix<T>>,
+}
+
+impl<T: Scalar> LinearOperator<T> for Scaled<T> {
+    fn shape(&self) -> (usize, usize) {
+        self.a.shape()
+    }
+
+    fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+        let image = self.a.apply(&weighed(self.columns.as_ref(), x));
+        weighed(self.rows.as_ref(), &image)
+    }
+
+    fn apply_adjoint(&self, x: &DeviceMatrix<T>) -> Option<DeviceMatrix<T>> {
+        let image = self.a.apply_adjoint(&weighed(self.rows.as_ref(), x))?;
+        Some(weighed(self.columns.as_ref(), &image))
+    }
+}
+
+pub(super) struct Stage<T: Scalar> {
+    rows: Rows,
+    pub scaled: Scaled<T>,
+    /// The preconditioner, which for LSQR is that of the scaled matrix.
+    pub inverse: Inverse<T>,
+}
+
+impl<T: Scalar> Stage<T> {
+    pub async fn first(system: &mut System<T>) -> Result<Self> {
+        // Beyond this spread, a method with no preconditioner is too slow to be worth a try.
+        let extreme = if T::DTYPE.epsilon() < 1e-8 { 1e6 } else { 1e4 };
+        let is_extreme = |sizes: &Option<Sizes<T>>| sizes.iter().any(|s| s.spread() > extreme);
+        let ((m, n), scales) = (system.a.shape(), &system.scales);
+        let (is_lsqr, has_none) = (
+            system.method == Method::Lsqr,
+            system.has_no_preconditioner(),
+        );
+        let rows = match m <= n && (has_none || is_lsqr) && is_extreme(&scales.rows) {
+            true => Rows::Weighed,
+            false => Rows::AsGiven,
+        };
+        // Scaled columns would not lead to the shortest of a wide system's solutions.
+        let columns =
+            scales.columns.is_some() && (!has_none || m >= n && is_extreme(&scales.columns));
+        Self::new(system, rows, columns).await
+    }
+
+    /// The stage to try after this one, if there is any. `fits` says that ‖b − A·x‖ meets the
+    /// tolerance, `is_stalled` that the last cycle could do no more, and `lags` that the light rows
+    /// have the greater error.
+    pub async fn next(
+        &self,
+        system: &mut System<T>,
+        fits: bool,
+        is_stalled: bool,
+        lags: bool,
+    ) -> Result<Option<Self>> {
+        let ((m, n), scales) = (system.a.shape(), &system.scales);
+        let (is_lsqr, has_columns) = (system.method == Method::Lsqr, self.scaled.columns.is_some());
+        let may_help = m <= n && (lags || is_lsqr || system.has_no_preconditioner());
+        let (rows, columns) = match self.rows {
+            Rows::AsGiven if scales.rows.is_some() && (fits || is_stalled && may_help) => {
+                (Rows::Weighed, has_columns || m > n)
+            }
+            _ if !(is_lsqr && is_stalled) => return Ok(None),
+            rows if !has_columns && scales.columns.is_some() => (rows, true),
+            Rows::Weighed => (Rows::Restored, scales.columns.is_some()),
+            _ => return Ok(None),
+        };
+        Self::new(system, rows, columns).await.map(Some)
+    }
+
+    async fn new(system: &mut System<T>, rows: Rows, scales_columns: bool) -> Result<Self> {
+        let mut scaled = Scaled {
+            a: Arc::clone(&system.a),
+            rows: None,
+            columns: None,
+        };
+        let mut inverse = system.inverse.clone();
+        if let (Rows::Weighed, Some(sizes)) = (rows, system.scales.rows.clone()) {
+            // With these, ‖W·r‖ / ‖W·b‖ is the root of the mean square of both relative residuals.
+            let [norm, scaled_norm] = system.norms_of_b().await?;
+            let tiny = match size_of::<T::Real>() {
+                4 => f32::MIN_POSITIVE.into(),
+                _ => f64::MIN_POSITIVE,
+            };
+            let plain = (sizes.least * (scaled_norm / norm)).max(tiny);
+            let weights = hypot((sizes.least, &sizes.inverses), (plain, None));
+            if system.method == Method::Lsqr {
+                inverse = Inverse::Identity;
+                if scales_columns {
+                    let columns = Sizes::of_columns(weights.device(), &*system.a, Some(&weights));
+                    scaled.columns = Some(columns.await?.inverses);
+                }
+            } else if system.has_no_preconditioner() {
+                inverse = Inverse::Blocks(sizes.inverses.transpose().into_inner().plain());
+            }
+            scaled.rows = Some(weights);
+        } else if let (true, Some(sizes)) = (scales_columns, &system.scales.columns) {
+            scaled.columns = Some(sizes.inverses.clone());
+            if let Inverse::Custom(a) = inverse {
+                let (rows, columns) = (Some(sizes.values.clone()), Some(sizes.values.clone()));
+                inverse = Inverse::Custom(Arc::new(Scaled { a, rows, columns }));
+            }
+        }
+        Ok(Self {
+            rows,
+            scaled,
+            inverse,
+        })
+    }
+
+    pub fn weights(&self) -> Option<&DeviceMatrix<T>> {
+        self.scaled.rows.as_ref()
+    }
+
+    /// ‖W·r‖ / ‖W·b‖.
+    pub fn residual(&self, found: &Checked<T>) -> f64 {
+        match self.weights() {
+            Some(_) => FRAC_1_SQRT_2 * found.residual.hypot(found.scaled),
+            None => found.residual,
+        }
+    }
+
+    /// Whether the scaled matrix is the one whose gradient [`System::check`] finds.
+    pub fn is_as_checked(&self, system: &System<T>) -> bool {
+        self.weights().is_none() && self.scaled.columns.is_some() == system.scales.columns.is_some()
+    }
+
+    /// Whether only a least-squares solution is left to look for, however small the residual.
+    pub fn seeks_least_squares(&self) -> bool {
+        self.rows == Rows::Restored
+    }
+}

@@ -1,0 +1,155 @@
+//! The system of one solve, and the true errors of an x for it.
+
+use std::sync::Arc;
+
+use super::preconditioner::Inverse;
+use super::progress::Reporter;
+use super::scales::{Scales, adjoint};
+use super::vectors::{narrow, real, weighed};
+use super::{LinearOperator, Method};
+use crate::{DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
+
+pub(super) struct System<T: Scalar> {
+    pub method: Method,
+    pub a: Arc<dyn LinearOperator<T>>,
+    /// `a` again, with plain values, if it is a sparse matrix.
+    pub sparse: Option<SparseMatrix<T>>,
+    pub scales: Scales<T>,
+    pub inverse: Inverse<T>,
+    /// A plain column that fits `a`.
+    pub b: DeviceMatrix<T>,
+    pub reporter: Reporter,
+    pub iterations: usize,
+    pub max_iterations: usize,
+    /// The greatest ‖Aᴴ·u‖ / ‖u‖ that LSQR has seen with the columns of A scaled to one size. It is at
+    /// most the norm of that matrix.
+    pub a_norm: f64,
+    /// [`norms`](Self::norms) of b, once they are known.
+    pub b_norms: Option<[f64; 2]>,
+}
+
+/// An x whose true errors are known.
+#[derive(Clone)]
+pub(super) struct Checked<T: Scalar> {
+    pub x: DeviceMatrix<T>,
+    /// ‖r‖ / ‖b‖.
+    pub residual: f64,
+    /// The same with the rows scaled to one size, or zero if they are even.
+    pub scaled: f64,
+    /// For LSQR, ‖Aᴴ·r‖ / (‖A‖·‖r‖) with the columns scaled to one size, and otherwise infinite.
+    pub gradient: f64,
+    /// What LSQR's recurrence has brought that gradient under, or infinity.
+    pub depth: f64,
+    /// ‖x‖ / ‖b‖.
+    pub growth: f64,
+}
+
+impl<T: Scalar> Checked<T> {
+    /// For an x of which only the residual and the growth matter.
+    pub fn new(x: DeviceMatrix<T>, residual: f64, growth: f64) -> Self {
+        Self {
+            x,
+            residual,
+            scaled: 0.0,
+            gradient: f64::INFINITY,
+            depth: f64::INFINITY,
+            growth,
+        }
+    }
+}
+
+/// The norms of a column like b, on their way to the host.
+pub(super) struct Norms<R: Scalar>(DeviceScalar<R>, Option<DeviceScalar<R>>);
+
+impl<R: Scalar> Norms<R> {
+    pub async fn get(self) -> Result<[f64; 2]> {
+        let scaled = match &self.1 {
+            Some(scaled) => real(scaled).await?,
+            None => 0.0,
+        };
+        Ok([real(&self.0).await?, scaled])
+    }
+}
+
+impl<T: Scalar> System<T> {
+    pub fn has_no_preconditioner(&self) -> bool {
+        matches!(self.inverse, Inverse::Identity)
+    }
+
+    /// A zero for each unknown.
+    pub fn zeros(&self) -> DeviceMatrix<T> {
+        DeviceMatrix::zeros(self.b.device(), self.a.shape().1, 1).into_inner()
+    }
+
+    /// b − A·x.
+    pub fn residual(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+        (&self.b - self.a.apply(x)).into_inner()
+    }
+
+    /// Starts finding the norm of `r`, and that with the rows scaled to one size, or zero if they are even.
+    pub fn norms(&self, r: &DeviceMatrix<T>) -> Norms<T::Real> {
+        let rows = self.scales.rows.as_ref();
+        Norms(
+            r.norm(),
+            rows.map(|rows| r.cwise_mul(&rows.inverses).norm()),
+        )
+    }
+
+    pub async fn norms_of_b(&mut self) -> Result<[f64; 2]> {
+        let norms = match self.b_norms {
+            Some(norms) => norms,
+            None => self.norms(&self.b).get().await?,
+        };
+        Ok(*self.b_norms.insert(norms))
+    }
+
+    /// Gives `norms` relative to those of b.
+    pub async fn relative(&mut self, norms: Norms<T::Real>) -> Result<[f64; 2]> {
+        let ([b_norm, b_scaled], [norm, scaled]) = (self.norms_of_b().await?, norms.get().await?);
+        // A quotient by a norm that has overflowed would pass for convergence.
+        let plain = match b_norm.is_finite() {
+            true if norm == 0.0 => 0.0,
+            true => norm / b_norm,
+            false => f64::NAN,
+        };
+        Ok([
+            plain,
+            if b_scaled > 0.0 {
+                scaled / b_scaled
+            } else {
+                0.0
+            },
+        ])
+    }
+
+    /// Finds the errors of `x`, and gives its residual too.
+    pub async fn check(&mut self, x: DeviceMatrix<T>) -> Result<(Checked<T>, DeviceMatrix<T>)> {
+        let r = self.residual(&x);
+        let (length, norms) = (x.norm(), self.norms(&r));
+        let norm = norms.0.clone();
+        let [residual, scaled] = self.relative(norms).await?;
+        let (norm, [b_norm, _]) = (real(&norm).await?, self.norms_of_b().await?);
+        let growth = real(&length).await? / b_norm;
+        let mut checked = Checked {
+            scaled,
+            ..Checked::new(x, residual, growth)
+        };
+        if self.method == Method::Lsqr && norm > 0.0 {
+            let columns = self.scales.columns.as_ref().map(|sizes| &sizes.inverses);
+            let image = adjoint(&*self.a, &(&r / narrow::<T>(norm)))?;
+            let slope = real(&weighed(columns, &image).norm()).await?;
+            // A scaled column has a norm of one.
+            let least = if columns.is_some() { 1.0 } else { 0.0 };
+            self.a_norm = self.a_norm.max(slope).max(least);
+            checked.gradient = if slope == 0.0 {
+                0.0
+            } else {
+                slope / self.a_norm
+            };
+            if !self.a_norm.is_finite() {
+                checked.residual = f64::NAN;
+            }
+        }
+        Ok((checked, r))
+    }
+}

@@ -1,0 +1,100 @@
+//! Columns and scalars, as the solvers need them beyond the public operations.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use num_complex::Complex;
+
+use crate::backend::{Opcode, Scaling};
+use crate::dense::Operation;
+use crate::{Device, DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
+
+/// Goes to the back of the jobs' queue.
+async fn give_way() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Awaits a scalar, in double precision.
+///
+/// It gives way even if the scalar is ready, as it always is behind a slow operator. Such a solve
+/// could otherwise not be stopped, and would keep its thread, which at first is the caller's.
+pub(super) async fn wide<T: Scalar>(scalar: &DeviceScalar<T>) -> Result<Complex<f64>> {
+    give_way().await;
+    let (re, im) = scalar.await?.re_im();
+    Ok(Complex::new(re, im))
+}
+
+/// Awaits a scalar's real part.
+pub(super) async fn real<T: Scalar>(scalar: &DeviceScalar<T>) -> Result<f64> {
+    Ok(wide(scalar).await?.re)
+}
+
+pub(super) fn narrow<T: Scalar>(value: impl Into<Complex<f64>>) -> T {
+    let Complex { re, im } = value.into();
+    T::from_re_im(re, im)
+}
+
+/// `x` times the `weights`, element by element, if there are any.
+pub(super) fn weighed<T: Scalar>(
+    weights: Option<&DeviceMatrix<T>>,
+    x: &DeviceMatrix<T>,
+) -> DeviceMatrix<T> {
+    weights.map_or_else(|| x.clone(), |weights| x.cwise_mul(weights).into_inner())
+}
+
+fn map<T: Scalar>(
+    kind: Scaling,
+    constant: (f64, f64),
+    x: &DeviceMatrix<T>,
+    y: Option<&DeviceMatrix<T>>,
+) -> DeviceMatrix<T> {
+    let (x, y) = (x.clone().plain(), y.map(|y| y.clone().plain()));
+    let mut operation = x.start(Opcode::Scaling(kind));
+    operation.input(1, &x).constant(0, constant);
+    if let Some(y) = &y {
+        operation.input(2, y);
+    }
+    operation.produce(x.shape()).into_inner()
+}
+
+/// √((α·x)² + (β·y)²) for columns of one length, where an absent `y` counts as ones.
+pub(super) fn hypot<T: Scalar>(
+    (alpha, x): (f64, &DeviceMatrix<T>),
+    (beta, y): (f64, Option<&DeviceMatrix<T>>),
+) -> DeviceMatrix<T> {
+    map(Scaling::Hypot, (alpha, beta), x, y)
+}
+
+/// 1 / |x| for a column, with zeros for its zeros.
+pub(super) fn reciprocals<T: Scalar>(x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+    map(Scaling::Reciprocal, (0.0, 0.0), x, None)
+}
+
+/// How many elements of a column have at least this magnitude.
+pub(super) async fn count_from<T: Scalar>(x: &DeviceMatrix<T>, least: f64) -> Result<usize> {
+    let ones = map(Scaling::AtLeast, (least, 0.0), x, None);
+    Ok(real(&ones.cast::<f64>().sum()).await? as usize)
+}
+
+/// The Euclidean norm of each row, as a column.
+pub(super) fn row_norms<T: Scalar>(a: &SparseMatrix<T>) -> DeviceMatrix<T> {
+    let mut operation = a.values().start(Opcode::Scaling(Scaling::RowNorms));
+    operation.input(1, a.pattern()).input(2, a.values());
+    operation.produce((a.nrows(), 1)).into_inner()
+}
+
+/// A column of `n` numbers near ±1 that have nothing to do with any system, and are the same each
+/// time for one `seed`.
+pub(super) fn random<T: Scalar>(device: &Device, n: usize, seed: u32) -> DeviceMatrix<T> {
+    let mut operation = Operation::new::<T>(device, Opcode::Scaling(Scaling::Random));
+    operation.constant(0, (seed.into(), 0.0));
+    operation.produce((n, 1)).into_inner()
+}
