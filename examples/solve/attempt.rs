@@ -14,12 +14,17 @@ use super::options::{Precond, Solver};
 const GMRES_VECTORS: usize = 50;
 /// A multiple of the usual counts of unknowns at a mesh's node: 2, 3, 4 and 6.
 const BLOCK: usize = 12;
+/// The library's default tolerance, which the direct methods are held to as well.
+const TOLERANCE: f64 = 1e-8;
+/// The greatest residual that passes, with no tolerance given, if rounding allows no better.
+pub const SMALL_RESIDUAL: f64 = 1e-4;
 
 /// How a method is to run.
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub precond: Precond,
-    pub tolerance: f64,
+    /// If not the library's own.
+    pub tolerance: Option<f64>,
     /// On the iterations, if not the library's own.
     pub limit: Option<usize>,
 }
@@ -81,7 +86,8 @@ impl<T: Scalar> Attempt<T> {
         let result = match method {
             Some(method) => {
                 let solver = iterative(method, a, settings);
-                attempt.iterate(solver, b, settings.tolerance).await
+                let tolerance = settings.tolerance.unwrap_or(TOLERANCE);
+                attempt.iterate(solver, b, tolerance).await
             }
             None => attempt.factor(a, b, settings.tolerance).await,
         };
@@ -117,8 +123,9 @@ impl<T: Scalar> Attempt<T> {
         &mut self,
         a: &SparseMatrix<T>,
         b: &DeviceMatrix<T>,
-        tolerance: f64,
+        given: Option<f64>,
     ) -> Result<()> {
+        let tolerance = given.unwrap_or(TOLERANCE);
         let full = a.nrows().min(a.ncols());
         let (x, rank) = match self.solver {
             Solver::Llt => {
@@ -155,6 +162,9 @@ impl<T: Scalar> Attempt<T> {
             StopReason::Converged
         } else if rank < a.nrows() {
             StopReason::LeastSquares
+        } else if given.is_none() && residual <= SMALL_RESIDUAL {
+            // These methods are backward stable, so what they leave is rounding.
+            StopReason::RoundingLimit
         } else {
             self.failure = Some(format!(
                 "the relative residual is {residual:.2e}, above the tolerance {tolerance:.2e}; if \
@@ -172,7 +182,10 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
         Precond::Jacobi => Preconditioner::Jacobi,
         Precond::BlockJacobi => Preconditioner::BlockJacobi { order: BLOCK },
     };
-    let solver = Iterative::compute(method, a, preconditioner).with_tolerance(settings.tolerance);
+    let mut solver = Iterative::compute(method, a, preconditioner).into_inner();
+    if let Some(tolerance) = settings.tolerance {
+        solver = solver.with_tolerance(tolerance);
+    }
     match settings.limit {
         Some(limit) => solver.with_max_iterations(limit),
         None => solver,

@@ -15,7 +15,8 @@ Solves A x = b, or the least-squares problem, for a real or complex Matrix Marke
   --rhs B.mtx   One column, in either format [default: A times ones]
   --method M    auto, cg, bicgstab, gmres, lsqr, llt, ldlt, lu, qr or svd [default: auto]
   --precond P   none, jacobi or block-jacobi [default: jacobi, unless it does not suit A]
-  --tol T       The relative residual to reach, |b - A x| / |b| [default: 1e-8]
+  --tol T       The relative residual to reach, |b - A x| / |b| [default: 1e-8, or up to 1e-4 if
+                rounding allows no better]
   --max-iter N  The most iterations in all [default: for each method, 10 an unknown or 10,000]
   --out X.mtx   Write x, which after a failure is the best that was found
   --json        Print one object: device, method, rows, cols, nnz, iterations, relative_residual,
@@ -94,7 +95,7 @@ pub struct Options {
     pub rhs: Option<PathBuf>,
     pub method: Option<Solver>,
     pub precond: Option<Precond>,
-    pub tolerance: f64,
+    pub tolerance: Option<f64>,
     pub max_iterations: Option<usize>,
     pub out: Option<PathBuf>,
     pub json: bool,
@@ -105,10 +106,7 @@ impl Options {
     pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Option<Self>> {
         use lexopt::Arg::{Long, Short, Value};
 
-        let mut options = Self {
-            tolerance: 1e-8,
-            ..Self::default()
-        };
+        let mut options = Self::default();
         let (parser, mut file) = (&mut Parser::from_args(args), None);
         while let Some(arg) = parser.next()? {
             match arg {
@@ -133,8 +131,9 @@ impl Options {
                 Long("tol") => {
                     let needs = "--tol needs a finite number, zero or more";
                     let valid = |tol: &f64| (0.0..f64::INFINITY).contains(tol);
-                    options.tolerance =
-                        value(parser, needs, |text| text.parse().ok().filter(valid))?;
+                    options.tolerance = Some(value(parser, needs, |text| {
+                        text.parse().ok().filter(valid)
+                    })?);
                 }
                 Long("max-iter") => {
                     let needs = "--max-iter needs a whole number";

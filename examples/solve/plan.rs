@@ -4,7 +4,7 @@ use linflow::{
     Device, DeviceMatrix, HostMatrix, HostSparse, Result, Scalar, SparseMatrix, StopReason,
 };
 
-use super::attempt::{Attempt, Settings};
+use super::attempt::{Attempt, SMALL_RESIDUAL, Settings};
 use super::options::{Options, Precond, Solver};
 use super::problem::System;
 use super::report::Report;
@@ -96,7 +96,9 @@ pub async fn solve<T: Scalar>(
             limit: left,
         };
         let mut attempt = Attempt::run(solver, (&a, &b), settings).await?;
-        if must_be_exact && attempt.stop == StopReason::LeastSquares {
+        let is_inexact = attempt.stop == StopReason::LeastSquares
+            || attempt.stop == StopReason::RoundingLimit && attempt.residual > SMALL_RESIDUAL;
+        if must_be_exact && is_inexact {
             attempt.stop = StopReason::Stagnated;
             attempt.failure = Some(INCONSISTENT.into());
         }
@@ -126,10 +128,9 @@ pub async fn solve<T: Scalar>(
         let name = solver.name();
         *line += &format!("; the matrix is not symmetric or Hermitian, which {name} needs");
     }
-    let best = attempts
-        .iter()
-        .min_by(|a, b| a.residual.total_cmp(&b.residual));
-    let best = best.expect("a method was tried");
+    let solved = attempts.iter().find(|attempt| attempt.failure.is_none());
+    let closest = (attempts.iter()).min_by(|a, b| a.residual.total_cmp(&b.residual));
+    let best = solved.or(closest).expect("a method was tried");
     let report = Report {
         device: device.clone(),
         solver: best.solver,

@@ -25,7 +25,8 @@ pub struct Report {
 
 impl Report {
     pub fn converged(&self) -> bool {
-        matches!(self.stop, StopReason::Converged | StopReason::LeastSquares)
+        use StopReason::{Converged, LeastSquares, RoundingLimit};
+        matches!(self.stop, Converged | LeastSquares | RoundingLimit)
     }
 
     /// The report for programs.
@@ -49,6 +50,7 @@ impl Report {
         let converged = match self.stop {
             StopReason::Converged => "yes",
             StopReason::LeastSquares => "yes, to a least-squares solution",
+            StopReason::RoundingLimit => "yes, as far as rounding allows",
             _ => "no",
         };
         let engine = match self.engine {

@@ -186,6 +186,37 @@ async fn least_squares_and_shortest_solutions_are_successes() -> Result<(), Stri
 }
 
 #[tokio::test]
+async fn only_a_given_tolerance_is_held_against_rounding() -> Result<(), String> {
+    // A chain of 40 springs, one of which is 10⁸ times as stiff as the others.
+    let spring = |i: usize| if i == 20 { 1.3e8 } else { 1.0 };
+    let row = |i: usize| {
+        let below = format!("{} {i} {}\n", i + 1, -spring(i));
+        let diagonal = format!("{i} {i} {}\n", spring(i - 1) + spring(i));
+        diagonal + if i < 39 { &below } else { "" }
+    };
+    let a = format!(
+        "coordinate real symmetric\n39 39 77\n{}",
+        String::from_iter((1..40).map(row))
+    );
+    let b = format!("array real general\n39 1\n{}", "0.7\n".repeat(39));
+    for device in devices() {
+        for method in ["auto", "cg", "gmres", "llt", "qr"] {
+            let flags = format!("--method {method}");
+            let free = run(device, &a, Some(&b), &flags).await?;
+            let residual = free.json["relative_residual"].as_f64().unwrap();
+            assert!(
+                free.json["converged"] == true && free.failures.is_empty(),
+                "{free:?}"
+            );
+            assert!((1e-8..1e-4).contains(&residual), "{free:?}");
+            let strict = run(device, &a, Some(&b), &(flags + " --tol 1e-8")).await?;
+            strict.assert_failed("tolerance");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_numerical_failure_has_a_cause_a_report_and_an_x() -> Result<(), String> {
     let (tiny, huge) = (
         "array real general\n1 1\n1e-300",
