@@ -56,12 +56,12 @@ pub enum ErrorKind {
     InvalidInput,
     /// The operands belong to different devices.
     DeviceMismatch,
-    /// A Cholesky pivot is zero, negative, infinite or NaN.
+    /// A Cholesky pivot is zero, negative, infinite, NaN, or only rounding noise.
     NotPositiveDefinite {
         /// The first such pivot. For a sparse matrix, whose pivots are reordered, it is that one's row.
         pivot: usize,
     },
-    /// A pivot of LU or of a triangular matrix is exactly zero. An LU pivot whose inverse overflows may count as zero too.
+    /// A pivot of LU is zero or only rounding noise, or a triangular matrix has a zero on its diagonal.
     /// A sparse matrix may also be so nearly singular that rounding decides its solutions.
     Singular {
         /// The first such pivot. For a sparse matrix it is a hint: a row or column that is likely at fault.

@@ -2,7 +2,7 @@
 
 use num_complex::Complex;
 
-use super::{Opcode, Sparse, View};
+use super::{Estimate, Opcode, Sparse, View};
 use crate::scalar::Dtype;
 
 /// The most operands that a call has.
@@ -50,6 +50,23 @@ impl Call {
     #[inline]
     pub fn is_batch(&self) -> bool {
         self.count > 1 || self.has_status
+    }
+
+    /// Whether a factorization takes a singular matrix, or another call the LU factors of one. The first
+    /// constant says so, for the opcodes that make or read factors and have no other use for it.
+    #[inline]
+    pub fn is_lenient(&self) -> bool {
+        let has_factors = matches!(
+            self.opcode,
+            Opcode::Llt { .. }
+                | Opcode::Lu
+                | Opcode::Solve(_)
+                | Opcode::Map(_)
+                | Opcode::LogDeterminant
+                | Opcode::Determinant
+                | Opcode::Estimate(_)
+        );
+        has_factors && self.constants[0].re != 0.0
     }
 
     /// One item of a batch as a call of its own, with another report.
@@ -105,7 +122,8 @@ impl Call {
             Opcode::Triangular { .. } => rows / 2,
             Opcode::Product(_) => second.cols.into(),
             Opcode::LogDeterminant | Opcode::Determinant => second.rows.into(),
-            Opcode::Reduce(_) => second.len() as u64,
+            Opcode::Reduce(_) | Opcode::Estimate(Estimate::Reciprocal) => second.len() as u64,
+            Opcode::Estimate(_) => 8,
             Opcode::Nop
             | Opcode::Procedure
             | Opcode::Transfer

@@ -16,6 +16,7 @@ pub(crate) mod direct;
 mod fourier;
 mod indexed;
 mod lru;
+mod noise;
 mod opcode;
 mod procedure;
 mod report;
@@ -34,7 +35,7 @@ pub(crate) use indexed::Indexed;
 use lru::Lru;
 pub use opcode::Precision;
 pub(crate) use opcode::{
-    Arithmetic, CgStart, Combine, Map, Opcode, Product, Reduction, Solve, Sparse,
+    Arithmetic, CgStart, Combine, Estimate, Map, NO_SIGN, Opcode, Product, Reduction, Solve, Sparse,
 };
 pub(crate) use procedure::{Invocation, Procedure};
 pub(crate) use report::{Report, failure};

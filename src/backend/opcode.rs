@@ -23,7 +23,7 @@ pub enum Precision {
 /// - No output overlaps another operand, unless the two *may be the same*.
 /// - The first operand is never empty, and nor is another, unless that is said.
 /// - A `perm` is `n + 1` 32-bit integers: row `i` of P·A is row `perm[i]` of A, and the last is the
-///   parity of P.
+///   parity of P, or [`NO_SIGN`].
 /// - `tau` is a column with an element for each Householder reflector. What it and the part of `qr`
 ///   below the diagonal mean is the back end's own affair.
 /// - α and β are the call's constants, each times the 1×1 operand `alpha` or `beta` if that is
@@ -44,9 +44,11 @@ pub(crate) enum Opcode {
     /// is not transposed.
     Product(Product),
     /// `[l, a]`, which may be the same. Reads one triangle of `a`, and writes the lower one of `l`
-    /// whichever that was.
+    /// whichever that was. It fails if a pivot is [noise](super::noise), unless it is
+    /// [lenient](super::Call::is_lenient).
     Llt { upper: bool },
-    /// `[lu, a, perm]`. The first two may be the same; `perm` is written.
+    /// `[lu, a, perm]`. The first two may be the same; `perm` is written. The factors are whole even
+    /// if it fails as singular. A [lenient](super::Call::is_lenient) call does not, and replaces zero pivots.
     Lu,
     /// `[x, b, factor]`, and `perm` for an LU factor. `b` has any form.
     Solve(Solve),
@@ -70,11 +72,13 @@ pub(crate) enum Opcode {
     /// `[v, a, values]`. The first two may be the same. Reads one triangle of `a`, and writes the
     /// real `values`. Without `vectors`, `v` is only a workspace.
     Eigen { upper: bool, vectors: bool },
-    /// `[value, l]`: the real logarithm of the determinant of L·Lᴴ, also put in the report. `l` may
-    /// be empty.
+    /// `[value, factor]`, and `perm` for an LU factor: the logarithm of the modulus of the determinant,
+    /// also put in the report. `factor` may be empty.
     LogDeterminant,
     /// `[value, lu, perm]`: the determinant, also put in the report. `lu` may be empty.
     Determinant,
+    /// One step of an estimate of a condition number.
+    Estimate(Estimate),
     /// `[value, a]`, and `b` of the same shape for a dot product. They have any form, and may be
     /// empty. The value is also put in the report, unless the call is a batch.
     Reduce(Reduction),
@@ -241,6 +245,24 @@ pub(crate) enum Map {
     SelfAdjoint = 5,
     /// The matrix P of a `perm`.
     Permutation = 6,
+}
+
+/// The last word of the `perm` of a singular matrix. The number is shared with the kernels.
+pub(crate) const NO_SIGN: u32 = 2;
+
+/// What [`Opcode::Estimate`] computes. The numbers are shared with the kernel.
+///
+/// The first two have `[out, from, factor]`, and scale `out` by 2ᵉ: e is the binary exponent of the first
+/// element of `factor`, times the second constant, rounded towards zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Estimate {
+    /// Each element over its modulus, or one for a zero.
+    Signs = 0,
+    /// In each column, a one in the place of the first largest element, and zeros elsewhere.
+    Peaks = 1,
+    /// `[value, x, y]`, of one shape, which may be empty: one over the product of their largest moduli, but
+    /// at most one, and zero if anything is not finite. It is also put in the report, unless the call is a batch.
+    Reciprocal = 2,
 }
 
 /// Which system [`Opcode::Solve`] solves. The numbers are shared with the kernel.

@@ -14,13 +14,14 @@ pub(super) enum Cause {
     RankDeficient = 6,
     /// Only the CPU reports it.
     NoConvergence = 7,
+    NotReal = 8,
 }
 
 /// Zeroed before the launch, written by the call, and read once its event is complete.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct Report {
-    /// Zero, or `pivot << 3 | cause`.
+    /// Zero, or `pivot << 4 | cause`.
     pub(super) code: u32,
     /// For a back end's own use.
     scratch: [u32; 3],
@@ -30,7 +31,7 @@ pub(crate) struct Report {
 
 impl Report {
     pub(super) fn fail(&mut self, cause: Cause, pivot: usize) {
-        self.code = (pivot as u32) << 3 | cause as u32;
+        self.code = (pivot as u32) << 4 | cause as u32;
     }
 
     pub fn with_value(value: u64) -> Self {
@@ -56,20 +57,30 @@ impl Report {
 
 /// The error that a report's code, or an item's status, stands for.
 pub(crate) fn failure(code: u32) -> Option<Error> {
-    let pivot = (code >> 3) as usize;
-    let (kind, message) = match code & 7 {
+    let pivot = (code >> 4) as usize;
+    let (kind, message) = match code & 15 {
         0 => return None,
         cause if cause == Cause::NotPositive as u32 => (
             ErrorKind::NotPositiveDefinite { pivot },
             format!(
                 "the matrix is not positive definite: Cholesky pivot {pivot} is not a \
-                     positive finite number; look for a NaN or an infinity in it, or if it is \
-                     indefinite use `Lu`"
+                 positive finite number, or is only rounding noise; if the matrix is singular \
+                 use `Svd`, and otherwise look for a NaN or an infinity in it, or if it is \
+                 indefinite use `Lu`"
             ),
         ),
         cause if cause == Cause::Singular as u32 => (
             ErrorKind::Singular { pivot },
-            format!("the matrix is singular: pivot {pivot} is zero, or too small to invert"),
+            format!(
+                "the matrix is singular: pivot {pivot} is zero, or only rounding noise; `Svd` \
+                 gives a least-squares solution"
+            ),
+        ),
+        cause if cause == Cause::NotReal as u32 => (
+            ErrorKind::InvalidInput,
+            "the matrix is not self-adjoint: its diagonal is not real; to solve a complex \
+             symmetric system, use `Lu`"
+                .into(),
         ),
         cause if cause == Cause::InputNotFinite as u32 => (
             ErrorKind::NotFinite,

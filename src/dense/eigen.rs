@@ -28,8 +28,7 @@ pub struct SelfAdjointEigen<T: Scalar> {
 }
 
 impl<T: Scalar> SelfAdjointEigen<T> {
-    /// Starts the decomposition, reading only the `side` triangle of `a`, and of its diagonal only
-    /// the real part.
+    /// Starts the decomposition, reading only the `side` triangle of `a`.
     ///
     /// An owned matrix that has no clone gives its storage to the eigenvectors. A borrowed one is
     /// left as it is.
@@ -39,7 +38,8 @@ impl<T: Scalar> SelfAdjointEigen<T> {
     /// The future fails if `a` is not square, with [`NotFinite`](crate::ErrorKind::NotFinite) if the
     /// triangle holds a NaN or an infinity or an eigenvalue overflows, and with
     /// [`NoConvergence`](crate::ErrorKind::NoConvergence) if the iteration does not converge. A GPU
-    /// may report that as `NotFinite` too.
+    /// may report that as `NotFinite` too. It fails with [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// if the imaginary part of a diagonal element is more than about √ε of the largest element.
     pub fn compute(a: impl Operand<T>, side: Side) -> Op<Self> {
         let (eigen, waiter) = Self::start(a.into(), side, true);
         Op::new(eigen, waiter)

@@ -1,9 +1,17 @@
 //! What the Cholesky and LU factorizations have in common.
 
 use super::operation::Operation;
-use super::{DeviceMatrix, DeviceScalar};
+use super::{DeviceMatrix, DeviceScalar, condition};
 use crate::backend::{Map, Opcode, Solve};
 use crate::{Op, Scalar};
+
+impl Operation<'_> {
+    /// Makes the call [lenient](crate::backend::Call::is_lenient).
+    pub(super) fn lenient(&mut self) -> &mut Self {
+        self.constant(0, (1.0, 0.0));
+        self
+    }
+}
 
 /// Triangular factors packed into one square matrix, and their row permutation if they have one.
 #[derive(Clone)]
@@ -14,10 +22,18 @@ pub(super) struct Factor<T: Scalar> {
 }
 
 impl<T: Scalar> Factor<T> {
-    pub fn compute<F>(a: DeviceMatrix<T>, opcode: Opcode, wrap: fn(Self) -> F) -> Op<F> {
+    pub fn compute<F>(
+        a: DeviceMatrix<T>,
+        opcode: Opcode,
+        lenient: bool,
+        wrap: fn(Self) -> F,
+    ) -> Op<F> {
         let (pivoted, shape) = (opcode == Opcode::Lu, a.shape());
         let (packed, perm, waiter) = a.plain().decompose(opcode, |operation| {
             operation.square(if pivoted { "LU" } else { "Cholesky" }, shape);
+            if lenient {
+                operation.lenient();
+            }
             pivoted.then(|| operation.create(2, (shape.0 + 1, 1)))
         });
         Op::new(wrap(Self { packed, perm }), waiter)
@@ -35,7 +51,15 @@ impl<T: Scalar> Factor<T> {
     }
 
     pub fn solve(&self, kind: Solve, b: &DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
-        let mut operation = self.start(Opcode::Solve(kind), 2);
+        self.finish_solve(&mut self.start(Opcode::Solve(kind), 2), b)
+    }
+
+    #[inline]
+    fn finish_solve(
+        &self,
+        operation: &mut Operation<'_>,
+        b: &DeviceMatrix<T>,
+    ) -> Op<DeviceMatrix<T>> {
         operation
             .input(1, b)
             .solvable(self.packed.shape(), b.shape());
@@ -54,11 +78,46 @@ impl<T: Scalar> Factor<T> {
         self.perm
             .iter()
             .for_each(|perm| _ = operation.input(1, perm));
-        operation.produce(self.packed.shape())
+        operation.lenient().produce(self.packed.shape())
+    }
+
+    /// Starts copying out one triangle.
+    pub fn triangle(&self, kind: Map) -> Op<DeviceMatrix<T>> {
+        let mut operation = self.packed.start(Opcode::Map(kind));
+        operation
+            .input(1, &self.packed)
+            .lenient()
+            .produce(self.packed.shape())
+    }
+
+    /// Starts estimating the reciprocal of the condition number. `finish` submits the last step.
+    pub fn rcond<R>(&self, finish: impl FnOnce(&mut Operation<'_>) -> R) -> R {
+        let (l, u, solves, power) = match self.perm {
+            Some(_) => {
+                let [l, u] =
+                    [Map::UnitLower, Map::Upper].map(|kind| self.triangle(kind).into_inner());
+                (l, u, [Solve::Lu, Solve::LuAdjoint], 0.5)
+            }
+            None => {
+                let l = self.triangle(Map::Lower).into_inner();
+                (l.clone(), l.adjoint().into(), [Solve::Llt; 2], 1.0)
+            }
+        };
+        // L·U has the 1-norm of A, whatever the permutation.
+        let matrix = |x: &DeviceMatrix<T>, adjoint: bool| match adjoint {
+            false => (&l * (&u * x)).into_inner(),
+            true => (u.adjoint() * (l.adjoint() * x)).into_inner(),
+        };
+        let inverse = |x: &DeviceMatrix<T>, adjoint: bool| {
+            let mut operation = self.start(Opcode::Solve(solves[usize::from(adjoint)]), 2);
+            self.finish_solve(operation.lenient(), x).into_inner()
+        };
+        let estimate = || condition::reciprocal((&self.packed, power), [&matrix, &inverse], finish);
+        crate::Precision::Default.run(estimate)
     }
 
     /// Starts a reduction over the diagonal.
     pub fn reduce<S: Scalar>(&self, opcode: Opcode) -> DeviceScalar<S> {
-        DeviceScalar::produce(&mut self.start(opcode, 1))
+        DeviceScalar::produce(self.start(opcode, 1).lenient())
     }
 }

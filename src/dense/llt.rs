@@ -25,23 +25,34 @@ use crate::{Op, Operand, Scalar};
 /// # Ok::<(), linflow::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct Llt<T: Scalar>(Factor<T>);
+pub struct Llt<T: Scalar>(pub(super) Factor<T>);
 
 impl<T: Scalar> Llt<T> {
-    /// Starts the factorization, reading only the `side` triangle of `a`, and of its diagonal only
-    /// the real part.
+    /// Starts the factorization, reading only the `side` triangle of `a`.
     ///
     /// An owned matrix that has no clone is factored in place, with no more memory. A borrowed one
     /// is left as it is.
     ///
     /// # Errors
     ///
-    /// The future fails if `a` is not square, or with
-    /// [`NotPositiveDefinite`](crate::ErrorKind::NotPositiveDefinite), which is also what a NaN or
-    /// an infinity in the triangle gives. So does every operation on the factorization.
+    /// The future fails if `a` is not square, with [`InvalidInput`](crate::ErrorKind::InvalidInput) if
+    /// the imaginary part of a diagonal element is more than √ε of its real part, and with
+    /// [`NotPositiveDefinite`](crate::ErrorKind::NotPositiveDefinite) if a pivot is not positive or is
+    /// only rounding noise. A NaN or an infinity in the triangle gives that too. So does every operation
+    /// on the factorization.
     pub fn compute(a: impl Operand<T>, side: Side) -> Op<Self> {
         let upper = side == Side::Upper;
-        Factor::compute(a.into(), Opcode::Llt { upper }, Self)
+        Factor::compute(a.into(), Opcode::Llt { upper }, false, Self)
+    }
+
+    /// As [`compute`](Self::compute), but any positive pivot is used, even if it is only rounding noise.
+    ///
+    /// This suits methods that bear a huge error along a null vector, such as the last steps of an
+    /// interior-point method. Noise may as well be negative, so a matrix that is singular needs
+    /// [`Lu::compute_lenient`](crate::Lu::compute_lenient).
+    pub fn compute_lenient(a: impl Operand<T>, side: Side) -> Op<Self> {
+        let upper = side == Side::Upper;
+        Factor::compute(a.into(), Opcode::Llt { upper }, true, Self)
     }
 
     /// Starts solving A·X = B, for any number of columns.
@@ -71,6 +82,11 @@ impl<T: Scalar> Llt<T> {
     /// Starts computing the natural logarithm of the determinant of A.
     pub fn log_determinant(&self) -> DeviceScalar<T::Real> {
         self.0.reduce(Opcode::LogDeterminant)
+    }
+
+    /// Starts estimating the reciprocal of the condition number, as [`Lu::rcond`](crate::Lu::rcond) does.
+    pub fn rcond(&self) -> DeviceScalar<T::Real> {
+        self.0.rcond(DeviceScalar::produce)
     }
 }
 

@@ -25,7 +25,7 @@ use crate::{Op, Operand, Scalar};
 /// # Ok::<(), linflow::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct Lu<T: Scalar>(Factor<T>);
+pub struct Lu<T: Scalar>(pub(super) Factor<T>);
 
 impl<T: Scalar> Lu<T> {
     /// Starts the factorization.
@@ -34,12 +34,35 @@ impl<T: Scalar> Lu<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if `a` is not square, with [`Singular`](crate::ErrorKind::Singular) if a
-    /// pivot is exactly zero, and with [`NotFinite`](crate::ErrorKind::NotFinite) if `a` holds a
-    /// NaN or an infinity. So does every operation on the factorization. A matrix that is singular
-    /// only up to rounding is not detected.
+    /// The future fails if `a` is not square, with [`NotFinite`](crate::ErrorKind::NotFinite) if `a`
+    /// holds a NaN or an infinity or the elimination overflows, and with
+    /// [`Singular`](crate::ErrorKind::Singular) if a pivot is zero or only rounding noise. So does every
+    /// operation on the factorization.
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
-        Factor::compute(a.into(), Opcode::Lu, Self)
+        Factor::compute(a.into(), Opcode::Lu, false, Self)
+    }
+
+    /// As [`compute`](Self::compute), but a singular matrix is no failure. A pivot that is rounding noise
+    /// is used as it is, and a zero becomes ε times the largest element of U.
+    ///
+    /// The factors are then those of a regular matrix within rounding of `a`, and a solution is huge
+    /// along the null vector. That is what inverse iteration wants.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix, Lu};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let device = Device::auto().await?;
+    /// let a = DeviceMatrix::from_rows(&device, &[[1.0_f64, 2.0], [2.0, 4.0]]);
+    /// let x = Lu::compute_lenient(&a).solve(DeviceMatrix::filled(&device, 2, 1, 1.0));
+    /// let null_vector = &x / x.norm();
+    /// assert!((&a * null_vector).norm().await? < 1e-14);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    pub fn compute_lenient(a: impl Operand<T>) -> Op<Self> {
+        Factor::compute(a.into(), Opcode::Lu, true, Self)
     }
 
     /// Starts solving A·X = B, for any number of columns.
@@ -66,23 +89,45 @@ impl<T: Scalar> Lu<T> {
         self.0.inverse(Solve::Lu)
     }
 
-    /// Starts computing the determinant of A. It overflows only if the result itself does.
-    ///
-    /// # Errors
-    ///
-    /// A singular matrix gives the factorization's error, not zero.
+    /// Starts computing the determinant of A. It overflows or underflows only if the result itself does.
     pub fn determinant(&self) -> DeviceScalar<T> {
         self.0.reduce(Opcode::Determinant)
     }
 
+    /// Starts computing the natural logarithm of the determinant's magnitude, which is in range even where
+    /// the determinant is not.
+    pub fn log_abs_determinant(&self) -> DeviceScalar<T::Real> {
+        self.0.reduce(Opcode::LogDeterminant)
+    }
+
+    /// Starts estimating 1 / (‖A‖₁·‖A⁻¹‖₁), the reciprocal of the condition number. A solution's relative
+    /// error is about ε over it, or less if the rows or columns of A are badly scaled.
+    ///
+    /// The estimate is not too low, but for rounding, and is seldom more than twice too high. It takes five
+    /// solves of four columns each, and a copy of each factor.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix, Lu};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let a = DeviceMatrix::from_rows(&Device::auto().await?, &[[0.0_f64, 0.5], [4.0, 0.0]]);
+    /// assert_eq!(Lu::compute(&a).rcond().await?, 0.125);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    pub fn rcond(&self) -> DeviceScalar<T::Real> {
+        self.0.rcond(DeviceScalar::produce)
+    }
+
     /// Starts copying out L, which is lower triangular with ones on its diagonal.
     pub fn l(&self) -> Op<DeviceMatrix<T>> {
-        self.0.packed.map(Map::UnitLower)
+        self.0.triangle(Map::UnitLower)
     }
 
     /// Starts copying out U, which is upper triangular.
     pub fn u(&self) -> Op<DeviceMatrix<T>> {
-        self.0.packed.map(Map::Upper)
+        self.0.triangle(Map::Upper)
     }
 
     /// Starts making the permutation matrix P.

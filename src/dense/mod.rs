@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod batch;
+mod condition;
 mod construct;
 mod download;
 mod eigen;

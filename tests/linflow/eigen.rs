@@ -13,6 +13,7 @@ for_every_scalar!(
     the_vectors_are_orthonormal_and_leave_small_residuals,
     known_spectra_come_out_at_any_scale,
     a_matrix_may_fade_to_subnormal_numbers,
+    repeated_values_are_in_order_with_their_vectors,
     bad_input_fails_alone,
     a_batch_of_any_rank_has_a_status_for_each_item,
 );
@@ -117,6 +118,62 @@ async fn a_matrix_may_fade_to_subnormal_numbers<T: Scalar>() -> Result<()> {
             assert_orthonormal(&vectors.to_host().await?, &format!("{device}, {name}"));
             let error = length(values.to_host().await?.as_slice()) / length(a.as_slice()) - 1.0;
             assert!(error.abs() <= tolerance::<T>(n), "{device}, {name}");
+        }
+    }
+    Ok(())
+}
+
+async fn repeated_values_are_in_order_with_their_vectors<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(3);
+    for (n, exponent) in [
+        (20, 0),
+        (64, 0),
+        (64, 116),
+        (64, -100),
+        (150, 116),
+        (300, 0),
+    ] {
+        // Three values, mixed by a reflection.
+        let (w, scale) = (random::<T>(n, 1, &mut rng), f64::from(exponent).exp2());
+        let w = Vec::from_iter(w.as_slice().iter().map(|&x| wide(x) / length(w.as_slice())));
+        let value = |i: usize| (1 + i % 3) as f64;
+        let mean: f64 = (0..n).map(|i| value(i) * w[i].norm_sqr()).sum();
+        let a = from_fn(n, n, |i, j| {
+            let mixed = w[i] * w[j].conj() * (4.0 * mean - 2.0 * (value(i) + value(j)));
+            let x = (mixed + f64::from(i == j) * value(i)) * scale;
+            T::from_re_im(x.re, x.im)
+        });
+        for device in devices() {
+            let (input, case) = (
+                upload(device, &a),
+                format!("{device}, n = {n}, 2^{exponent}"),
+            );
+            let (eigen, svd) = (
+                SelfAdjointEigen::compute(&input, Side::Lower),
+                Svd::compute(&input),
+            );
+            let alone = SelfAdjointEigen::compute_values(&input, Side::Upper);
+            assert!(alone.to_host().await?.as_slice().is_sorted(), "{case}");
+            for (values, vectors, sign) in [
+                (eigen.values(), eigen.vectors(), 1.0),
+                (svd.values(), svd.v(), -1.0),
+            ] {
+                let (values, v, x) = (values.to_host().await?, vectors.to_host().await?, probe(n));
+                let values = values.as_slice();
+                assert!(
+                    values.is_sorted_by_key(|&value| sign * wide(value).re),
+                    "{case}"
+                );
+                let scaled =
+                    Vec::from_iter(x.iter().zip(values).map(|(x, &value)| x * wide(value)));
+                let bound = 32.0 * tolerance::<T>(n) * norm(&a);
+                assert_within(
+                    &times(&a, &times(&v, &x)),
+                    &times(&v, &scaled),
+                    bound,
+                    &case,
+                );
+            }
         }
     }
     Ok(())

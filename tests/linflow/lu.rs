@@ -16,6 +16,7 @@ for_every_scalar!(
     equal_rows_cancel_exactly_across_panels,
     the_determinant_has_the_sign_of_the_permutation,
     the_determinant_survives_extreme_partial_products,
+    the_logarithm_holds_where_the_determinant_is_out_of_range,
 );
 
 #[derive(Clone, Copy, Debug)]
@@ -154,7 +155,7 @@ async fn equal_rows_cancel_exactly_across_panels<T: Scalar>() -> Result<()> {
     let (n, mut rng) = (139, Rng::with_seed(7));
     let values = random::<f64>(n, n, &mut rng);
     let a = from_fn::<T>(n, n, |i, j| real(values[(if i == 135 { 3 } else { i }, j)]));
-    for device in devices().iter().filter(|device| device.is_gpu()) {
+    for device in devices() {
         let kind = Lu::compute(upload(device, &a)).await.unwrap_err().kind();
         assert_eq!(kind, linflow::ErrorKind::Singular { pivot: n - 1 });
     }
@@ -201,6 +202,29 @@ async fn the_determinant_survives_extreme_partial_products<T: Scalar>() -> Resul
             let found = wide(Lu::compute(upload(device, &a)).determinant().await?);
             let case = format!("{device}, n = {n}, {first:e} first");
             assert_within(&[found], &[(-3.0).into()], 3.0 * tolerance::<T>(n), &case);
+        }
+    }
+    Ok(())
+}
+
+async fn the_logarithm_holds_where_the_determinant_is_out_of_range<T: Scalar>() -> Result<()> {
+    for device in devices() {
+        for (n, size) in [(0, 1.0), (3, 0.2), (40, 1e30), (200, 1e-30)] {
+            let pivot = T::from_re_im(-3.0 * size, 4.0 * size);
+            let a = from_fn(n, n, |i, j| if i + j + 1 == n { pivot } else { T::ZERO });
+            let found = wide(
+                Lu::compute(upload(device, &a))
+                    .log_abs_determinant()
+                    .await?,
+            );
+            let expected = n as f64 * wide(pivot).norm().ln();
+            let bound = tolerance::<T>(n) * (1.0 + expected.abs());
+            assert_within(
+                &[found],
+                &[expected.into()],
+                bound,
+                &format!("{device}, n = {n}"),
+            );
         }
     }
     Ok(())

@@ -7,9 +7,11 @@ use num_complex::Complex;
 
 use super::reduce::{arithmetic, reduce};
 use super::views::{Element, elements, elements_mut, input, narrow, read, scale, write};
-use super::{cg, eigen, elementwise, factor, product, qr, sparse, svd};
+use super::{
+    cg, determinant, eigen, elementwise, estimate, factor, product, qr, sparse, svd, triangular,
+};
 use crate::Scalar;
-use crate::backend::{Call, Combine, Opcode, Report, STATUS, Solve, View};
+use crate::backend::{Call, Combine, Estimate, Opcode, Report, STATUS, View};
 use crate::scalar::Dtype;
 
 /// # Safety
@@ -75,24 +77,20 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
                     par,
                 );
             }
-            Opcode::Llt { upper } => failure = factor::llt(write(out), source(), upper, par),
-            Opcode::Lu => failure = factor::lu(write(out), source(), elements_mut(third), par),
-            Opcode::Solve(Solve::Llt) => {
-                factor::solve_llt::<T>(write(out), input(from), read(third), par)
+            Opcode::Llt { upper } => {
+                failure = factor::llt(write(out), source(), (upper, call.is_lenient()), par);
+            }
+            Opcode::Lu => {
+                let perm = elements_mut(third);
+                failure = factor::lu(write(out), source(), perm, call.is_lenient(), par);
             }
             Opcode::Solve(kind) => {
-                factor::solve_lu::<T>(
-                    kind,
-                    write(out),
-                    input(from),
-                    read(third),
-                    elements(fourth),
-                    par,
-                );
+                let factors = (read(third), elements(fourth));
+                triangular::solve_factored::<T>(kind, write(out), input(from), factors, par);
             }
             Opcode::Triangular { upper, unit } => {
                 let (b, a) = (input(from), input(third));
-                failure = factor::solve_triangular::<T>(write(out), b, a, (upper, unit), par);
+                failure = triangular::solve::<T>(write(out), b, a, (upper, unit), par);
             }
             Opcode::Qr => {
                 let a = (from.address != out.address).then(|| input::<T>(from));
@@ -134,12 +132,21 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
                 report.value = cg::run::<T>(call, start, last, par).encode()
             }
             Opcode::LogDeterminant => {
-                let value = factor::log_determinant::<T>(read(from));
+                let perm = third.is_present().then(|| elements(third));
+                let value = determinant::logarithm::<T>(read(from), perm);
                 publish(narrow::<<T as Scalar>::Real>(value.into()), out, report);
             }
             Opcode::Determinant => {
-                let value = factor::determinant::<T>(read(from), elements(third));
+                let value = determinant::of_lu::<T>(read(from), elements(third));
                 publish(narrow::<T>(value), out, report);
+            }
+            Opcode::Estimate(Estimate::Reciprocal) => {
+                let value = estimate::reciprocal::<T>([read(from), read(third)]);
+                publish(narrow::<<T as Scalar>::Real>(value.into()), out, report);
+            }
+            Opcode::Estimate(kind) => {
+                let scale = (read::<T>(third)[(0, 0)], call.constants[1].re);
+                estimate::step(kind, write(out), read(from), scale);
             }
         }
         if let Some((cause, pivot)) = failure {

@@ -1,21 +1,34 @@
-//! Cholesky, LU, triangular solves and determinants, over faer.
+//! Cholesky, over faer's, and LU, over its products.
+//!
+//! faer's own LU multiplies by each pivot's inverse, so a pivot that is zero or extreme would fill the
+//! factors with NaNs.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor as llt;
-use faer::linalg::lu::partial_pivoting::factor as lu;
-use faer::linalg::triangular_solve as triangular;
-use faer::{Conj, MatMut, MatRef, Par};
-use num_complex::Complex;
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
+use faer::{Accum, ColMut, MatMut, MatRef, Par};
+use rayon::iter::ParallelIterator;
+use smallvec::SmallVec;
 
-use super::views::{Element, Input, conj, real, widen};
-use crate::backend::Solve;
+use super::noise::{self, magnitude};
+use super::reduce::quotient;
+use super::triangular::is_moderate;
+use super::views::{Element, Wide, conj, narrow, real, widen};
+use crate::backend::NO_SIGN;
+use crate::backend::noise::imaginary;
 use crate::backend::report::Cause;
+
+/// The most columns that LU eliminates one at a time.
+const PANEL: usize = 16;
+/// The fewest exchanges of elements that are worth spreading over the threads.
+const PARALLEL_SWAPS: usize = 1 << 14;
 
 /// Factors `a`, or `l` itself if there is none.
 pub(super) fn llt<T: Element>(
     mut l: MatMut<'_, T>,
     a: Option<MatRef<'_, T>>,
-    upper: bool,
+    (upper, lenient): (bool, bool),
     par: Par,
 ) -> Option<(Cause, usize)> {
     let n = l.nrows();
@@ -28,7 +41,16 @@ pub(super) fn llt<T: Element>(
     } else if let Some(a) = a {
         l.copy_from_triangular_lower(a);
     }
-    (0..n).for_each(|i| l[(i, i)] = real(l[(i, i)]));
+    let mut diagonal = SmallVec::<[f64; 64]>::with_capacity(n);
+    for k in 0..n {
+        let (re, im) = l[(k, k)].re_im();
+        if im.is_finite() && im.abs() > imaginary(T::DTYPE) * re.abs() {
+            return Some((Cause::NotReal, k));
+        }
+        let element = if im.is_finite() { re } else { f64::NAN };
+        l[(k, k)] = T::from_re_im(element, 0.0);
+        diagonal.push(element);
+    }
     let params = Default::default();
     let mut memory = MemBuffer::new(llt::cholesky_in_place_scratch::<T>(n, par, params));
     let stack = MemStack::new(&mut memory);
@@ -37,7 +59,9 @@ pub(super) fn llt<T: Element>(
         .map(|llt::LltError::NonPositivePivot { index }| index);
     (0..n).for_each(|i| l[(i, i)] = real(l[(i, i)]));
     let infinite = (0..stopped.unwrap_or(n)).find(|&i| !l[(i, i)].re_im().0.is_finite());
-    infinite.or(stopped).map(|i| (Cause::NotPositive, i))
+    let noisy = || noise::in_cholesky(l.as_ref(), &diagonal);
+    let bad = infinite.or(stopped).or_else(|| (!lenient).then(noisy)?);
+    bad.map(|pivot| (Cause::NotPositive, pivot))
 }
 
 /// Factors `a`, or `lu` itself if there is none.
@@ -45,129 +69,92 @@ pub(super) fn lu<T: Element>(
     mut lu: MatMut<'_, T>,
     a: Option<MatRef<'_, T>>,
     perm: &mut [u32],
+    lenient: bool,
     par: Par,
 ) -> Option<(Cause, usize)> {
     let n = lu.nrows();
     if let Some(a) = a {
         lu.copy_from(a);
     }
-    let params = Default::default();
-    let mut memory = MemBuffer::new(lu::lu_in_place_scratch::<u32, T>(n, n, par, params));
-    let (stack, mut inverse) = (MemStack::new(&mut memory), vec![0; n]);
-    let (info, _) = lu::lu_in_place(
-        lu.as_mut(),
-        &mut perm[..n],
-        &mut inverse,
-        par,
-        stack,
-        params,
-    );
-    perm[n] = (info.transposition_count % 2) as u32;
-    (0..n).find_map(|i| match lu[(i, i)].re_im() {
-        (re, im) if !(re.is_finite() && im.is_finite()) => Some((Cause::NotFinite, i)),
-        // faer multiplies by each pivot's inverse, so that must be in range.
-        (re, im)
-            if T::from_re_im(1.0 / re.abs().max(im.abs()), 0.0)
-                .re_im()
-                .0
-                .is_infinite() =>
-        {
-            Some((Cause::Singular, i))
+    let mut swaps = vec![0; n];
+    eliminate(lu.as_mut(), &mut swaps, par);
+    (0..n).for_each(|k| perm[k] = k as u32);
+    (0..n).for_each(|k| perm.swap(k, k + swaps[k]));
+    perm[n] = (swaps.iter().filter(|&&below| below != 0).count() % 2) as u32;
+
+    // Whatever is not finite reaches the diagonal, in its row or its column.
+    if let Some(pivot) = (0..n).find(|&k| !widen(lu[(k, k)]).is_finite()) {
+        return Some((Cause::NotFinite, pivot));
+    }
+    if lenient {
+        noise::replace_zero_pivots(lu);
+        return None;
+    }
+    let pivot = noise::in_lu(lu.as_ref())?;
+    perm[n] = NO_SIGN;
+    Some((Cause::Singular, pivot))
+}
+
+/// Factors a matrix that is not wide, by halves. Step k swaps row k with the row `swaps[k]` below it.
+fn eliminate<T: Element>(a: MatMut<'_, T>, swaps: &mut [usize], par: Par) {
+    if a.ncols() <= PANEL {
+        return eliminate_panel(a, swaps);
+    }
+    let half = (a.ncols() / 2).next_multiple_of(PANEL);
+    let (first, second) = swaps.split_at_mut(half);
+    let (mut left, mut right) = a.split_at_col_mut(half);
+    eliminate(left.as_mut(), first, par);
+    swap_rows(right.as_mut(), first, par);
+
+    let (triangle, multipliers) = left.split_at_row_mut(half);
+    let (mut u, mut rest) = right.split_at_row_mut(half);
+    solve_unit_lower_triangular_in_place(triangle.as_ref(), u.as_mut(), par);
+    let (l, u) = (multipliers.as_ref(), u.as_ref());
+    matmul(rest.as_mut(), Accum::Add, l, u, -T::ONE, par);
+    eliminate(rest, second, par);
+    swap_rows(multipliers, second, par);
+}
+
+fn eliminate_panel<T: Element>(mut a: MatMut<'_, T>, swaps: &mut [usize]) {
+    for (k, swap) in swaps.iter_mut().enumerate() {
+        let mut largest = 0.0;
+        for (below, &x) in elements(a.as_mut().get_mut(k.., k)).iter().enumerate() {
+            if magnitude(x) > largest {
+                (largest, *swap) = (magnitude(x), below);
+            }
         }
-        _ => None,
-    })
-}
-
-pub(super) fn solve_llt<T: Element>(
-    mut x: MatMut<'_, T>,
-    b: Input<'_, T>,
-    l: MatRef<'_, T>,
-    par: Par,
-) {
-    b.copy_to(x.as_mut());
-    triangular::solve_lower_triangular_in_place_with_conj(l, Conj::No, x.as_mut(), par);
-    triangular::solve_upper_triangular_in_place_with_conj(l.transpose(), Conj::Yes, x, par);
-}
-
-pub(super) fn solve_lu<T: Element>(
-    kind: Solve,
-    mut x: MatMut<'_, T>,
-    b: Input<'_, T>,
-    lu: MatRef<'_, T>,
-    perm: &[u32],
-    par: Par,
-) {
-    let (n, columns) = x.shape();
-    if kind == Solve::Lu {
-        for j in 0..columns {
-            (0..n).for_each(|i| x[(i, j)] = b.at(perm[i] as usize, j));
+        if *swap != 0 {
+            faer::perm::swap_rows_idx(a.as_mut(), k, k + *swap);
         }
-        triangular::solve_unit_lower_triangular_in_place_with_conj(lu, Conj::No, x.as_mut(), par);
-        triangular::solve_upper_triangular_in_place_with_conj(lu, Conj::No, x, par);
-        return;
+        let (pivot, u, mut l, rest) = a.as_mut().get_mut(k.., k..).split_at_mut(1, 1);
+        divide(elements(l.as_mut().col_mut(0)), pivot[(0, 0)]);
+        matmul(rest, Accum::Add, l.as_ref(), u.as_ref(), -T::ONE, Par::Seq);
     }
-    let conj = if kind == Solve::LuAdjoint {
-        Conj::Yes
-    } else {
-        Conj::No
+}
+
+/// Under a zero pivot all is zero already, and stays so.
+fn divide<T: Element>(column: &mut [T], pivot: T) {
+    if is_moderate(pivot) {
+        let inverse = narrow::<T>(quotient(Wide::ONE, widen(pivot)));
+        column.iter_mut().for_each(|x| *x *= inverse);
+    } else if pivot != T::ZERO {
+        (column.iter_mut()).for_each(|x| *x = narrow(quotient(widen(*x), widen(pivot))));
+    }
+}
+
+fn swap_rows<T: Element>(a: MatMut<'_, T>, swaps: &[usize], par: Par) {
+    let swap = |column: ColMut<'_, T>| {
+        let column = elements(column);
+        (swaps.iter().enumerate()).for_each(|(k, below)| column.swap(k, k + below));
     };
-    let lu = lu.transpose();
-    b.copy_to(x.as_mut());
-    triangular::solve_lower_triangular_in_place_with_conj(lu, conj, x.as_mut(), par);
-    triangular::solve_unit_upper_triangular_in_place_with_conj(lu, conj, x.as_mut(), par);
-    let mut column = vec![T::ZERO; n];
-    for j in 0..columns {
-        (0..n).for_each(|i| column[perm[i] as usize] = x[(i, j)]);
-        (0..n).for_each(|i| x[(i, j)] = column[i]);
+    match par.degree() > 1 && a.ncols() * swaps.len() >= PARALLEL_SWAPS {
+        true => a.par_col_iter_mut().for_each(swap),
+        false => a.col_iter_mut().for_each(swap),
     }
 }
 
-/// Solves with one triangle of `a`, unless a zero on its diagonal makes that a failure.
-pub(super) fn solve_triangular<T: Element>(
-    mut x: MatMut<'_, T>,
-    b: Input<'_, T>,
-    a: Input<'_, T>,
-    (upper, unit): (bool, bool),
-    par: Par,
-) -> Option<(Cause, usize)> {
-    b.copy_to(x.as_mut());
-    if let Some(pivot) = (0..x.nrows()).find(|&i| !unit && a.at(i, i) == T::ZERO) {
-        return Some((Cause::Singular, pivot));
-    }
-    let solve = match (upper, unit) {
-        (false, false) => triangular::solve_lower_triangular_in_place_with_conj,
-        (false, true) => triangular::solve_unit_lower_triangular_in_place_with_conj,
-        (true, false) => triangular::solve_upper_triangular_in_place_with_conj,
-        (true, true) => triangular::solve_unit_upper_triangular_in_place_with_conj,
-    };
-    solve(a.stored, a.conj, x, par);
-    None
-}
-
-/// The logarithm of the determinant of L·Lᴴ.
-pub(super) fn log_determinant<T: Element>(l: MatRef<'_, T>) -> f64 {
-    2.0 * (0..l.nrows()).fold(0.0, |sum, i| sum + l[(i, i)].re_im().0.ln())
-}
-
-pub(super) fn determinant<T: Element>(lu: MatRef<'_, T>, perm: &[u32]) -> Complex<f64> {
-    let odd = lu.nrows() > 0 && perm[lu.nrows()] == 1;
-    product((0..lu.nrows()).map(|i| widen(lu[(i, i)]))) * if odd { -1.0 } else { 1.0 }
-}
-
-/// Multiplies with the exponent kept apart, so that only the result itself can overflow.
-fn product(factors: impl Iterator<Item = Complex<f64>>) -> Complex<f64> {
-    let split = |z: Complex<f64>| {
-        let exponent = libm::frexp(z.re.abs().max(z.im.abs())).1;
-        (scale(z, -exponent), i64::from(exponent))
-    };
-    let (mut mantissa, mut exponent) = (Complex::new(1.0, 0.0), 0);
-    for (factor, shift) in factors.map(split) {
-        let (next, carry) = split(mantissa * factor);
-        (mantissa, exponent) = (next, exponent + shift + carry);
-    }
-    scale(mantissa, exponent.clamp(-4096, 4096) as i32)
-}
-
-fn scale(z: Complex<f64>, exponent: i32) -> Complex<f64> {
-    Complex::new(libm::ldexp(z.re, exponent), libm::ldexp(z.im, exponent))
+#[inline]
+fn elements<T>(column: ColMut<'_, T>) -> &mut [T] {
+    let column = column.try_as_col_major_mut();
+    column.expect("an output is plain").as_slice_mut()
 }

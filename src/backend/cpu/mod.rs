@@ -4,12 +4,15 @@
 //! this back end as asynchronous as a GPU to its users.
 
 mod cg;
+mod determinant;
 mod dispatch;
 mod eigen;
 mod elementwise;
+mod estimate;
 mod factor;
 mod fft;
 mod indexed;
+mod noise;
 mod power;
 mod product;
 mod qr;
@@ -17,6 +20,7 @@ mod reduce;
 mod scaling;
 mod sparse;
 mod svd;
+mod triangular;
 mod views;
 mod workers;
 

@@ -27,6 +27,11 @@ impl<T: Scalar> BatchLlt<T> {
         Llt::compute(a.into().0, side).wrap(Self)
     }
 
+    /// Starts the factorizations, as [`Llt::compute_lenient`] does.
+    pub fn compute_lenient(a: impl Into<Batch<T>>, side: Side) -> Op<Self> {
+        Llt::compute_lenient(a.into().0, side).wrap(Self)
+    }
+
     /// Starts solving each system, with its own item of `b`.
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.0.solve(b.into().0).wrap(Batch)
@@ -40,6 +45,11 @@ impl<T: Scalar> BatchLlt<T> {
     /// Starts computing the inverses.
     pub fn inverse(&self) -> Op<Batch<T>> {
         self.0.inverse().wrap(Batch)
+    }
+
+    /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
+    pub fn rcond(&self) -> Op<Batch<T::Real>> {
+        self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
     }
 }
 
@@ -68,6 +78,11 @@ impl<T: Scalar> BatchLu<T> {
         Lu::compute(a.into().0).wrap(Self)
     }
 
+    /// Starts the factorizations, as [`Lu::compute_lenient`] does.
+    pub fn compute_lenient(a: impl Into<Batch<T>>) -> Op<Self> {
+        Lu::compute_lenient(a.into().0).wrap(Self)
+    }
+
     /// Starts solving each system, with its own item of `b`.
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.0.solve(b.into().0).wrap(Batch)
@@ -76,6 +91,11 @@ impl<T: Scalar> BatchLu<T> {
     /// Starts computing the inverses.
     pub fn inverse(&self) -> Op<Batch<T>> {
         self.0.inverse().wrap(Batch)
+    }
+
+    /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
+    pub fn rcond(&self) -> Op<Batch<T::Real>> {
+        self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
     }
 }
 

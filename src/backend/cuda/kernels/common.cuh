@@ -74,7 +74,8 @@ INLINE T quotient(T x, T y) {
 struct Report {
     unsigned code;
     unsigned not_finite;  // One kernel's note to another: the input held a NaN or an infinity.
-    unsigned pad[2];
+    unsigned not_real;    // Another: the diagonal of a self-adjoint input was not real.
+    unsigned pad;
     unsigned long long value[2];
 };
 
@@ -116,12 +117,13 @@ enum {
     INPUT_NOT_FINITE = 4,
     NO_CONVERGENCE = 5,
     RANK_DEFICIENT = 6,
+    NOT_REAL = 8,
 };
 
 // Call at most once for an item, from one thread of its first block, with the first bad pivot
 // (counted from 0).
 INLINE void fail(const Item& item, unsigned cause, int pivot) {
-    item.report->code = unsigned(pivot) << 3 | cause;
+    item.report->code = unsigned(pivot) << 4 | cause;
 }
 
 template <class Pointee>

@@ -6,7 +6,6 @@ use crate::scalar::Dtype;
 /// `map.cu`'s flags, after those of [`Map`](crate::backend::Map).
 pub(in crate::backend::cuda) const COPY: u32 = 16;
 pub(in crate::backend::cuda) const GATHER_ROWS: u32 = 17;
-pub(in crate::backend::cuda) const SCATTER_ROWS: u32 = 18;
 pub(in crate::backend::cuda) const LOWER_TO_LOWER: u32 = 19;
 pub(in crate::backend::cuda) const UPPER_TO_LOWER: u32 = 20;
 pub(in crate::backend::cuda) const CHECKED_COPY: u32 = 21;
@@ -22,6 +21,10 @@ pub(in crate::backend::cuda) enum Helper {
     Verify,
     Finish,
     Triangle,
+    Balance,
+    Review,
+    Recheck,
+    Estimate,
     Determinant,
     Reduce,
     Arithmetic,
@@ -31,7 +34,7 @@ fn elements(item: &Item) -> u64 {
     u64::from(item.m) * u64::from(item.n)
 }
 
-pub(super) static CLASSES: [Class; 9] = [
+pub(super) static CLASSES: [Class; 13] = [
     Class {
         blocks: |item| elements(item).div_ceil(8 * 256),
         ..Class::new(source!("map.cu"), 256)
@@ -49,14 +52,24 @@ pub(super) static CLASSES: [Class; 9] = [
         blocks: |item| item.n.into(),
         ..Class::new(source!("verify.cu"), 1024)
     },
-    Class {
-        blocks: |item| item.m.div_ceil(256).into(),
-        ..Class::new(source!("finish.cu"), 256)
-    },
+    Class::new(source!("finish.cu"), 256),
     Class {
         blocks: |item| elements(item).div_ceil(2 * 32 * 32),
         ..Class::new(source!("triangle.cu"), 256)
     },
+    Class {
+        blocks: |item| item.m.div_ceil(8).into(),
+        ..Class::new(source!("balance.cu"), 256)
+    },
+    Class {
+        blocks: |item| item.k.into(),
+        ..Class::new(source!("review.cu"), 512)
+    },
+    Class {
+        blocks: |item| item.n.div_ceil(4).into(),
+        ..Class::new(source!("recheck.cu"), 256)
+    },
+    Class::new(source!("estimate.cu"), 256),
     Class::new(source!("determinant.cu"), 32),
     Class {
         blocks: |item| item.k.into(),

@@ -1,27 +1,31 @@
 // Cholesky factorisation of matrices of order up to SIZE, wholly in registers.
 //
 // llt.cuh describes the item. With FUSED, a solve may follow, as system.cuh describes.
+#include "fused.cuh"
 #include "llt.cuh"
-#if FUSED
-#include "solve.cuh"
-#endif
+
+struct Notes {
+    Diagonals diagonals;
+    Slot slots[SIZE];
+};
 
 KERNEL run(LAUNCH) {
-    __shared__ int first_bad;
-    if (threadIdx.x == 0) first_bad = SIZE;
+    auto& [diagonals, slots] = borrow<Notes>();
+    if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
 
     Tile tile;
     load<true>(tile, item, 0, 0, item.m);
+    publish_diagonal(tile, diagonals.elements);
     factor(tile, item.m);
     store<true>(tile, item, 0, 0, item.m);
-
-    visit_diagonal(tile, [](int k, Real root) {
-        if (isnan(root)) atomicMin(&first_bad, k);
-    });
+    publish_diagonal(tile, diagonals.roots);
     __syncthreads();
-    if (threadIdx.x == 0 && first_bad < item.m) fail(item, NOT_POSITIVE, first_bad);
+
+    screen_tile(diagonals, item, 0, item.m);
+    __syncthreads();
 #if FUSED
     solve<CHOLESKY>(item, after_factorisation());
 #endif
+    conclude<THREADS, true>(item, slots);
 }

@@ -2,7 +2,7 @@
 //
 // Item: p[0] receives L in its lower triangle; p[1] is A, and may be p[0]. With `flags & 1` only
 // A's upper triangle is read, otherwise only its lower. Nothing above L's diagonal is written,
-// which is what makes reading the upper triangle in place safe.
+// which is what makes reading the upper triangle in place safe. noise.cuh has the flag LENIENT.
 //
 // `DIAGONAL` marks a tile on the diagonal. Its registers that lie wholly above the diagonal are
 // never touched, and so cost nothing. A tile uses `width` of its columns, and one on the diagonal
@@ -98,12 +98,22 @@ INLINE void factor(Tile& tile, int size) {
     }
 }
 
-// Calls `visit(k, value)` for each element of a factored tile's diagonal that this thread holds.
-// Rows that are not in use come too, with values that mean nothing.
-template <class Visit>
-INLINE void visit_diagonal(const Tile& tile, Visit visit) {
+// Copies the tile's diagonal to shared memory. Rows that are not in use come too, with values that
+// mean nothing.
+INLINE void publish_diagonal(const Tile& tile, T (&diagonal)[SIZE]) {
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
-        const int a = ACROSS * b / DOWN;
-        if (row(a) == column(b)) visit(column(b), real(tile[a][b]));
+        if (row(ACROSS * b / DOWN) == column(b)) diagonal[column(b)] = tile[ACROSS * b / DOWN][b];
     }
+}
+
+// A tile's diagonal, as A had it and as L has it.
+struct Diagonals {
+    T elements[SIZE], roots[SIZE];
+};
+
+// Screens this thread's pivot of a tile, which has `width` columns from `left` on.
+INLINE void screen_tile(const Diagonals& diagonals, const Item& item, int left, int width) {
+    static_assert(SIZE <= THREADS, "a thread for each pivot");
+    const int k = threadIdx.x;
+    if (k < width) record(screen_cholesky(real(diagonals.roots[k]), diagonals.elements[k], left + k, item.flags & LENIENT));
 }

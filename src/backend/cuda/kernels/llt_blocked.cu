@@ -1,4 +1,4 @@
-// Cholesky factorisation of matrices of any order, one register tile at a time.
+// Cholesky factorisation of matrices of order up to LIMIT, one register tile at a time.
 //
 // llt.cuh describes the item. The method is left-looking: a tile is loaded, updated by all the
 // finished columns to its left, finished and stored, so that L is written only once. Finished
@@ -9,10 +9,18 @@
 
 using Slab = T[ACROSS][SIZE];
 
-// The finished columns beside this tile's rows, and beside the diagonal tile above it.
-__shared__ Slab own_rows, pivot_rows;
-// The diagonal of the latest diagonal tile.
-__shared__ Real roots[SIZE];
+union Room {
+    // The finished columns beside this tile's rows, and beside the diagonal tile above it.
+    struct {
+        Slab own, pivots;
+    } rows;
+    // Once L is finished.
+    Slot slots[LIMIT];
+};
+
+__shared__ Room room;
+// Those of the latest diagonal tile.
+__shared__ Diagonals diagonals;
 
 // One thread's share of a slab, on its way to shared memory.
 struct Share {
@@ -45,12 +53,12 @@ INLINE void subtract_finished(Tile& tile, const Item& item, int top, int left) {
     };
     fetch(0);
     for (int first = 0; first < left; first += ACROSS) {
-        own.publish(own_rows);
-        if (!DIAGONAL) pivots.publish(pivot_rows);
+        own.publish(room.rows.own);
+        if (!DIAGONAL) pivots.publish(room.rows.pivots);
         __syncthreads();
         fetch(first + ACROSS);
         _Pragma("unroll 2") for (int k = 0; k < min(ACROSS, left - first); ++k) {
-            subtract_outer<DIAGONAL>(tile, own_rows[k], DIAGONAL ? own_rows[k] : pivot_rows[k], 0);
+            subtract_outer<DIAGONAL>(tile, room.rows.own[k], DIAGONAL ? room.rows.own[k] : room.rows.pivots[k], 0);
         }
         __syncthreads();
     }
@@ -64,39 +72,38 @@ INLINE void divide_by_diagonal(Tile& tile, const Item& item, int corner, int wid
     fetch(0);
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         if (ACROSS * b >= width) break;
-        pivots.publish(pivot_rows);
+        pivots.publish(room.rows.pivots);
         if (b + 1 < COLUMNS) fetch(b + 1);
-        const Divisor<Real> root{roots[column(b)], 1 / roots[column(b)]};
+        const Real value = real(diagonals.roots[column(b)]);
+        const Divisor<Real> root{value, 1 / value};
         _Pragma("unroll 1") for (int k = 0; k < min(ACROSS, width - ACROSS * b); ++k) {
             if (column(0) == k) {
                 UNROLL for (int a = 0; a < ROWS; ++a) {
-                    own_rows[k][row(a)] = tile[a][b] = root.divide(tile[a][b]);
+                    room.rows.own[k][row(a)] = tile[a][b] = root.divide(tile[a][b]);
                 }
             }
             __syncthreads();
-            subtract_outer<false>(tile, own_rows[k], pivot_rows[k], b);
+            subtract_outer<false>(tile, room.rows.own[k], room.rows.pivots[k], b);
         }
         __syncthreads();
     }
 }
 
 KERNEL run(LAUNCH) {
-    __shared__ int first_bad;
+    if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
     const int m = item.m;
-    if (threadIdx.x == 0) first_bad = m;
 
     for (int left = 0, width = (m - 1) % SIZE + 1; left < m; left += width, width = SIZE) {
         Tile tile;
         load<true>(tile, item, left, left, width);
+        publish_diagonal(tile, diagonals.elements);
         subtract_finished<true>(tile, item, left, left);
         factor(tile, width);
         store<true>(tile, item, left, left, width);
-        visit_diagonal(tile, [=](int k, Real root) {
-            roots[k] = root;
-            if (k < width && isnan(root)) atomicMin(&first_bad, left + k);
-        });
+        publish_diagonal(tile, diagonals.roots);
         __syncthreads();
+        screen_tile(diagonals, item, left, width);
 
         for (int top = left + width; top < m; top += SIZE) {
             load<false>(tile, item, top, left, width);
@@ -106,5 +113,5 @@ KERNEL run(LAUNCH) {
         }
         __syncthreads();
     }
-    if (threadIdx.x == 0 && first_bad < m) fail(item, NOT_POSITIVE, first_bad);
+    conclude<THREADS, true>(item, room.slots);
 }

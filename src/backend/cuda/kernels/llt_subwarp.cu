@@ -5,23 +5,30 @@
 #include "pivots.cuh"
 #include "subwarp.cuh"
 
+// Out of line, so that it takes none of the usual path's registers.
+__device__ __noinline__ Finding judge(Factors factors, Finding own) {
+    __syncwarp();
+    return settle<SIZE>(factors, true, all_reduce<SIZE>(own, Least{}), space().slots);
+}
+
 KERNEL run(LAUNCH) {
     const Item item = crew_item(launch, blockIdx.x * CREWS + crew());
     const bool upper = item.flags & 1;
     const int i = lane(), ld = item.ld[1];
     T row[SIZE];
     load_row(row, item, operand(item, 1) + (long long)i * (upper ? ld : 1), upper ? 1 : ld, 0, i + 1);
+    // A's diagonal waits in shared memory, since registers are short.
+    T& element = space().sides[0][i];
+    if (i < item.m) element = operand(item, 1)[i * (ld + 1ll)];
     prefetch_side(item, after_factorisation());
     UNROLL for (int j = 0; j < SIZE; ++j) row[j] = upper ? conj(row[j]) : row[j];
 
     // A bad pivot stops nothing: it leaves NaN on the diagonal.
-    bool bad = false;
     UNROLL for (int k = 0; k < SIZE; ++k) {
         if (!is_needed(k, item)) break;
         const Divisor<Real> root = square_root(__shfl_sync(ALL_LANES, real(row[k]), k, SIZE));
         const T below = root.divide(row[k]);
         row[k] = i > k ? below : make(i == k ? root.value : 0, 0);
-        bad |= i == k && isnan(root.value);
         T* const adjoint = space().square[k];
         if (i >= k) adjoint[i] = conj(row[k]);
         __syncwarp();
@@ -32,6 +39,8 @@ KERNEL run(LAUNCH) {
 
     __syncwarp();
     store_row(row, item, i);
-    report(launch, item, bad ? NOT_POSITIVE : 0);
+    Finding found = i < item.m ? screen_cholesky(real(space().square[i][i]), element, i, item.flags & LENIENT) : SOUND;
+    if (__any_sync(ALL_LANES, found != SOUND)) found = judge(factors_of(item), found);
+    report_crew(launch, item, found, true);
     if (__any_sync(ALL_LANES, item.k)) Solver{Sweep::Divide, Sweep::Divide}.run(item, after_factorisation());
 }

@@ -1,17 +1,14 @@
 // LU factorisation with partial pivoting of matrices of order up to SIZE, wholly in registers.
 //
 // Item: p[0] receives L and U, packed; p[1] is A, and may be p[0]; p[2] receives m + 1 ints: row i
-// of P A is row p[2][i] of A, and the last is P's parity. With FUSED, a solve may follow, as
-// system.cuh describes.
+// of P A is row p[2][i] of A, and the last is P's parity, or NO_SIGN. noise.cuh has that and the
+// flag LENIENT. With FUSED, a solve may follow, as system.cuh describes.
 //
 // Rows never move between threads. Each carries the position that the swaps so far would have given
 // it, and is stored there at the end. Every step swaps two positions whatever the values are, so P
 // is a permutation even after a failure.
+#include "fused.cuh"
 #include "pivots.cuh"
-#include "tile.cuh"
-#if FUSED
-#include "solve.cuh"
-#endif
 
 static_assert(SIZE <= 1 << ROW_BITS, "a row fits its field");
 
@@ -21,13 +18,20 @@ struct Step {
     unsigned pivot;
 };
 
-// `k << 2 | cause` for the first bad pivot.
-__shared__ unsigned first_bad;
+struct Notes {
+    // Each column's pivot.
+    T pivots[SIZE];
+    Slot slots[SIZE];
+};
+
+// Whether `column(b) < j`. After the load, columns are counted from the thread's first: otherwise the
+// compiler keeps each one's index, and runs out of registers.
+INLINE bool is_before(int b, int j) { return ACROSS * b < j - column(0); }
 
 // Chooses the pivot of column k, in register column b, and turns the rows after it into
 // multipliers. The whole warp that holds the column must call it.
 INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], int b, int k, Step& step) {
-    const bool holds = column(b) == k;
+    const bool holds = column(0) == k - ACROSS * b;
     Key best = 0;
     unsigned name = NONE;
     T value = zero();
@@ -51,10 +55,7 @@ INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], int b, int k, 
         step.multipliers[row(a)] = below ? multiplier : zero();
         if (below) tile[a][b] = multiplier;
     }
-    if (row(0) == 0) {
-        step.pivot = name;
-        if (const unsigned cause = fault_of(pivot)) first_bad = min(first_bad, k << 2 | cause);
-    }
+    if (row(0) == 0) step.pivot = name;
 }
 
 // Subtracts multiples of the pivot's row from the columns after k, which is in register column
@@ -68,7 +69,7 @@ INLINE void eliminate(Tile& tile, int first, int k, const Step& step) {
         T u = tile[0][b];
         UNROLL for (int a = 1; a < ROWS; ++a) u = pivot_row >= DOWN * a ? tile[a][b] : u;
         u = broadcast(u, pivot_row, DOWN);
-        if (b == first && column(b) <= k) u = zero();
+        if (b == first && column(0) <= k - ACROSS * b) u = zero();
         UNROLL for (int a = 0; a < ROWS; ++a) tile[a][b] = minus_product(tile[a][b], multipliers[a], u);
     }
 }
@@ -76,7 +77,7 @@ INLINE void eliminate(Tile& tile, int first, int k, const Step& step) {
 KERNEL run(LAUNCH) {
     // Two buffers, so that a step can be written while the one before is still being read.
     __shared__ Step steps[2];
-    if (threadIdx.x == 0) first_bad = NONE;
+    if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
     const int m = item.m, warp = warp_index();
 
@@ -91,7 +92,7 @@ KERNEL run(LAUNCH) {
         }
     }
 
-    int parity = 0;
+    bool parity = false;
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         const int end = min(ACROSS * (b + 1), m);
         _Pragma("unroll 1") for (int k = ACROSS * b; k < end; ++k) {
@@ -109,21 +110,33 @@ KERNEL run(LAUNCH) {
         }
     }
 
+    // Read again, so that no register holds it meanwhile.
+    const int order = item.m;
     int* permutation = operand<int>(item, 2);
+    auto& [pivots, slots] = borrow<Notes>();
     UNROLL for (int a = 0; a < ROWS; ++a) {
         if (position[a] < 0) continue;
         const Cursor output(item, 0, position[a], column(0));
         UNROLL for (int b = 0; b < COLUMNS; ++b) {
-            if (column(b) < m) output(0, ACROSS * b) = tile[a][b];
+            if (is_before(b, order)) output(0, ACROSS * b) = tile[a][b];
+            if (ACROSS * b == position[a] - column(0)) pivots[position[a]] = tile[a][b];
         }
         if (column(0) == 0) permutation[position[a]] = row(a);
     }
-    if (threadIdx.x == 0) {
-        permutation[m] = parity;
-        if (first_bad != NONE) fail(item, first_bad & 3, first_bad >> 2);
-    }
-#if FUSED
+    if (threadIdx.x == 0) permutation[order] = parity;
     __syncthreads();
+
+    bool suspected = false;
+    UNROLL for (int b = 0; b < COLUMNS; ++b) {
+        const T pivot = (pivots + column(0))[ACROSS * b];
+        UNROLL for (int a = 0; a < ROWS; ++a) {
+            const bool in_u = is_before(b, order) & (position[a] >= 0) & !is_before(b, position[a]);
+            suspected |= in_u & is_suspect_by(tile[a][b], pivot);
+        }
+    }
+    screen_lu<THREADS>(item, pivots, suspected);
+#if FUSED
     solve<LU>(item, after_factorisation());
 #endif
+    conclude<THREADS, false>(item, slots);
 }

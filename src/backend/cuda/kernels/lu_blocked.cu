@@ -23,8 +23,8 @@ __shared__ Line upper[WIDTH];
 __shared__ T triangle[WIDTH][WIDTH];
 // The row that was each column's pivot.
 __shared__ int pivot_rows[ROWS * THREADS];
-// `k << 2 | cause` for the first bad pivot.
-__shared__ unsigned first_bad;
+// Each column's pivot.
+__shared__ T pivots[ROWS * THREADS];
 
 // A warp's rows are neighbours, so that warps past the end of the matrix have nothing to do.
 INLINE int row(int a) { return (threadIdx.x / WARP * ROWS + a) * WARP + threadIdx.x % WARP; }
@@ -187,10 +187,7 @@ struct Panel {
         // The last warp is the likeliest to have time.
         const int c = THREADS - 1 - threadIdx.x;
         if (k + c < end) Cursor(item, 0, row_of(name), k)(0, c) = line.values[c];
-        if (c == 0) {
-            pivot_rows[k] = row_of(name);
-            if (const unsigned cause = fault_of(pivot)) first_bad = min(first_bad, k << 2 | cause);
-        }
+        if (c == 0) pivot_rows[k] = row_of(name), pivots[k] = line.values[0];
     }
 
     // Factors the last COLUMNS columns of the panel at `left`.
@@ -202,12 +199,19 @@ struct Panel {
         if constexpr (COLUMNS > STEPS) factor<COLUMNS - STEPS>(item, left);
     }
 
-    // Moves the factor's rows to their positions.
-    INLINE void permute(const Item& item) {
+    // Moves the factor's rows to their positions. Says whether this thread's make any pivot a suspect.
+    INLINE bool permute(const Item& item) {
         const int m = item.m;
         const auto moves = [&](int a) { return position[a] >= 0 && position[a] != row(a); };
+        bool suspected = false;
         for (int left = 0; left < m; left += WIDTH) {
-            load(item, 0, left, moves);
+            load(item, 0, left, [&](int a) { return moves(a) || unsigned(position[a]) < left + WIDTH; });
+            UNROLL for (int c = 0; c < WIDTH; ++c) {
+                const T pivot = pivots[min(left + c, m - 1)];
+                UNROLL for (int a = 0; a < ROWS; ++a) {
+                    suspected |= (left + c < m) & (unsigned(position[a]) <= left + c) & is_suspect_by(values[a][c], pivot);
+                }
+            }
             __syncthreads();
             UNROLL for (int a = 0; a < ROWS; ++a) {
                 if (!moves(a)) continue;
@@ -217,11 +221,13 @@ struct Panel {
                 }
             }
         }
+        return suspected;
     }
 };
 
 KERNEL run(LAUNCH) {
-    if (threadIdx.x == 0) first_bad = NONE;
+    __shared__ Slot slots[ROWS * THREADS];
+    if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
     const int m = item.m;
 
@@ -234,12 +240,11 @@ KERNEL run(LAUNCH) {
         panel.factor<WIDTH>(item, left);
         __syncthreads();
     }
-    panel.permute(item);
+    const bool suspected = panel.permute(item);
 
     int* permutation = operand<int>(item, 2);
     for (int k = threadIdx.x; k < m; k += THREADS) permutation[k] = pivot_rows[k];
-    if (threadIdx.x == 0) {
-        permutation[m] = panel.parity;
-        if (first_bad != NONE) fail(item, first_bad & 3, first_bad >> 2);
-    }
+    if (threadIdx.x == 0) permutation[m] = panel.parity;
+    screen_lu<THREADS>(item, pivots, suspected);
+    conclude<THREADS, false>(item, slots);
 }

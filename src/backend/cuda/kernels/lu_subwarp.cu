@@ -16,6 +16,14 @@ INLINE int best_position(Key key, int position) {
     return position;
 }
 
+// Out of line, so that it takes none of the usual path's registers.
+__device__ __noinline__ Finding judge(Factors factors, Finding own, bool lenient) {
+    __syncwarp();
+    const Finding overflowed = all_reduce<SIZE>(own, Least{});
+    if (overflowed != SOUND) factors.m = 0;
+    return min(overflowed, judge_lu<SIZE>(factors, lenient, space().slots));
+}
+
 KERNEL run(LAUNCH) {
     const Item item = crew_item(launch, blockIdx.x * CREWS + crew());
     const int m = item.m;
@@ -53,7 +61,20 @@ KERNEL run(LAUNCH) {
         permutation[position] = lane();
         if (lane() == 0) permutation[m] = parity;
     }
-    report(launch, item, fault_of(space().square[lane()][lane()]));
+
+    // Each lane screens the pivot of its own column.
+    Finding found = SOUND;
+    bool suspected = false;
+    if (lane() < m) {
+        const T pivot = space().square[lane()][lane()];
+        if (!is_finite(pivot)) found = finding(OVERFLOWED, lane());
+        UNROLL for (int i = 0; i < SIZE; ++i) {
+            suspected |= (i <= lane()) && is_suspect_by(space().square[i][lane()], pivot);
+        }
+    }
+    if (__any_sync(ALL_LANES, suspected || found != SOUND)) found = judge(factors_of(item), found, item.flags & LENIENT);
+    if (lane() == 0 && found != SOUND) operand<int>(item, 2)[m] = NO_SIGN;
+    report_crew(launch, item, found, false);
     if (__any_sync(ALL_LANES, item.k)) {
         Solver{Sweep::Unit, Sweep::Divide, lane(), position}.run(item, after_factorisation());
     }

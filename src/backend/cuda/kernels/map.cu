@@ -1,7 +1,7 @@
 // Writes a matrix element by element: copies, triangles and row permutations.
 //
 // p[0] is the m×n output and p[1] the source, of any form; either may be mapped host memory. p[2] is the
-// permutation of the two kinds that have one. The blocks of a grid column share an item.
+// permutation by which rows are gathered. The blocks of a grid column share an item.
 #include "common.cuh"
 
 enum Kind {
@@ -14,8 +14,7 @@ enum Kind {
     PERMUTATION = 6,  // The source is the permutation.
     COPY = 16,
     GATHER_ROWS = 17,
-    SCATTER_ROWS = 18,
-    // These two write only the lower triangle, with a real diagonal, and may work in place.
+    // These two write only the lower triangle, and may work in place.
     LOWER_TO_LOWER = 19,
     UPPER_TO_LOWER = 20,
     CHECKED_COPY = 21,  // Notes in the report if anything is not finite. It may work in place.
@@ -63,7 +62,6 @@ extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
     bool finite = true;
     const unsigned down = step % m, across = step / m;
     for (unsigned i = first % m, j = first / m; j < item.n;) {
-        unsigned row = i;
         T value = zero;
         bool writes = true;
         switch (kind) {
@@ -82,16 +80,14 @@ extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
                 finite &= is_finite(value);
                 break;
             case GATHER_ROWS: value = a(perm[i], j); break;
-            case SCATTER_ROWS: value = a(i, j), row = perm[i]; break;
             case LOWER_TO_LOWER:
             case UPPER_TO_LOWER:
                 writes = i >= j;
                 if (writes) value = kind == LOWER_TO_LOWER ? a(i, j) : conj(a(j, i));
-                if (i == j) value = make(real(value), 0);
                 break;
         }
         if (item.flags & ONLY_FINITE && !is_finite(value)) value = zero, finite = false;
-        if (writes) out[row + Index(j) * item.ld[0]] = value;
+        if (writes) out[i + Index(j) * item.ld[0]] = value;
         i += down, j += across;
         if (i >= m) i -= m, ++j;
     }

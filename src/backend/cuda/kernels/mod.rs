@@ -73,9 +73,16 @@ static HEADERS: &[Source] = &[
     source!("power.cuh"),
     source!("squads.cuh"),
     source!("householder.cuh"),
+    source!("substitution.cuh"),
+    Source {
+        name: "thresholds.cuh",
+        text: crate::backend::noise::HEADER,
+    },
+    source!("noise.cuh"),
     source!("pivots.cuh"),
     source!("system.cuh"),
     source!("solve.cuh"),
+    source!("fused.cuh"),
     source!("subwarp.cuh"),
 ];
 

@@ -1,6 +1,6 @@
 // How the factorisations choose and take their pivots.
 #pragma once
-#include "solvers.cuh"
+#include "noise.cuh"
 
 // Exact for perfect squares. The value is NaN unless `x` is positive and finite.
 INLINE Divisor<Real> square_root(Real x) {
@@ -48,9 +48,6 @@ INLINE bool precedes(Key key, unsigned name, Key other_key, unsigned other_name)
 
 INLINE unsigned name_of(int position, int row) { return unsigned(position) << ROW_BITS | row; }
 INLINE int row_of(unsigned name) { return name & ((1 << ROW_BITS) - 1); }
-
-// Why LU cannot use this pivot, or zero.
-INLINE unsigned fault_of(T pivot) { return is_zero(pivot) ? SINGULAR : is_finite(pivot) ? 0 : NOT_FINITE; }
 
 // Under a zero pivot all is zero already, and should stay so instead of becoming NaN.
 INLINE ScaledDivisor divisor_of(T pivot) { return ScaledDivisor(is_zero(pivot) ? make(1, 0) : pivot); }

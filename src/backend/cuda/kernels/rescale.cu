@@ -2,7 +2,11 @@
 //
 // p[0] is the m×n matrix, whose elements are finite, and p[1] an integer that is zero before MEASURE
 // and then holds the largest exponent, less NO_EXPONENT. The blocks of a grid column share an item.
+//
+// With ONLY_LOWER the matrix is self-adjoint. SCALE then makes its diagonal real, and notes in the
+// report if that drops more than rounding.
 #include "power.cuh"
+#include "thresholds.cuh"
 
 enum Step {
     MEASURE = 0,
@@ -27,6 +31,10 @@ extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
     for (unsigned i = first % m, j = first / m; j < item.n;) {
         if (i >= j || !(item.flags & ONLY_LOWER)) {
             T& x = static_cast<T*>(item.p[0])[i + (long long)j * item.ld[0]];
+            if (IS_COMPLEX && item.flags == (SCALE | ONLY_LOWER) && i == j) {
+                if (fabs(imag(power(x))) > Real(IS_DOUBLE ? REAL_F64 : REAL_F32)) item.report->not_real = 1;
+                x = make(real(x), 0);
+            }
             if (step == MEASURE)
                 largest = fmax(largest, larger_part(x));
             else if (step == SCALE && larger_part(power(x)) < NEGLIGIBLE)

@@ -24,7 +24,7 @@ static_assert(SIDES * WARP <= THREADS, "a warp for each side");
 
 __shared__ T unknowns[SIDES][SIZE];
 // By columns, padded so that writing it by rows meets no bank conflicts either.
-__shared__ T triangle[WIDTH][WIDTH + 1];
+__shared__ __align__(16) T triangle[WIDTH][WIDTH + 1];
 
 struct UnitDivisor {
     INLINE T divide(T x) const { return x; }

@@ -5,6 +5,7 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
 
+#ifdef REGISTERS
 // The blocks to ask for on each multiprocessor, so that a thread is held to REGISTERS, or to twice
 // as many for the widest type. Some cards hold no more than 16.
 INLINE constexpr int resident_blocks(int threads) {
@@ -12,6 +13,7 @@ INLINE constexpr int resident_blocks(int threads) {
     return blocks < 1 ? 1 : blocks > 16 ? 16 : blocks;
 }
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, resident_blocks(THREADS))
+#endif
 
 template <class Element = T>
 INLINE Element* operand(const Item& item, int k) {

@@ -34,6 +34,7 @@ macro_rules! tiled {
             limit: $limit,
             dtypes: $dtypes,
             defines: &[
+                ("LIMIT", $limit),
                 ("SIZE", $size),
                 ("DOWN", $down),
                 ("ACROSS", $across),
@@ -93,6 +94,9 @@ pub(in crate::backend::cuda) enum Method {
     LuTransposed = 2,
     Triangular = 3,
 }
+
+/// The flag of a factorization that is [lenient](crate::backend::Call::is_lenient).
+pub(in crate::backend::cuda) const LENIENT: u32 = 16;
 
 const ALL: &[Dtype] = &DTYPES;
 const REAL: &[Dtype] = &[F32, F64];

@@ -4,6 +4,7 @@
 // A lane loads, factors and stores one row. To solve, it takes a whole right-hand side instead, and
 // reads the factor from shared memory. system.cuh describes the items.
 #pragma once
+#include "noise.cuh"
 #include "system.cuh"
 
 constexpr int CREWS = THREADS / SIZE;
@@ -19,7 +20,11 @@ constexpr int PITCH = staggered(SIZE * sizeof(T)) / sizeof(T);
 struct __align__(16) Workspace {
     // By rows: the matrix of the forward sweep below the diagonal, and of the backward one above.
     T square[SIZE][PITCH];
-    T sides[SIZE][PITCH];
+    union {
+        T sides[SIZE][PITCH];
+        // Between the factorisation and the solve.
+        Slot slots[SIZE];
+    };
     ScaledDivisor diagonal[SIZE];
 };
 
@@ -65,6 +70,13 @@ INLINE void report(const Launch& launch, const Item& item, unsigned cause, bool 
     if (!speaks || lane() >= item.m) return;
     if (lane() == __ffs(bad) - 1) fail(item, cause, lane());
     if (lane() == 0 && !bad && launch.status_stride) item.report->code = 0;
+}
+
+// Reports a factorisation's verdict, which the whole crew has.
+INLINE void report_crew(const Launch& launch, const Item& item, Finding verdict, bool cholesky) {
+    if (lane() != 0 || item.m == 0) return;
+    if (launch.status_stride) item.report->code = 0;
+    report_verdict(item, verdict, cholesky);
 }
 
 // Starts the first right-hand side on its way, to arrive while the factor is made or loaded.

@@ -2,7 +2,8 @@
 // Cholesky factorisation, and makes the diagonal real.
 //
 // p[0] is the m×m output and p[1] the source, which may be the same. With `flags & 1` the source's
-// upper triangle is read, otherwise its lower. The blocks of a grid column share an item's tiles.
+// upper triangle is read, otherwise its lower. p[2] gets the diagonal as it was, for review.cu. The
+// blocks of a grid column share an item's tiles.
 #include "common.cuh"
 
 constexpr int SIDE = 32, THREADS = 256, ACROSS = THREADS / SIDE;
@@ -42,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
             const unsigned row = top + i, column = left + threadIdx.x / SIDE + ACROSS * b;
             if (column <= row && row < m) {
                 out[row + column * out_ld] = row == column ? make(real(values[b]), 0) : values[b];
+                if (row == column) static_cast<T*>(item.p[2])[row] = values[b];
             }
         }
     }

@@ -15,6 +15,7 @@ fn kernel(call: &Call) -> Kernel {
         Opcode::Combine(_) => Helper::Combine,
         Opcode::Arithmetic(_) => Helper::Arithmetic,
         Opcode::LogDeterminant | Opcode::Determinant => Helper::Determinant,
+        Opcode::Estimate(_) => Helper::Estimate,
         _ => Helper::Map,
     };
     helper.kernel(call.dtype)
@@ -49,6 +50,12 @@ fn item(call: &Call) -> Item {
             ..Item::of(call, kind as u32)
         },
         Opcode::Arithmetic(operation) => Item::of(call, operation as u32),
+        Opcode::Estimate(step) => Item {
+            m: call.args[1].rows,
+            n: call.args[1].cols,
+            k: (!call.is_batch()).into(),
+            ..Item::of(call, step as u32)
+        },
         opcode => Item {
             m: call.args[1].rows,
             ..Item::of(call, (opcode == Opcode::LogDeterminant).into())

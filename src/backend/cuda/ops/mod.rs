@@ -76,6 +76,7 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
         | Opcode::Combine(_)
         | Opcode::Arithmetic(_)
         | Opcode::LogDeterminant
+        | Opcode::Estimate(_)
         | Opcode::Determinant => (3, elementwise::route(call)),
         Opcode::Indexed(_) => (4, batch::route(call)),
         Opcode::Reduce(_) if call.is_batch() => (4, batch::route(call)),
@@ -166,6 +167,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             | Opcode::Combine(_)
             | Opcode::Arithmetic(_)
             | Opcode::LogDeterminant
+            | Opcode::Estimate(_)
             | Opcode::Determinant => elementwise::run(group, calls),
             Opcode::Indexed(_) => batch::run(group, calls),
             Opcode::Reduce(_) if calls[0].is_batch() => batch::run(group, calls),

@@ -3,7 +3,7 @@
 use super::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::group::Group;
-use crate::backend::cuda::kernels::solvers::{self, Method};
+use crate::backend::cuda::kernels::solvers::{self, LENIENT, Method};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
 use crate::backend::cuda::vendor::{factor, solve};
 use crate::backend::{Call, Opcode, Solve, View};
@@ -102,7 +102,8 @@ fn vendor_is_faster(calls: &[Call]) -> bool {
 #[inline(always)]
 fn item(call: &Call) -> Item {
     let flags = match call.opcode {
-        Opcode::Llt { upper } => upper.into(),
+        Opcode::Llt { upper } => u32::from(upper) | (u32::from(call.is_lenient()) * LENIENT),
+        Opcode::Lu => u32::from(call.is_lenient()) * LENIENT,
         Opcode::Triangular { upper, unit } => {
             (u32::from(upper) * UPPER_TRIANGLE) | (u32::from(unit) * UNIT_DIAGONAL)
         }
@@ -128,14 +129,14 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             return group.run_calls(kernel, calls, item);
         }
         group.itemize(calls, |group, calls| match method(&calls[0]) {
-            Some(_) => group.fan_out(calls, |group, index, _| solve::run(group, &calls[index])),
+            Some(_) => group.fan_out(calls, |group, index, _| solve::run(group, &calls[index], item(&calls[index]))),
             None => factor::run(group, calls),
         })
     }
 }
 
 /// Whether `solve` is the plain solve with the factor that `factor` makes, item by item, for no
-/// more than so many `columns`.
+/// more than so many `columns`. A lenient factorization may change its pivots after the kernel would have solved.
 fn follows(factor: &Call, solve: &Call, columns: u32) -> bool {
     let same = |made: &View, used: &View| {
         (made.address, made.rows, made.ld, made.stride)
@@ -151,6 +152,7 @@ fn follows(factor: &Call, solve: &Call, columns: u32) -> bool {
         && same(made, used)
         && (factor.dtype, factor.count) == (solve.dtype, solve.count)
         && !solve.has_status
+        && !factor.is_lenient()
         && x.cols <= columns
 }
 
