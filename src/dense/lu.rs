@@ -37,7 +37,8 @@ impl<T: Scalar> Lu<T> {
     /// The future fails if `a` is not square, with [`NotFinite`](crate::ErrorKind::NotFinite) if `a`
     /// holds a NaN or an infinity or the elimination overflows, and with
     /// [`Singular`](crate::ErrorKind::Singular) if a pivot is zero or only rounding noise. So does every
-    /// operation on the factorization.
+    /// operation on the factorization, except that a singular matrix still has its determinant, its
+    /// [`rcond`](Self::rcond) and its factors.
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         Factor::compute(a.into(), Opcode::Lu, false, Self)
     }
@@ -90,12 +91,13 @@ impl<T: Scalar> Lu<T> {
     }
 
     /// Starts computing the determinant of A. It overflows or underflows only if the result itself does.
+    /// That of a singular matrix is exactly zero.
     pub fn determinant(&self) -> DeviceScalar<T> {
         self.0.reduce(Opcode::Determinant)
     }
 
     /// Starts computing the natural logarithm of the determinant's magnitude, which is in range even where
-    /// the determinant is not.
+    /// the determinant is not. For a singular matrix it is −∞.
     pub fn log_abs_determinant(&self) -> DeviceScalar<T::Real> {
         self.0.reduce(Opcode::LogDeterminant)
     }
@@ -104,7 +106,7 @@ impl<T: Scalar> Lu<T> {
     /// error is about ε over it, or less if the rows or columns of A are badly scaled.
     ///
     /// The estimate is not too low, but for rounding, and is seldom more than twice too high. It takes five
-    /// solves of four columns each, and a copy of each factor.
+    /// solves of four columns each, and a copy of each factor. For a singular matrix it is zero or tiny.
     ///
     /// # Examples
     ///

@@ -26,6 +26,8 @@ pub(super) struct Failure {
     /// The place in program order of the command that it began in.
     pub order: u64,
     pub error: Error,
+    /// Whether it only says that the buffer's own LU factors are singular. They are whole all the same.
+    pub is_readable: bool,
     pub _kept: Option<Arc<dyn Any + Send + Sync>>,
 }
 

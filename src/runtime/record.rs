@@ -8,9 +8,9 @@ use super::intake::{Access, Returns};
 use super::ledger::{BufferId, Failure, Ledger};
 use super::memory::block_size;
 use super::trace::Trace;
-use crate::Error;
 use crate::backend::{Call, Invocation, MAX_ARGS, Opcode, SMALL_DOWNLOAD};
 use crate::scalar::Dtype;
+use crate::{Error, ErrorKind};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Use {
@@ -212,8 +212,13 @@ impl Record {
     ) -> Option<Error> {
         let inherited = self
             .buffers(Access::reads)
-            .filter_map(|id| ledger.get(id).failure().cloned());
-        let inherited = inherited.min_by_key(|failure| failure.order);
+            .filter_map(|id| ledger.get(id).failure().cloned())
+            .filter(|failure| !(failure.is_readable && self.call.is_lenient()));
+        let mut inherited = inherited.min_by_key(|failure| failure.order);
+        if let Some(failure) = &mut inherited {
+            failure.is_readable = false;
+        }
+        let is_lu = self.call.opcode == Opcode::Lu;
         let own = |mut error: Error| {
             let kept = self.kept.take();
             if let Some(kept) = &kept {
@@ -221,6 +226,7 @@ impl Record {
             }
             Failure {
                 order,
+                is_readable: is_lu && matches!(error.kind(), ErrorKind::Singular { .. }),
                 error,
                 _kept: kept,
             }

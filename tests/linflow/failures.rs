@@ -135,13 +135,20 @@ async fn dependants_get_the_first_cause<T: Scalar>() -> Result<()> {
             let (llt, lu) = (Llt::compute(&bad, Side::Lower), Lu::compute(&bad));
             let causes = [NotPositiveDefinite { pivot: 2 }, Singular { pivot: 2 }].map(Some);
             if known {
-                let found = [failure(llt.l().await), failure(lu.l().await)];
+                let found = [failure(llt.l().await), failure(lu.inverse().await)];
                 assert_eq!(found, causes, "{device}");
             }
 
             let healthy = Lu::compute(&eye);
+            // A singular matrix has its own factors, but nothing that is computed from its solves has.
+            let derived = Lu::compute(lu.inverse());
             let of_llt = vec![llt.solve(&eye), llt.l(), llt.u()];
-            let of_lu = vec![lu.solve_adjoint(&eye), lu.inverse(), lu.u(), lu.p()];
+            let of_lu = vec![
+                lu.solve_adjoint(&eye),
+                lu.inverse(),
+                derived.u(),
+                derived.p(),
+            ];
             for (matrices, cause) in [of_llt, of_lu].into_iter().zip(causes) {
                 for x in matrices {
                     let as_rhs = healthy.solve(&x).to_host();
@@ -151,7 +158,7 @@ async fn dependants_get_the_first_cause<T: Scalar>() -> Result<()> {
                     assert_eq!(failure(x.await), cause, "{device}, n = {n}");
                 }
             }
-            let scalars = (llt.log_determinant().await, lu.determinant().await);
+            let scalars = (llt.log_determinant().await, derived.determinant().await);
             assert_eq!([failure(scalars.0), failure(scalars.1)], causes, "{device}");
             assert_eq!([failure(llt.await), failure(lu.await)], causes, "{device}");
 

@@ -20,6 +20,7 @@ for_every_scalar!(
     a_batch_refuses_only_its_singular_items,
     regular_matrices_with_small_pivots_are_solved,
     hilbert_matrices_are_solved_while_digits_remain,
+    a_singular_matrix_has_factors_and_a_determinant_of_zero,
     a_lenient_factorization_finds_the_null_vector,
     a_lenient_factorization_still_refuses_nan,
 );
@@ -293,6 +294,63 @@ async fn hilbert_matrices_are_solved_while_digits_remain<T: Scalar>() -> Result<
             );
         }
         assert_refused(device, &hopeless, "Hilbert's").await;
+    }
+    Ok(())
+}
+
+async fn a_singular_matrix_has_factors_and_a_determinant_of_zero<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(5);
+    for device in devices() {
+        let mut matrices = vec![
+            from_rows::<T, 2>(&[[1.0, 2.0], [2.0, 4.0]]),
+            from_rows(&[[0.0]]),
+        ];
+        for &n in orders(device) {
+            let full = random::<T>(n, n, &mut rng);
+            matrices.push(from_fn(
+                n,
+                n,
+                |i, j| if j == 1 { T::ZERO } else { full[(i, j)] },
+            ));
+            matrices.push(dependent_row(n, &mut rng));
+        }
+        // Dependants are made both while the failure is in flight and once it is known.
+        for (k, a) in matrices.iter().enumerate() {
+            let (lu, case) = (
+                Lu::compute(upload(device, a)),
+                format!("{device}, matrix {k}"),
+            );
+            if k % 3 == 0 {
+                assert!(
+                    matches!(failure((&lu).await), Some(Singular { .. })),
+                    "{case}"
+                );
+            }
+            assert_eq!(lu.determinant().await?, T::ZERO, "{case}");
+            assert_eq!(
+                wide(lu.log_abs_determinant().await?).re,
+                f64::NEG_INFINITY,
+                "{case}"
+            );
+            assert!(wide(lu.rcond().await?).re < epsilon::<T>(), "{case}");
+            let permuted = (lu.p() * upload(device, a)).to_host().await?;
+            assert_factors(
+                &permuted,
+                &lu.l().to_host().await?,
+                &lu.u().to_host().await?,
+                &case,
+            );
+
+            // A solve fails, and so does all that is computed from it, even another determinant.
+            let derived = Lu::compute_lenient(lu.inverse());
+            for kind in [
+                failure(derived.determinant().await),
+                failure(derived.rcond().await),
+                failure(lu.await),
+            ] {
+                assert!(matches!(kind, Some(Singular { .. })), "{case}: {kind:?}");
+            }
+        }
     }
     Ok(())
 }
