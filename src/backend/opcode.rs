@@ -197,6 +197,8 @@ pub(crate) enum Combine {
     Checked = 8,
     /// Of the statuses `x` and `y`, the first that is not zero. The type is `f32`, for its size.
     FirstFailure = 9,
+    /// `x`, or NaNs unless the status `y` is zero. The `ld` of `y` is zero.
+    Masked = 10,
 }
 
 /// What [`Opcode::Reduce`] computes. The numbers are shared with the kernel.

@@ -9,6 +9,7 @@ use super::arguments::{Argument, Kind, Type};
 use super::kernel::KernelCall;
 use super::operands::{Buffer, Writable};
 use super::{Kernel, KernelInput, KernelOutput};
+use crate::dense::Items;
 use crate::runtime::Command;
 use crate::{Device, Error, ErrorKind, Op, Result};
 
@@ -22,6 +23,10 @@ const LIMITS: ([u32; 3], [u32; 3], u64) = ([i32::MAX as u32, 65535, 65535], [102
 ///
 /// A matrix arrives as a pointer to its elements, column after column, and a batch as one to its
 /// items, one after the other. There are no gaps: a view that has some, or is transposed, is copied.
+///
+/// A batch's failed items arrive as NaNs, and their statuses pass to the batches that the launch
+/// writes: item by item if those have as many items, and otherwise to all of their items. A matrix has
+/// no statuses. To fail the whole launch for one item, pass a [checked](crate::Batch::checked) batch.
 ///
 /// [`Kernel`] has an example.
 #[must_use = "nothing runs until `start` is called"]
@@ -89,11 +94,10 @@ impl<'a> Launch<'a> {
     /// Adds an argument that the kernel may read and write. As for any write, it is copied first if
     /// its storage is shared, so it overlaps no other argument.
     ///
-    /// So `write(&mut a.col(0))` changes a temporary, and not `a`. To write a part of a matrix, pass
-    /// all of it and an offset, or [assign](crate::BlockMut::assign) the result to that part.
+    /// To write a part of a matrix, pass all of it and an offset, or [assign](crate::BlockMut::assign)
+    /// the result to that part.
     ///
-    /// A batch's items keep their statuses, and do not take on those of the other arguments: an item
-    /// that has failed in one of those reaches the kernel as garbage.
+    /// Since the kernel may read it, a matrix or an item that has failed stays so.
     pub fn write(mut self, output: &'a mut impl KernelOutput) -> Self {
         self.arguments.push(Pending::Write(output));
         self
@@ -115,7 +119,7 @@ impl<'a> Launch<'a> {
     /// factorization leaves. An illegal access ends all use of CUDA in the process.
     pub unsafe fn start(self) -> Op<()> {
         let checked = self.check_geometry();
-        let (mut arguments, mut buffers) = (Vec::new(), Vec::new());
+        let (mut arguments, mut buffers, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
         for (index, pending) in self.arguments.into_iter().enumerate() {
             let (buffer, writable) = match pending {
                 Pending::Value(argument) => {
@@ -125,7 +129,9 @@ impl<'a> Launch<'a> {
                 Pending::Read(buffer) => (buffer, false),
                 Pending::Write(output) => {
                     output.detach();
-                    (output.buffer(), true)
+                    let buffer = output.storage();
+                    outputs.push((buffers.len(), output));
+                    (buffer, true)
                 }
             };
             let (of, len) = (buffer.of, buffer.len);
@@ -151,7 +157,9 @@ impl<'a> Launch<'a> {
             command.disarm();
         }
         command.insist();
-        Op::new((), command.submit())
+        let waiter = command.submit();
+        pass_statuses(buffers.into_iter().map(|(_, buffer, _)| buffer), outputs);
+        Op::new((), waiter)
     }
 
     /// The CPU checks it too, so that a program which runs there does not fail for it on a GPU.
@@ -172,6 +180,28 @@ impl<'a> Launch<'a> {
         };
         let message = format!("the launch of `{}` has {fault}", self.kernel.name());
         Err(Error::new(ErrorKind::InvalidInput, message))
+    }
+}
+
+/// Gives the batches among a launch's `outputs`, each with its place among the `buffers`, the statuses
+/// of all of those.
+fn pass_statuses(
+    buffers: impl Iterator<Item = Buffer>,
+    outputs: Vec<(usize, &mut (dyn Writable + 'static))>,
+) {
+    let mut buffers = Vec::from_iter(buffers);
+    let sources = Vec::from_iter(buffers.iter().filter_map(|buffer| buffer.items.clone()));
+    let mut derived = Vec::<Arc<Items>>::new();
+    for (place, output) in outputs {
+        let Some(items) = &mut buffers[place].items else {
+            continue;
+        };
+        *items = match derived.iter().find(|known| known.count == items.count) {
+            Some(known) => Arc::clone(known),
+            None => Items::derived(items.count, sources.iter().map(Arc::as_ref)),
+        };
+        derived.push(Arc::clone(items));
+        output.inherit(&buffers[place]);
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a user's kernel can read and write.
 
+use std::sync::Arc;
+
 use super::arguments::Type;
 use crate::backend::View;
+use crate::dense::Items;
 use crate::runtime::Handle;
 use crate::{Batch, BatchView, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar};
 
@@ -24,16 +27,19 @@ pub struct Buffer {
     pub(super) view: View,
     pub(super) len: usize,
     pub(super) of: Type,
+    /// Those of a batch.
+    pub(super) items: Option<Arc<Items>>,
 }
 
 impl Buffer {
-    /// `matrix` is packed, and its elements are to be taken as `E`s, which are of the same size.
-    pub(super) fn new<T: Scalar, E: 'static>(matrix: DeviceMatrix<T>) -> Self {
+    /// `matrix` is packed.
+    fn new<T: Scalar>(matrix: DeviceMatrix<T>) -> Self {
         Self {
             len: matrix.view.len().saturating_mul(matrix.count() as usize),
             handle: matrix.handle,
             view: matrix.view,
-            of: Type::of::<E>(),
+            of: Type::of::<T>(),
+            items: matrix.items,
         }
     }
 }
@@ -43,10 +49,18 @@ pub trait Readable {
     fn buffer(&self) -> Buffer;
 }
 
-pub trait Writable: Readable + Send + 'static {
-    /// Makes it packed, in a buffer that nothing else shares.
+pub trait Writable: Send + 'static {
+    /// Makes it packed, in a buffer that nothing else shares, with NaNs for its failed items.
     #[doc(hidden)]
     fn detach(&mut self);
+
+    /// Where it lies. It has been detached.
+    #[doc(hidden)]
+    fn storage(&self) -> Buffer;
+
+    /// Takes on the statuses of a buffer that has as many items.
+    #[doc(hidden)]
+    fn inherit(&mut self, from: &Buffer);
 }
 
 impl<T: Scalar> KernelInput for DeviceMatrix<T> {}
@@ -54,13 +68,22 @@ impl<T: Scalar> KernelOutput for DeviceMatrix<T> {}
 
 impl<T: Scalar> Readable for DeviceMatrix<T> {
     fn buffer(&self) -> Buffer {
-        Buffer::new::<T, T>(self.clone().packed())
+        Buffer::new(self.masked())
     }
 }
 
 impl<T: Scalar> Writable for DeviceMatrix<T> {
     fn detach(&mut self) {
         self.make_exclusive();
+        self.mask();
+    }
+
+    fn storage(&self) -> Buffer {
+        Buffer::new(self.clone())
+    }
+
+    fn inherit(&mut self, from: &Buffer) {
+        self.items.clone_from(&from.items);
     }
 }
 
@@ -76,6 +99,14 @@ impl<T: Scalar> Readable for Batch<T> {
 impl<T: Scalar> Writable for Batch<T> {
     fn detach(&mut self) {
         self.0.detach();
+    }
+
+    fn storage(&self) -> Buffer {
+        self.0.storage()
+    }
+
+    fn inherit(&mut self, from: &Buffer) {
+        self.0.inherit(from);
     }
 }
 
@@ -112,7 +143,18 @@ impl<A: Readable> Readable for Op<A> {
 
 impl<A: Writable> Writable for Op<A> {
     fn detach(&mut self) {
-        self.reopen(|value| value.buffer().handle.written())
-            .detach();
+        reopened(self).detach();
     }
+
+    fn storage(&self) -> Buffer {
+        A::storage(self)
+    }
+
+    fn inherit(&mut self, from: &Buffer) {
+        reopened(self).inherit(from);
+    }
+}
+
+fn reopened<A: Writable>(op: &mut Op<A>) -> &mut A {
+    op.reopen(|value| value.storage().handle.written())
 }

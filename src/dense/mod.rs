@@ -25,6 +25,7 @@ mod reuse;
 mod scalar;
 mod scaled;
 mod self_adjoint;
+mod statuses;
 mod storage;
 mod svd;
 mod term;
@@ -34,7 +35,7 @@ mod views;
 
 pub(crate) use matrix::check_shape;
 pub(crate) use operand::{IntoTerm, IntoWeight, Multiplier};
-pub(crate) use operation::Operation;
+pub(crate) use operation::{Items, Operation};
 pub(crate) use term::{Layout, Term, Weight};
 
 pub use batch::{

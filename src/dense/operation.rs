@@ -18,7 +18,7 @@ use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 const LARGE: usize = 1 << 20;
 
 /// For each item of a batch, zero or why it failed. Only the bits of the elements matter.
-type Statuses = DeviceMatrix<f32>;
+pub(super) type Statuses = DeviceMatrix<f32>;
 
 /// What makes a matrix a batch.
 pub(crate) struct Items {
@@ -76,9 +76,7 @@ impl<'a> Operation<'a> {
         match (&own.statuses, &other.statuses) {
             (None, Some(_)) => *own = Arc::clone(other),
             (Some(first), Some(second)) if first.handle != second.handle => {
-                let merged = Statuses::unwritten(first.device(), count as usize, 1);
-                merge(first, second, &merged);
-                let statuses = Some(merged);
+                let statuses = Some(merged(first, second));
                 *own = Arc::new(Items { count, statuses });
             }
             _ => {}
@@ -227,6 +225,13 @@ impl DerefMut for Operation<'_> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.command
     }
+}
+
+/// Starts making a column that has, for each item, the first of two statuses that is not zero.
+pub(super) fn merged(first: &Statuses, second: &Statuses) -> Statuses {
+    let merged = Statuses::unwritten(first.device(), first.nrows(), 1);
+    merge(first, second, &merged);
+    merged
 }
 
 fn merge(first: &Statuses, second: &Statuses, merged: &Statuses) {

@@ -17,6 +17,7 @@ mod edges;
 mod eigen;
 mod executors;
 mod extremes;
+mod failed_items;
 mod failures;
 mod fft;
 mod iterative;

@@ -154,13 +154,16 @@ pub(super) unsafe fn combine<T: Scalar>(
             }
             Combine::Checked => fill(out, false, |i, j, _| a.at(i, j, false)),
             Combine::FirstFailure => {
-                let (first, second) = (elements::<u32>(x), elements::<u32>(y));
-                fill(
-                    out,
-                    true,
-                    |i, _, _| if first[i] != 0 { first[i] } else { second[i] },
-                );
+                let status = |view: View, i| *(view.address as *const u32).add(i * view.steps().0);
+                fill(out, true, |i, _, _| match status(x, i) {
+                    0 => status(y, i),
+                    first => first,
+                });
             }
+            Combine::Masked if elements::<u32>(y)[0] == 0 => {
+                fill(out, plain, |i, j, plain| a.at(i, j, plain));
+            }
+            Combine::Masked => fill(out, true, |_, _, _| T::from_re_im(f64::NAN, f64::NAN)),
         }
     }
 }

@@ -61,6 +61,20 @@ impl<T: Scalar> HostBatch<T> {
         bytemuck::cast_slice(self.statuses.as_ref().map_or(&[], HostMatrix::as_slice))
     }
 
+    /// Overwrites the failed items with NaNs. On the device, that would cost every solve a launch.
+    fn mask(&mut self) {
+        if self.statuses().iter().fold(0, |any, status| any | status) == 0 {
+            return;
+        }
+        let len = self.columns.nrows();
+        for index in 0..self.len() {
+            if self.statuses()[index] != 0 {
+                let item = &mut self.columns.as_mut_slice()[index * len..][..len];
+                item.fill(T::from_re_im(f64::NAN, f64::NAN));
+            }
+        }
+    }
+
     /// The elements of item `index`, column after column.
     ///
     /// # Errors
@@ -92,7 +106,7 @@ impl<T: Scalar> HostBatch<T> {
         failed.filter_map(|(index, &status)| Some((index, failure(status)?)))
     }
 
-    /// The elements of all items, one after the other. Those of a failed item mean nothing.
+    /// The elements of all items, one after the other. Those of a failed item are NaNs.
     pub fn as_slice(&self) -> &[T] {
         self.columns.as_slice()
     }
@@ -134,10 +148,12 @@ impl<T: Scalar> Future for BatchTransfer<T> {
             (self.pending, self.arrived) = (None, Some(statuses));
         }
         let columns = ready!(Pin::new(&mut self.columns).poll(cx))?;
-        Poll::Ready(Ok(HostBatch {
+        let mut batch = HostBatch {
             columns,
             shape: self.shape,
             statuses: self.arrived.take().transpose()?,
-        }))
+        };
+        batch.mask();
+        Poll::Ready(Ok(batch))
     }
 }

@@ -6,7 +6,8 @@ use super::segments::Segments;
 use super::{Batch, Indices, Pairings};
 use crate::backend::{Indexed, Opcode, View};
 use crate::dense::matrix::clamp;
-use crate::dense::operation::{Items, Operation, check_batch};
+use crate::dense::operation::{Items, Operation, check_batch, merged};
+use crate::dense::statuses::each;
 use crate::error::counted;
 use crate::runtime::Handle;
 use crate::{DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
@@ -51,7 +52,8 @@ impl<T: Scalar> Batch<T> {
                 Some(statuses) => statuses.clone(),
                 None => DeviceMatrix::zeros(batch.device(), batch.len(), 1).into_inner(),
             });
-            let statuses = old.copy().into_inner();
+            // A copy, bit for bit.
+            let statuses = merged(&old, &old);
             let row = View::packed::<f32>(1, clamp(count));
             let mut operation =
                 list.begin::<f32>(Indexed::Scatter, [status_source(&new), None], &fits);
@@ -144,12 +146,7 @@ impl<T: Scalar> Batch<T> {
 }
 
 fn status_source(statuses: &DeviceMatrix<f32>) -> Source<'_> {
-    let view = View {
-        address: statuses.view.address,
-        stride: 4,
-        ..View::packed::<f32>(1, 1)
-    };
-    Some((&statuses.handle, view))
+    Some((&statuses.handle, each(statuses)))
 }
 
 impl Segments {

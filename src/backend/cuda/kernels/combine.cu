@@ -62,6 +62,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
         case CHECKED:
             if (blockIdx.y == 0 && threadIdx.x == 0) item.report->code = *static_cast<const unsigned*>(item.p[2]);
             return fill(item, [&](int i, int j) { return x(i, j); });
+        case MASKED: {
+            // A batch that runs as one matrix has an item, and a status, in each column.
+            const unsigned* const statuses = static_cast<const unsigned*>(item.p[2]);
+            const Real not_a_number = __int_as_float(0x7fc00000);
+            return fill(item, [&](int i, int j) {
+                return statuses[j * item.ld[2]] ? make(not_a_number, not_a_number) : x(i, j);
+            });
+        }
 #if DTYPE == 0
         case FIRST_FAILURE:
             return fill(item, [&](int i, int j) { return __float_as_uint(x(i, j)) ? x(i, j) : y(i, j); });

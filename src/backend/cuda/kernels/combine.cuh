@@ -3,7 +3,7 @@
 #pragma once
 #include "common.cuh"
 
-enum Combine { SUM, SHIFT, PRODUCT, QUOTIENT, DIVIDE, CAST_REAL, CAST_COMPLEX, FILTER, CHECKED, FIRST_FAILURE };
+enum Combine { SUM, SHIFT, PRODUCT, QUOTIENT, DIVIDE, CAST_REAL, CAST_COMPLEX, FILTER, CHECKED, FIRST_FAILURE, MASKED };
 
 // An element of an input whose parts are `Part`s, one or two of them.
 template <class Part>
