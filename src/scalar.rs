@@ -1,7 +1,7 @@
 //! The four element types.
 
 use std::fmt::{Debug, Display};
-use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Range, Sub, SubAssign};
 
 use num_complex::Complex;
 
@@ -106,6 +106,28 @@ pub trait Scalar:
 
     /// The real and imaginary parts, exactly.
     fn re_im(self) -> (f64, f64);
+}
+
+/// The most terms that are added in turn, where there are many more. A running sum of k like terms
+/// can be off by k·ε/4.
+pub(crate) const PIECE: usize = 2048;
+
+/// The sum of the terms with these indices. `piece` adds up to [`PIECE`] of them, and the pieces
+/// are added by halves.
+#[inline]
+pub(crate) fn long_sum<T: Scalar>(terms: Range<usize>, piece: impl Fn(Range<usize>) -> T) -> T {
+    #[cold]
+    fn by_halves<T: Scalar>(terms: Range<usize>, piece: &dyn Fn(Range<usize>) -> T) -> T {
+        if terms.len() <= PIECE {
+            return piece(terms);
+        }
+        let middle = terms.start + terms.len() / 2;
+        by_halves(terms.start..middle, piece) + by_halves(middle..terms.end, piece)
+    }
+    match terms.len() <= PIECE {
+        true => piece(terms),
+        false => by_halves(terms, &piece),
+    }
 }
 
 macro_rules! scalars {

@@ -27,6 +27,7 @@ mod least_squares;
 mod limits;
 mod llt;
 mod loading;
+mod long_sums;
 mod lu;
 mod matrix_market;
 mod memory_kinds;

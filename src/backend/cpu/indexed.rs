@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use faer::linalg::matmul::matmul_with_conj;
 use faer::{Accum, MatMut, Par};
 use rayon::prelude::*;
 
+use super::product;
 use super::views::{Element, elements, elements_mut, input, write};
 use crate::backend::{Call, Indexed, View};
+use crate::scalar::PIECE;
 
 /// The pieces for each thread, so that sums of uneven lengths still keep all of them busy.
 const PIECES: usize = 8;
@@ -74,20 +75,14 @@ unsafe fn run_items<T: Element>(kind: Indexed, call: &Call, items: Range<usize>)
                 }
                 Indexed::SumProducts => {
                     let mut sum = zeroed::<T>(column(k));
+                    let add = match terms(k).len() * x.cols as usize <= PIECE {
+                        true => product::general,
+                        false => product::whole,
+                    };
                     for at in terms(k) {
                         let a = input::<T>(x.item(member(at, 0)));
                         let b = input::<T>(y.item(member(at, 1)));
-                        let (sum, add) = (sum.as_mut(), Accum::Add);
-                        matmul_with_conj(
-                            sum,
-                            add,
-                            a.stored,
-                            a.conj,
-                            b.stored,
-                            b.conj,
-                            T::ONE,
-                            Par::Seq,
-                        );
+                        add(sum.as_mut(), Accum::Add, a, b, T::ONE, Par::Seq);
                     }
                 }
                 Indexed::FirstFailure => {

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::views::{Element, conj, elements, elements_mut, input, scale, write};
 use crate::Scalar;
 use crate::backend::{Call, Sparse, View};
+use crate::scalar::long_sum;
 
 /// The rows that one thread takes at a time. It is fixed, so that sums over them are too.
 pub(super) const CHUNK: usize = 2048;
@@ -48,17 +49,23 @@ impl<'a, T: Scalar> Csr<'a, T> {
 
     #[inline]
     fn row(&self, i: usize) -> impl Iterator<Item = (usize, T)> {
-        let entries = self.columns[self.range(i)]
-            .iter()
-            .zip(&self.values[self.range(i)]);
+        self.entries(self.range(i))
+    }
+
+    #[inline]
+    fn entries(&self, range: Range<usize>) -> impl Iterator<Item = (usize, T)> {
+        let entries = self.columns[range.clone()].iter().zip(&self.values[range]);
         entries.map(|(&j, &value)| (j as usize, value))
     }
 
     /// Row `i` times `x`.
     #[inline]
     pub fn dot(&self, i: usize, x: &[T]) -> T {
-        self.row(i)
-            .fold(T::ZERO, |sum, (j, value)| sum + value * x[j])
+        long_sum(
+            self.range(i),
+            #[inline(always)]
+            move |piece| (self.entries(piece)).fold(T::ZERO, |sum, (j, value)| sum + value * x[j]),
+        )
     }
 
     /// The sum of the products of the entries that row `i` shares with row `j` of `other`.
@@ -69,8 +76,9 @@ impl<'a, T: Scalar> Csr<'a, T> {
         };
         let (columns, values) = (&many.columns[range.clone()], &many.values[range]);
         let partner = |k: usize| columns.binary_search(&(k as u32)).ok().map(|at| values[at]);
-        few.row(row).fold(T::ZERO, |sum, (k, x)| {
-            partner(k).map_or(sum, |y| sum + x * y)
+        let add = |sum, (k, x)| partner(k).map_or(sum, |y| sum + x * y);
+        long_sum(few.range(row), |piece| {
+            few.entries(piece).fold(T::ZERO, add)
         })
     }
 }

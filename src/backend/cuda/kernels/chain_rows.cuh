@@ -11,7 +11,7 @@ __device__ __noinline__ T long_row(Operands a, unsigned begin, unsigned end) {
     const unsigned lane = threadIdx.x % 32, warps = end - begin > WARP_ROW ? WARPS : 1;
     T own = zero();
     _Pragma("unroll 1") for (unsigned warp = 0; warp < warps; ++warp) {
-        const T sum = sum_lanes(a.share(begin, end, 32 * warp + lane, 32 * warps), 32);
+        const T sum = sum_lanes(long_share(a, begin, end, 32 * warp + lane, 32 * warps), 32);
         if (lane == warp) own = sum;
     }
     return sum_lanes(own, 32);

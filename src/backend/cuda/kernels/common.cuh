@@ -70,6 +70,10 @@ INLINE T quotient(T x, T y) {
     return (x * scale) / (y * scale);
 }
 
+// The most terms that a thread adds in turn, where there are many more. A running sum of k like terms
+// can be off by k·ε/4.
+constexpr unsigned PIECE_TERMS = 2048;
+
 // Lies in mapped host memory, zeroed by the host.
 struct Report {
     unsigned code;

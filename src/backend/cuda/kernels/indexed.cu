@@ -55,6 +55,16 @@ INLINE void for_elements(const Item& item, Visit visit) {
     }
 }
 
+// Row i of item `left` of x times column j of item `right` of y, in pieces.
+INLINE T long_product(const Items& x, unsigned left, int i, const Items& y, unsigned right, int j, unsigned depth) {
+    T sum = zero(), piece = zero();
+    _Pragma("unroll 1") for (unsigned l = 0; l < depth;) {
+        piece = multiply_add(x(left, i, l), y(right, l, j), piece);
+        if (++l % PIECE_TERMS == 0) sum += piece, piece = zero();
+    }
+    return sum + piece;
+}
+
 #if DTYPE == 0
 INLINE unsigned status(const Item& item, unsigned at) {
     const Members member(item);
@@ -116,6 +126,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
                 out[place] = sum;
             });
         case SUM_PRODUCTS:
+            if (depth > PIECE_TERMS) {
+                return for_elements(item, [&](unsigned k, int i, int j, Index place) {
+                    T sum = zero();
+                    for (unsigned at = offsets[k], end = offsets[k + 1]; at < end; ++at)
+                        sum += long_product(x, member(at, 0), i, y, member(at, 1), j, depth);
+                    out[place] = sum;
+                });
+            }
             return for_elements(item, [&](unsigned k, int i, int j, Index place) {
                 T sum = zero();
                 for (unsigned at = offsets[k], end = offsets[k + 1]; at < end; at += DEPTH) {

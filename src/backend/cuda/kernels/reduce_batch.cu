@@ -16,9 +16,13 @@ INLINE void reduce(const Launch& launch, double* warps) {
         const Item item = strided_item(launch, blockIdx.x * THREADS + min(index, items - 1));
         const Input a(item, 1), b(item, 2);
         Partial<KIND> sum = {};
-        _Pragma("unroll 2") for (unsigned at = lane; at < size; at += width) {
-            const int i = at % m, j = at / m;
-            sum.merge(Partial<KIND>::term(a(i, j), KIND == DOT ? b(i, j) : zero()));
+        _Pragma("unroll 1") for (unsigned at = lane; at < size;) {
+            Partial<KIND> piece = {};
+            _Pragma("unroll 2") for (const unsigned end = min(size, at + PIECE_TERMS * width); at < end; at += width) {
+                const int i = at % m, j = at / m;
+                piece.merge(Partial<KIND>::term(a(i, j), KIND == DOT ? b(i, j) : zero()));
+            }
+            sum.merge(piece);
         }
         if (width > 1) sum.template merge_lanes<32>();
         if (width > 32) {

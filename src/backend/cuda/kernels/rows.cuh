@@ -152,6 +152,18 @@ INLINE bool multiply_by_warps(const Matrix& a, const Deal& deal, Sink&& sink) {
     return passed_over;
 }
 
+// A `Matrix`'s share of a row of any length, in pieces.
+template <class Matrix>
+INLINE T long_share(const Matrix& a, unsigned begin, unsigned end, unsigned place, unsigned lanes) {
+    T sum = zero();
+    _Pragma("unroll 1") while (begin < end) {
+        const unsigned next = begin + min(end - begin, PIECE_TERMS * lanes);
+        sum += a.share(begin, next, place, lanes);
+        begin = next;
+    }
+    return sum;
+}
+
 // Has one thread call `sink(row, sum)` for each row. The whole block calls it.
 template <class Matrix, class Sink>
 INLINE void multiply(const Matrix& a, const Deal& deal, Sink&& sink) {
@@ -169,7 +181,7 @@ INLINE void multiply(const Matrix& a, const Deal& deal, Sink&& sink) {
         _Pragma("unroll 1") for (int warp = 0; warp < WARPS; ++warp) {
             for (unsigned left = owners[warp]; left; left &= left - 1) {
                 const unsigned row = deal.first(32 * warp + __ffs(left) - 1) + shift;
-                T sum = sum_lanes(a.share(a.offset(row), a.offset(row + 1), threadIdx.x, THREADS), 32);
+                T sum = sum_lanes(long_share(a, a.offset(row), a.offset(row + 1), threadIdx.x, THREADS), 32);
                 if (lane == 0) sums[threadIdx.x / 32] = sum;
                 __syncthreads();
                 sum = sum_lanes(lane < WARPS ? sums[lane] : zero(), 32);

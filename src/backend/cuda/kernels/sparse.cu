@@ -47,16 +47,18 @@ INLINE T product_entry(const Item& item, unsigned entry) {
     const unsigned* const right_pattern = left_pattern + left_rows + 1 + left_pattern[left_rows];
     Row left(left_pattern, left_rows, plan[entry]), right(right_pattern, right_rows, plan[item.m + entry]);
     const Input a(item, 2), b(item, 3);
-    T sum = zero();
-    while (left.at < left.end) {
-        if (right.seek(left.columns[left.at]))
-            sum += a(left.at++, 0) * b(right.at++, 0);
-        else if (right.at < right.end)
+    T sum = zero(), piece = zero();
+    for (unsigned terms = 0; left.at < left.end;) {
+        if (right.seek(left.columns[left.at])) {
+            piece += a(left.at++, 0) * b(right.at++, 0);
+            if (++terms % PIECE_TERMS == 0) sum += piece, piece = zero();
+        } else if (right.at < right.end) {
             left.seek(right.columns[right.at]);
-        else
+        } else {
             break;
+        }
     }
-    return sum;
+    return sum + piece;
 }
 
 INLINE T result(const Item& item, unsigned i, unsigned j) {
