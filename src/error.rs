@@ -72,7 +72,8 @@ pub enum ErrorKind {
     NotFinite,
     /// A least-squares problem has no unique solution.
     RankDeficient {
-        /// The first column, or of a wide matrix the first row, that depends on those before it.
+        /// A column, or of a wide matrix a row, that depends on others. It is the first such, unless the
+        /// factorization pivoted.
         index: usize,
     },
     /// A sparse direct solve left too large a residual.

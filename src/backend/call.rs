@@ -109,7 +109,7 @@ impl Call {
             Opcode::Sparse(Sparse::Multiply) => 64,
             Opcode::Llt { .. } => rows / 6,
             Opcode::Lu => rows / 3,
-            Opcode::Qr => rows.min(cols),
+            Opcode::Qr(_) => rows.min(cols),
             Opcode::FormQ => 2 * u64::from(second.rows.min(second.cols)),
             Opcode::LeastSquares { .. } => 2 * third.len() as u64 / rows.max(1),
             Opcode::Svd => (second.len() as u64 + third.len() as u64).saturating_mul(8),
@@ -138,10 +138,4 @@ impl Call {
     pub fn total_work(&self) -> u64 {
         self.work().saturating_mul(self.count.into())
     }
-}
-
-/// Column `j` of R, of a matrix with so many `rows`, depends on those before it if its diagonal
-/// element is no larger than this times the column's norm. So scaling a column changes nothing.
-pub(crate) fn rank_tolerance(dtype: Dtype, rows: u32) -> f64 {
-    dtype.epsilon() * (8.0 + 2.0 * f64::from(rows).sqrt())
 }

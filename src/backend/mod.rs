@@ -19,13 +19,14 @@ mod lru;
 mod noise;
 mod opcode;
 mod procedure;
+mod qr;
 mod report;
 mod scaling;
 #[cfg(test)]
 pub(crate) mod testing;
 mod view;
 
-pub(crate) use call::{Call, MAX_ARGS, STATUS, rank_tolerance};
+pub(crate) use call::{Call, MAX_ARGS, STATUS};
 pub(crate) use cg::{CG_BLOCK, CG_COLUMNS, CG_WEIGHTS, CgReport, CgState, cg_state_bytes};
 #[cfg(test)]
 pub(crate) use charge::Unlimited;
@@ -38,6 +39,7 @@ pub(crate) use opcode::{
     Arithmetic, CgStart, Combine, Estimate, Map, NO_SIGN, Opcode, Product, Reduction, Solve, Sparse,
 };
 pub(crate) use procedure::{Invocation, Procedure};
+pub(crate) use qr::{Factoring, notes_len, rank_tolerance};
 pub(crate) use report::{Report, failure};
 pub(crate) use scaling::Scaling;
 pub(crate) use view::{Space, View};

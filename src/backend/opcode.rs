@@ -24,8 +24,8 @@ pub enum Precision {
 /// - The first operand is never empty, and nor is another, unless that is said.
 /// - A `perm` is `n + 1` 32-bit integers: row `i` of P·A is row `perm[i]` of A, and the last is the
 ///   parity of P, or [`NO_SIGN`].
-/// - `tau` is a column with an element for each Householder reflector. What it and the part of `qr`
-///   below the diagonal mean is the back end's own affair.
+/// - `notes` are as [`qr`](super::qr) describes them. What their tau and the part of the factor below
+///   the diagonal mean is the back end's own affair.
 /// - α and β are the call's constants, each times the 1×1 operand `alpha` or `beta` if that is
 ///   present. A term whose coefficient is zero is left out, so that a NaN in it has no effect.
 ///   If the constant itself is zero, the term's operands may have any shape.
@@ -56,14 +56,15 @@ pub(crate) enum Opcode {
     /// `a` any but that of a conjugate that is not transposed. With `unit` the diagonal is not read;
     /// otherwise a zero on it is a failure.
     Triangular { upper: bool, unit: bool },
-    /// `[qr, a, tau]`, of any shape. `a` has any form, and may be the same as `qr`. R is the upper
-    /// triangle of `qr`, and `tau` is written. It fails if `a` is not finite.
-    Qr,
-    /// `[q, qr, tau]`: the first columns of Q, at least one for each reflector.
+    /// `[qr, a, notes]`, of any shape: Π·A·P = Q·R. `a` has any form, and may be the same as `qr`. R is
+    /// the upper triangle of `qr`, and `notes` are written. It fails if `a` is not finite.
+    Qr(super::Factoring),
+    /// `[q, qr, notes]`: the first columns of the Q of A itself, at least one for each reflector. If
+    /// there may be pivots, the [unpivoted](super::Factoring::Unpivoted) factor and its notes follow.
     FormQ,
-    /// `[x, b, qr, tau]`, where `qr` is not wide and `b` has any form. Solves Q·R·x = b by least
-    /// squares or, with `adjoint`, finds the shortest x with (Q·R)ᴴ·x = b. It fails if R is
-    /// [deficient](super::rank_tolerance).
+    /// `[x, b, qr, notes]`, where `qr` is not wide and `b` has any form. Solves A·x = b by least
+    /// squares or, with `adjoint`, finds the shortest x with Aᴴ·x = b. It fails if a column of A
+    /// depends on others.
     LeastSquares { adjoint: bool },
     /// `[values, a, u, v]`: a = u·diag(values)·vᴴ, with real values from the largest down. `a` has
     /// any form and is not wide. `v` is square, and `u` is as wide as `v` or square; or both are
@@ -148,7 +149,7 @@ impl Opcode {
             Self::Llt { .. }
                 | Self::Lu
                 | Self::Triangular { unit: false, .. }
-                | Self::Qr
+                | Self::Qr(_)
                 | Self::LeastSquares { .. }
                 | Self::Svd
                 | Self::Eigen { .. }

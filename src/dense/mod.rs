@@ -9,6 +9,7 @@ mod eigen;
 mod elementwise;
 mod factor;
 mod guard;
+mod integers;
 mod llt;
 mod lu;
 mod matrix;

@@ -3,13 +3,18 @@
 use std::fmt;
 
 use super::DeviceMatrix;
+use super::integers::Integers;
 use super::operation::Operation;
-use crate::backend::{Map, Opcode};
+use crate::backend::{Factoring, Map, Opcode, notes_len};
 use crate::{Op, Operand, Scalar};
 
-/// The factorization A = Q·R of a matrix of any shape, by Householder reflections with no pivoting.
+/// The factorization A = Q·R of a matrix of any shape, by Householder reflections.
 ///
 /// Compute it once and solve as often as you like. Clones share the factors.
+///
+/// The rows may have any weights, in any order, and so may a wide matrix's columns. Where they differ
+/// widely, the factorization pivots, which takes a few times as long. [`q`](Self::q) and [`r`](Self::r)
+/// are still those of A itself.
 ///
 /// # Examples
 ///
@@ -36,26 +41,51 @@ pub struct Qr<T: Scalar> {
 #[derive(Clone)]
 struct Reflectors<T: Scalar> {
     packed: DeviceMatrix<T>,
-    tau: DeviceMatrix<T>,
+    notes: Integers,
 }
 
 impl<T: Scalar> Reflectors<T> {
-    fn compute(a: DeviceMatrix<T>) -> Op<Self> {
-        let count = a.nrows().min(a.ncols());
-        let (packed, tau, waiter) =
-            a.decompose(Opcode::Qr, |operation| operation.create(2, (count, 1)));
-        Op::new(Self { packed, tau }, waiter)
+    fn compute(a: DeviceMatrix<T>, kind: Factoring) -> Op<Self> {
+        let len = notes_len(T::DTYPE, a.nrows().min(a.ncols()));
+        let (packed, notes, waiter) = a.decompose(Opcode::Qr(kind), |operation| {
+            operation.create_integers(2, len)
+        });
+        Op::new(Self { packed, notes }, waiter)
     }
 
-    /// The first `cols` columns of Q.
-    fn q(&self, cols: usize) -> Op<DeviceMatrix<T>> {
-        let Self { packed, tau } = self;
-        let inputs = |operation: &mut Operation<'_>| _ = operation.input(1, packed).input(2, tau);
-        if tau.nrows() == 0 {
+    fn count(&self) -> usize {
+        self.packed.nrows().min(self.packed.ncols())
+    }
+
+    /// The rows that hold R.
+    fn top(&self) -> DeviceMatrix<T> {
+        (self.packed.block(0, 0, self.count(), self.packed.ncols())).into()
+    }
+
+    /// The factors of R with its columns back in their places.
+    fn unpivoted(&self) -> Self {
+        let top = self.top();
+        let mut operation = top.start(Opcode::Qr(Factoring::Unpivoted));
+        operation.input(1, &top).integers(3, &self.notes);
+        let packed = operation.create(0, top.shape());
+        let notes = operation.create_integers(2, notes_len(T::DTYPE, self.count()));
+        operation.submit();
+        Self { packed, notes }
+    }
+
+    /// The first `cols` columns of Q. With pivots, that needs the `unpivoted` factors.
+    fn q(&self, unpivoted: Option<Self>, cols: usize) -> Op<DeviceMatrix<T>> {
+        let Self { packed, notes } = self;
+        let inputs =
+            |operation: &mut Operation<'_>| _ = operation.input(1, packed).integers(2, notes);
+        if self.count() == 0 {
             return DeviceMatrix::trivial(packed.device(), true, (packed.nrows(), cols), inputs);
         }
         let mut operation = packed.start(Opcode::FormQ);
         inputs(&mut operation);
+        if let Some(Self { packed, notes }) = &unpivoted {
+            operation.input(3, packed).integers(4, notes);
+        }
         operation.produce((packed.nrows(), cols))
     }
 }
@@ -72,11 +102,15 @@ impl<T: Scalar> Qr<T> {
     /// infinity, or R overflows. So does every operation on the factorization.
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         let a = a.into();
-        let (tall, wide) = match a.nrows() < a.ncols() {
+        let (tall, wide): (DeviceMatrix<T>, _) = match a.nrows() < a.ncols() {
             true => (a.adjoint().into(), Some(a)),
             false => (a, None),
         };
-        Reflectors::compute(tall).wrap(|factors| Self { factors, wide })
+        let kind = match tall.ncols() {
+            0 | 1 => Factoring::Plain,
+            _ => Factoring::Pivoted,
+        };
+        Reflectors::compute(tall, kind).wrap(|factors| Self { factors, wide })
     }
 
     fn shape(&self) -> (usize, usize) {
@@ -90,10 +124,10 @@ impl<T: Scalar> Qr<T> {
     ///
     /// The future fails if `b` has another number of rows than A, and with
     /// [`RankDeficient`](crate::ErrorKind::RankDeficient) if a column of A (of a wide A, a row) is,
-    /// up to rounding, a combination of those before it. Each is judged against its own norm, so
-    /// scaling one changes nothing. [`Svd`](crate::Svd) solves such problems.
+    /// up to rounding, a combination of others. It names the first, unless the factorization pivoted.
+    /// Scaling rows or columns makes none dependent. [`Svd`](crate::Svd) solves such problems.
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
-        let (Reflectors { packed, tau }, b, adjoint) =
+        let (Reflectors { packed, notes }, b, adjoint) =
             (&self.factors, b.into(), self.wide.is_some());
         let shape = (self.shape().1, b.ncols());
         let inputs = |operation: &mut Operation<'_>| {
@@ -102,19 +136,23 @@ impl<T: Scalar> Qr<T> {
                 .input(2, packed)
                 .solvable(self.shape(), b.shape());
         };
-        if tau.nrows() == 0 {
+        if self.factors.count() == 0 {
             return DeviceMatrix::trivial(packed.device(), false, shape, inputs);
         }
         let mut operation = packed.start(Opcode::LeastSquares { adjoint });
         inputs(&mut operation);
-        operation.input(3, tau).produce(shape)
+        operation.integers(3, notes).produce(shape)
     }
 
-    /// The factors of A itself.
-    fn own(&self) -> Reflectors<T> {
-        match &self.wide {
-            Some(a) => Reflectors::compute(a.clone()).into_inner(),
-            None => self.factors.clone(),
+    /// The factors of A, if it is wide.
+    fn of_wide(&self) -> Option<Reflectors<T>> {
+        Some(Reflectors::compute(self.wide.clone()?, Factoring::Plain).into_inner())
+    }
+
+    fn form_q(&self, cols: usize) -> Op<DeviceMatrix<T>> {
+        match self.of_wide() {
+            Some(factors) => factors.q(None, cols),
+            None => self.factors.q(Some(self.factors.unpivoted()), cols),
         }
     }
 
@@ -123,21 +161,19 @@ impl<T: Scalar> Qr<T> {
     /// Solving needs neither factor formed. For a wide matrix, which is stored for its solves,
     /// each of `q`, `full_q` and `r` factors it anew.
     pub fn q(&self) -> Op<DeviceMatrix<T>> {
-        self.own().q(self.factors.tau.nrows())
+        self.form_q(self.factors.count())
     }
 
     /// Starts forming the square, unitary Q, whose first columns are those of [`q`](Self::q).
     pub fn full_q(&self) -> Op<DeviceMatrix<T>> {
-        self.own().q(self.shape().0)
+        self.form_q(self.shape().0)
     }
 
     /// Starts copying out R, which is upper triangular and has the lesser of A's dimensions as its
     /// rows. The signs, or complex phases, of its rows may differ between devices.
     pub fn r(&self) -> Op<DeviceMatrix<T>> {
-        let Reflectors { packed, tau } = self.own();
-        packed
-            .block(0, 0, tau.nrows(), packed.ncols())
-            .map(Map::Upper)
+        let factors = self.of_wide().unwrap_or_else(|| self.factors.unpivoted());
+        factors.top().map(Map::Upper)
     }
 }
 

@@ -91,7 +91,8 @@ impl<T: Scalar> Svd<T> {
         } else {
             (u, v)
         };
-        let threshold = m as f64 * T::DTYPE.epsilon();
+        // Rounding grows no faster than this. The rows alone would swallow real values of a tall matrix.
+        let threshold = (m as f64).min(16.0 + 4.0 * (m as f64).sqrt()) * T::DTYPE.epsilon();
         Op::new(
             Self {
                 values,
@@ -121,7 +122,8 @@ impl<T: Scalar> Svd<T> {
 
     /// The same decomposition, for which the rank and the solves take a singular value for zero if
     /// it is at most `threshold` times the largest. The default is the type's epsilon times the
-    /// greater of A's dimensions. One that is negative or NaN makes them fail.
+    /// lesser of m and 16 + 4√m, where m is the greater of A's dimensions. One that is negative or NaN
+    /// makes them fail.
     #[must_use]
     pub fn with_threshold(&self, threshold: T::Real) -> Self {
         let threshold = threshold.re_im().0.clamp(f64::NEG_INFINITY, 1.0);

@@ -52,3 +52,4 @@ mod systems;
 mod transfers;
 mod triangular;
 mod views;
+mod weighted;

@@ -105,7 +105,7 @@ pub fn assert_orthonormal<T: Scalar>(q: &HostMatrix<T>, case: &str) {
 }
 
 #[track_caller]
-fn assert_qr<T: Scalar>(a: &HostMatrix<T>, q: &HostMatrix<T>, r: &HostMatrix<T>, case: &str) {
+pub fn assert_qr<T: Scalar>(a: &HostMatrix<T>, q: &HostMatrix<T>, r: &HostMatrix<T>, case: &str) {
     let (m, n) = a.shape();
     assert_eq!((q.nrows(), r.shape()), (m, (m.min(n), n)), "{case}");
     assert!(all(r, |i, j, x| i <= j || x == T::ZERO), "{case}");
@@ -122,7 +122,7 @@ fn assert_qr<T: Scalar>(a: &HostMatrix<T>, q: &HostMatrix<T>, r: &HostMatrix<T>,
 }
 
 /// Factors `input`, which holds `a`.
-async fn check<T: Scalar>(a: &HostMatrix<T>, input: DeviceMatrix<T>, name: &str) -> Result<()> {
+pub async fn check<T: Scalar>(a: &HostMatrix<T>, input: DeviceMatrix<T>, name: &str) -> Result<()> {
     let ((m, n), device) = (a.shape(), input.device().clone());
     let (qr, case) = (Qr::compute(input), format!("{device}, {m}×{n} {name}"));
     let (thin, r) = (qr.q().to_host(), qr.r().to_host());

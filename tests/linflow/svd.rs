@@ -397,3 +397,23 @@ async fn a_batchs_solves_filter_each_items_values() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_tall_matrix_keeps_its_small_singular_values() -> Result<()> {
+    const ROWS: usize = 200_000;
+    let entry = |i: usize, j: usize| [1.0_f32, [0.01, -0.01][i % 2], 2.0][j];
+    for device in devices() {
+        // The third column depends on the first.
+        let svd = Svd::compute(DeviceMatrix::from_fn(device, ROWS, 3, entry));
+        assert_eq!(svd.rank().await?, 2, "{device}");
+        let b = DeviceMatrix::from_fn(device, ROWS, 1, |i, _| 5.0 + 100.0 * entry(i, 1));
+        let x = times(&svd.solve(b).to_host().await?, &[C64::ONE]);
+        assert_within(
+            &x,
+            &[1.0, 100.0, 2.0].map(C64::from),
+            0.1,
+            &device.to_string(),
+        );
+    }
+    Ok(())
+}

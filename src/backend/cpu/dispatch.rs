@@ -11,7 +11,7 @@ use super::{
     cg, determinant, eigen, elementwise, estimate, factor, product, qr, sparse, svd, triangular,
 };
 use crate::Scalar;
-use crate::backend::{Call, Combine, Estimate, Opcode, Report, STATUS, View};
+use crate::backend::{Call, Combine, Estimate, Factoring, Opcode, Report, STATUS, View};
 use crate::scalar::Dtype;
 
 /// # Safety
@@ -92,14 +92,23 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
                 let (b, a) = (input(from), input(third));
                 failure = triangular::solve::<T>(write(out), b, a, (upper, unit), par);
             }
-            Opcode::Qr => {
-                let a = (from.address != out.address).then(|| input::<T>(from));
-                failure =
-                    qr::factor(write(out), a, elements_mut(third), par).map(|cause| (cause, 0));
+            Opcode::Qr(Factoring::Unpivoted) => {
+                let factors = qr::Factors::<T>::new(read(from), elements(fourth));
+                let cause = qr::unpivot(write(out), factors, elements_mut(third), par);
+                failure = cause.map(|cause| (cause, 0));
             }
-            Opcode::FormQ => qr::form_q::<T>(write(out), read(from), elements(third), par),
+            Opcode::Qr(kind) => {
+                let a = (from.address != out.address).then(|| input::<T>(from));
+                let cause = qr::factor(kind, write(out), a, elements_mut(third), par);
+                failure = cause.map(|cause| (cause, 0));
+            }
+            Opcode::FormQ => {
+                let factors = qr::Factors::<T>::new(read(from), elements(third));
+                let unpivoted = || qr::Factors::new(read(fourth), elements(fifth));
+                qr::form_q(write(out), factors, unpivoted, par);
+            }
             Opcode::LeastSquares { adjoint } => {
-                let factor = (read(third), elements(fourth));
+                let factor = qr::Factors::new(read(third), elements(fourth));
                 failure = qr::least_squares::<T>(write(out), input(from), factor, adjoint, par);
             }
             Opcode::Svd => {

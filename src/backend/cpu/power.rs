@@ -7,12 +7,20 @@ use crate::Scalar;
 
 /// Multiplies by a power of two, in two steps since that number may itself be out of range.
 #[derive(Clone, Copy)]
-pub(super) struct Power([f64; 2]);
+pub(super) struct Power([f64; 2], i32);
 
 impl Power {
     fn new(exponent: i32) -> Self {
         let normal = |exponent: i32| f64::from_bits(((1023 + exponent) as u64) << 52);
-        Self([exponent / 2, exponent - exponent / 2].map(normal))
+        Self(
+            [exponent / 2, exponent - exponent / 2].map(normal),
+            exponent,
+        )
+    }
+
+    #[inline]
+    pub fn exponent(self) -> i32 {
+        self.1
     }
 
     #[inline]

@@ -1,35 +1,78 @@
-//! Householder QR and least squares, over faer's products and block reflections.
-//!
-//! Reflector `j` is I − v·vᴴ / tau, where v is zero above row `j`, one in it, and below it column `j`
-//! of the factor. faer's own QR is not used: it passes over each column that it finds to be nearly
-//! dependent, which in a tall matrix of single precision can be any of them.
+//! QR and least squares, as [`backend::qr`](crate::backend::qr) describes them.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::householder;
-use faer::linalg::matmul::dot::inner_prod;
 use faer::linalg::matmul::matmul_with_conj;
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Accum, ColMut, ColRef, Conj, Mat, MatMut, MatRef, Par, unzip, zip};
+use faer::{Accum, ColRef, Conj, Mat, MatMut, MatRef, Par, unzip, zip};
 use smallvec::SmallVec;
 
+use super::elimination::{eliminate, is_graded, source};
+use super::householder::{self, FEW, apply, triangulate};
 use super::power::{Power, normalize};
 use super::reduce::quotient;
 use super::views::{Element, Input, narrow, widen};
-use crate::backend::rank_tolerance;
 use crate::backend::report::Cause;
+use crate::backend::{Factoring, rank_tolerance};
 
-/// The most reflectors that are applied as one block.
-const BLOCK: usize = 48;
-/// With no more reflectors or columns than this, making a block does not pay.
-const FEW: usize = 8;
+/// A factor, and what its notes say.
+#[derive(Clone, Copy)]
+pub(super) struct Factors<'a, T> {
+    qr: MatRef<'a, T>,
+    tau: &'a [T],
+    has_pivots: bool,
+    dependent: u32,
+    /// Both are empty without pivots.
+    row_swaps: &'a [u32],
+    column_swaps: &'a [u32],
+}
+
+impl<'a, T: Element> Factors<'a, T> {
+    pub fn new(qr: MatRef<'a, T>, notes: &'a [u32]) -> Self {
+        let count = qr.nrows().min(qr.ncols());
+        let (tau, pivots) = notes.split_at(count * size_of::<T>() / 4);
+        let has_pivots = pivots[0] != 0;
+        let swaps = if has_pivots { count } else { 0 };
+        Self {
+            qr,
+            tau: bytemuck::cast_slice(tau),
+            has_pivots,
+            dependent: pivots[1],
+            row_swaps: &pivots[2..][..swaps],
+            column_swaps: &pivots[2 + count..][..swaps],
+        }
+    }
+
+    /// A column that depends on others.
+    fn dependent(&self) -> Option<usize> {
+        if self.has_pivots {
+            return (self.dependent != u32::MAX).then_some(self.dependent as usize);
+        }
+        let tolerance = rank_tolerance(T::DTYPE, self.qr.nrows() as u32);
+        (0..self.qr.ncols()).find(|&j| is_dependent(self.qr.get(..j + 1, j), tolerance))
+    }
+}
+
+/// Swaps the rows of `y` as the elimination did, or else undoes that.
+fn permute<T: Element>(y: MatMut<'_, T>, swaps: &[u32], undo: bool) {
+    for mut y in y.col_iter_mut().take_while(|_| !swaps.is_empty()) {
+        for step in 0..swaps.len() {
+            let k = if undo { swaps.len() - 1 - step } else { step };
+            let other = swaps[k] as usize;
+            (y[k], y[other]) = (y[other], y[k]);
+        }
+    }
+}
 
 /// Factors `a`, or `qr` itself if there is none.
 pub(super) fn factor<T: Element>(
+    kind: Factoring,
     mut qr: MatMut<'_, T>,
     a: Option<Input<'_, T>>,
-    tau: &mut [T],
+    notes: &mut [u32],
     par: Par,
 ) -> Option<Cause> {
+    let (tau, pivots) = notes.split_at_mut(qr.nrows().min(qr.ncols()) * size_of::<T>() / 4);
+    let tau = bytemuck::cast_slice_mut(tau);
+    pivots[0] = 0;
     if let Some(a) = a {
         a.copy_to(qr.rb_mut());
     }
@@ -38,10 +81,13 @@ pub(super) fn factor<T: Element>(
         .rb_mut()
         .col_iter_mut()
         .map(|column| normalize(column.as_mat_mut()));
-    let Some(powers) = powers.collect::<Option<SmallVec<[Power; 16]>>>() else {
+    let Some(mut powers) = powers.collect::<Option<SmallVec<[Power; 16]>>>() else {
         return Some(Cause::InputNotFinite);
     };
-    triangulate(qr.rb_mut(), tau, par);
+    match kind == Factoring::Pivoted && is_graded(qr.rb(), &powers) {
+        true => triangulate_with_pivots(qr.rb_mut(), &mut powers, (tau, pivots), par),
+        false => triangulate(qr.rb_mut(), tau, par),
+    }
     let mut finite = true;
     for (j, (column, power)) in qr.col_iter_mut().zip(powers).enumerate() {
         for x in column.iter_mut().take(j + 1) {
@@ -52,173 +98,103 @@ pub(super) fn factor<T: Element>(
     (!finite).then_some(Cause::NoResult)
 }
 
-/// Factors a matrix whose largest element, or that of each column, is about one.
-pub(super) fn triangulate<T: Element>(mut a: MatMut<'_, T>, tau: &mut [T], par: Par) {
-    let width = if tau.len() <= FEW {
-        1
-    } else {
-        BLOCK.min(tau.len().div_ceil(2))
-    };
-    for (j, tau) in (0..).step_by(width).zip(tau.chunks_mut(width)) {
-        let (mut panel, rest) = a.rb_mut().get_mut(j.., j..).split_at_col_mut(tau.len());
-        match tau {
-            [tau] => *tau = make_reflector(panel.rb_mut().col_mut(0)),
-            _ => triangulate(panel.rb_mut(), tau, par),
-        }
-        apply(panel.rb(), tau, true, rest, par);
-    }
-}
-
-/// Replaces a column by its element of R and its reflector, and gives tau.
-fn make_reflector<T: Element>(column: ColMut<'_, T>) -> T {
-    let (mut top, mut tail) = column.split_at_row_mut(1);
-    let (head, below) = (widen(top[0]), dot(tail.rb(), tail.rb()).re_im().0);
-    // This is far below rounding, and far above underflow.
-    let vanishing = T::DTYPE.epsilon().powi(4);
-    if below <= vanishing {
-        top[0] = -top[0];
-        tail.fill(T::ZERO);
-        return T::from_re_im(0.5, 0.0);
-    }
-    let (size, norm) = (head.norm_sqr().sqrt(), (head.norm_sqr() + below).sqrt());
-    let phase = if size > vanishing {
-        head / size
-    } else {
-        1.0.into()
-    };
-    let inverse: T = narrow(phase.conj() / (size + norm));
-    top[0] = narrow(-phase * norm);
-    zip!(tail).for_each(|unzip!(x)| *x *= inverse);
-    T::from_re_im(norm / (size + norm), 0.0)
-}
-
-/// Long sums go by halves, or the rounding of a constant column would grow with its length.
-fn dot<T: Element>(x: ColRef<'_, T>, y: ColRef<'_, T>) -> T {
-    if x.nrows() > 512 {
-        let [(x0, x1), (y0, y1)] = [x, y].map(|column| column.split_at_row(x.nrows() / 2));
-        return dot(x0, y0) + dot(x1, y1);
-    }
-    inner_prod(x.transpose(), Conj::Yes, y, Conj::No)
-}
-
-/// Multiplies `y` by the product of the reflectors in `qr`, or by its adjoint.
-pub(super) fn apply<T: Element>(
-    qr: MatRef<'_, T>,
-    tau: &[T],
-    adjoint: bool,
-    mut y: MatMut<'_, T>,
+#[cold]
+fn triangulate_with_pivots<T: Element>(
+    mut qr: MatMut<'_, T>,
+    powers: &mut [Power],
+    (tau, pivots): (&mut [T], &mut [u32]),
     par: Par,
 ) {
-    let width = if tau.len().min(y.ncols()) <= FEW {
-        1
-    } else {
-        BLOCK
-    };
-    let blocks = tau.len().div_ceil(width);
-    for block in 0..blocks {
-        let j = width * if adjoint { block } else { blocks - 1 - block };
-        let end = tau.len().min(j + width);
-        let (basis, y) = (qr.get(j.., j..end), y.rb_mut().get_mut(j.., ..));
-        match tau[j..end] {
-            [tau] => reflect(basis.get(1.., 0), tau, y),
-            ref tau => reflect_block(basis, tau, adjoint, y, par),
+    let (m, n) = qr.shape();
+    let (row_swaps, column_swaps) = pivots[2..][..2 * n].split_at_mut(n);
+    let dependent = eliminate(qr.rb_mut(), powers, [row_swaps, column_swaps], par);
+    let u = Mat::from_fn(n, n, |i, j| match i <= j {
+        true => std::mem::replace(&mut qr[(i, j)], if i == j { T::ONE } else { T::ZERO }),
+        false => T::ZERO,
+    });
+    triangulate(qr.rb_mut(), tau, par);
+    let is_lost = |&k: &usize| widen(qr[(k, k)]).norm() <= rank_tolerance(T::DTYPE, m as u32);
+    let dependent = dependent.or_else(|| Some(source(column_swaps, (0..n).find(is_lost)?)));
+    (pivots[0], pivots[1]) = (1, dependent.map_or(u32::MAX, |j| j as u32));
+    // From the last column back, since each needs those before it.
+    for j in (0..n).rev() {
+        let (s, r) = qr.rb_mut().get_mut(..j + 1, ..j + 1).split_at_col_mut(j);
+        let mut r = r.col_mut(0);
+        zip!(r.rb_mut()).for_each(|unzip!(r)| *r *= u[(j, j)]);
+        for l in 0..j {
+            let (s, u) = (s.rb().get(..l + 1, l), u[(l, j)]);
+            zip!(r.rb_mut().get_mut(..l + 1), s).for_each(|unzip!(r, s)| *r += *s * u);
         }
     }
 }
 
-fn reflect<T: Element>(tail: ColRef<'_, T>, tau: T, y: MatMut<'_, T>) {
-    let inverse = 1.0 / tau.re_im().0;
-    for column in y.col_iter_mut() {
-        let (mut top, rest) = column.split_at_row_mut(1);
-        let share: T = narrow(widen(top[0] + dot(tail, rest.rb())) * inverse);
-        top[0] -= share;
-        zip!(rest, tail).for_each(|unzip!(y, v)| *y -= *v * share);
-    }
+/// Factors R·Pᵀ, of the square top of `factors`.
+pub(super) fn unpivot<T: Element>(
+    mut qr: MatMut<'_, T>,
+    factors: Factors<'_, T>,
+    notes: &mut [u32],
+    par: Par,
+) -> Option<Cause> {
+    qr.fill(T::ZERO);
+    qr.copy_from_triangular_upper(factors.qr);
+    permute(qr.rb_mut().transpose_mut(), factors.column_swaps, true);
+    (factors.has_pivots).then(|| factor(Factoring::Plain, qr, None, notes, par))?
 }
 
-fn reflect_block<T: Element>(
-    basis: MatRef<'_, T>,
-    tau: &[T],
-    adjoint: bool,
-    y: MatMut<'_, T>,
+pub(super) fn form_q<'a, T: Element>(
+    mut q: MatMut<'_, T>,
+    factors: Factors<'_, T>,
+    unpivoted: impl FnOnce() -> Factors<'a, T>,
     par: Par,
 ) {
-    let (m, k) = basis.shape();
-    let mut factor = Mat::from_fn(k, k, |i, j| if i == j { tau[i] } else { T::ZERO });
-    householder::upgrade_householder_factor(factor.as_mut(), basis, k, 1, par);
-    let room = householder::apply_block_householder_on_the_left_in_place_scratch::<T>;
-    let (mut memory, factor) = (MemBuffer::new(room(m, k, y.ncols())), factor.as_ref());
-    let stack = MemStack::new(&mut memory);
-    if adjoint {
-        householder::apply_block_householder_transpose_on_the_left_in_place_with_conj(
-            basis,
-            factor,
-            Conj::Yes,
-            y,
-            par,
-            stack,
-        );
-    } else {
-        householder::apply_block_householder_on_the_left_in_place_with_conj(
-            basis,
-            factor,
-            Conj::No,
-            y,
-            par,
-            stack,
-        );
+    if !factors.has_pivots {
+        return householder::form_q(q, factors.qr, factors.tau, par);
     }
-}
-
-pub(super) fn form_q<T: Element>(mut q: MatMut<'_, T>, qr: MatRef<'_, T>, tau: &[T], par: Par) {
+    let (Factors { qr, tau, .. }, n) = (unpivoted(), factors.tau.len());
     q.fill(T::ZERO);
     q.rb_mut().diagonal_mut().fill(T::ONE);
-    // A column of the identity is not changed by the reflectors after its own.
-    for (block, tau) in tau.chunks(BLOCK).enumerate().rev() {
-        let j = block * BLOCK;
-        apply(
-            qr.get(j.., j..),
-            tau,
-            false,
-            q.rb_mut().get_mut(j.., j..),
-            par,
-        );
-    }
+    householder::form_q(q.rb_mut().get_mut(..n, ..n), qr, tau, par);
+    apply(factors.qr, factors.tau, false, q.rb_mut(), par);
+    permute(q, factors.row_swaps, true);
 }
 
 pub(super) fn least_squares<T: Element>(
     mut x: MatMut<'_, T>,
     b: Input<'_, T>,
-    (qr, tau): (MatRef<'_, T>, &[T]),
+    factors: Factors<'_, T>,
     adjoint: bool,
     par: Par,
 ) -> Option<(Cause, usize)> {
-    let (m, n) = qr.shape();
-    let (r, tolerance) = (qr.get(..n, ..), rank_tolerance(T::DTYPE, m as u32));
-    if let Some(j) = (0..n).find(|&j| is_dependent(r.get(..j + 1, j), tolerance)) {
+    let (Factors { qr, tau, .. }, (m, n)) = (factors, factors.qr.shape());
+    let r = qr.get(..n, ..);
+    if let Some(j) = factors.dependent() {
         return Some((Cause::RankDeficient, j));
     }
     if adjoint {
         let (mut top, mut rest) = x.rb_mut().split_at_row_mut(n);
         b.copy_to(top.rb_mut());
+        permute(top.rb_mut(), factors.column_swaps, false);
         rest.fill(T::ZERO);
         let lower = Input {
             stored: r.transpose(),
             conj: Conj::Yes,
         };
         substitute(lower, top, par);
-        apply(qr, tau, false, x, par);
+        apply(qr, tau, false, x.rb_mut(), par);
+        permute(x, factors.row_swaps, true);
     } else {
         let mut y = SmallVec::<[T; 32]>::from_elem(T::ZERO, m * x.ncols());
         let mut y = MatMut::from_column_major_slice_mut(&mut y, m, x.ncols());
         b.copy_to(y.rb_mut());
+        permute(y.rb_mut(), factors.row_swaps, false);
         apply(qr, tau, true, y.rb_mut(), par);
         x.copy_from(y.rb().get(..n, ..));
         let lower = Input {
             stored: r.reverse_rows_and_cols(),
             conj: Conj::No,
         };
-        substitute(lower, x.reverse_rows_mut(), par);
+        substitute(lower, x.rb_mut().reverse_rows_mut(), par);
+        permute(x, factors.column_swaps, true);
     }
     None
 }

@@ -7,8 +7,8 @@ use faer::perm::swap_cols_idx;
 use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatMut, MatRef, Par, Spec};
 
+use super::householder;
 use super::power::normalize;
-use super::qr;
 use super::views::{Element, Input};
 use crate::Scalar;
 use crate::backend::report::Cause;
@@ -48,7 +48,7 @@ fn through_qr<T: Element>(
 ) -> Option<Vec<f64>> {
     let n = a.ncols();
     let mut tau = vec![T::ZERO; n];
-    qr::triangulate(a.rb_mut(), &mut tau, par);
+    householder::triangulate(a.rb_mut(), &mut tau, par);
     let r = Mat::from_fn(n, n, |i, j| if i <= j { a[(i, j)] } else { T::ZERO });
     let Some([mut u, v]) = vectors else {
         return directly(r.as_ref(), None, par);
@@ -56,7 +56,7 @@ fn through_qr<T: Element>(
     u.fill(T::ZERO);
     u.rb_mut().diagonal_mut().fill(T::ONE);
     let values = directly(r.as_ref(), Some([u.rb_mut().get_mut(..n, ..n), v]), par)?;
-    qr::apply(a.as_ref(), &tau, false, u, par);
+    householder::apply(a.as_ref(), &tau, false, u, par);
     Some(values)
 }
 

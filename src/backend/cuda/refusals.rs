@@ -18,7 +18,7 @@ pub(super) fn is_refusal(error: &Error) -> bool {
 /// Whether a call that has been launched, in whole or in part, gives its result if launched again.
 fn can_repeat(call: &Call) -> bool {
     match call.opcode {
-        Opcode::Llt { .. } | Opcode::Lu | Opcode::Qr | Opcode::Eigen { .. } => {
+        Opcode::Llt { .. } | Opcode::Lu | Opcode::Qr(_) | Opcode::Eigen { .. } => {
             call.args[0].address != call.args[1].address
         }
         Opcode::Transfer

@@ -28,13 +28,14 @@ pub(in crate::backend::cuda) enum Helper {
     Determinant,
     Reduce,
     Arithmetic,
+    Eliminate,
 }
 
 fn elements(item: &Item) -> u64 {
     u64::from(item.m) * u64::from(item.n)
 }
 
-pub(super) static CLASSES: [Class; 13] = [
+pub(super) static CLASSES: [Class; 14] = [
     Class {
         blocks: |item| elements(item).div_ceil(8 * 256),
         ..Class::new(source!("map.cu"), 256)
@@ -79,6 +80,11 @@ pub(super) static CLASSES: [Class; 13] = [
     Class {
         contracts: false,
         ..Class::new(source!("arithmetic.cu"), 32)
+    },
+    Class {
+        defines: &[("THREADS", 256), ("TEAM", 256), ("BYTES", 0)],
+        blocks: |item| elements(item).div_ceil(8 * 256),
+        ..Class::new(source!("eliminate.cu"), 256)
     },
 ];
 

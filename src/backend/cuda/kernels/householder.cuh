@@ -6,6 +6,12 @@
 #include "power.cuh"
 #include "squads.cuh"
 
+// For a loop that is seldom run, and must not take registers from the others.
+#define ROLLED _Pragma("unroll 1")
+
+// The blocks that a multiprocessor should have the registers for. Single threads run out of shared memory first.
+constexpr int RESIDENT = TEAM == 1 ? 1 : 1024 / THREADS;
+constexpr Real EPSILON = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
 // In a column whose largest element is about one, a sum of squares up to this counts as zero. It is
 // far below rounding, and far above underflow.
 constexpr Real VANISHING = IS_DOUBLE ? 0x1p-900 : 0x1p-100;
@@ -21,8 +27,54 @@ struct Column {
 };
 static_assert(sizeof(Column) <= 32 && sizeof(Column) % sizeof(T) == 0, "the host's allowance");
 
+// What follows tau in the notes of a factor with n reflectors. `backend/qr.rs` describes it.
+struct Pivots {
+    unsigned* words;
+    int n;
+
+    INLINE Pivots(void* notes, int n) : words(reinterpret_cast<unsigned*>(static_cast<T*>(notes) + n)), n(n) {}
+
+    INLINE unsigned& exist() const { return words[0]; }
+    INLINE unsigned& dependent() const { return words[1]; }
+    INLINE unsigned* rows() const { return words + 2; }
+    INLINE unsigned* columns() const { return words + 2 + n; }
+
+    // Where step k sends a column, or where it had it from.
+    INLINE int swapped(int c, int k) const {
+        const int other = columns()[k];
+        return c == k ? other : c == other ? k : c;
+    }
+
+    // Where a column of the matrix ends.
+    INLINE int place(int c) const {
+        ROLLED for (int k = 0; k < n; ++k) c = swapped(c, k);
+        return c;
+    }
+
+    // Which column of the matrix is in this place after so many steps.
+    INLINE int source(int c, int steps) const {
+        ROLLED for (int k = steps - 1; k >= 0; --k) c = swapped(c, k);
+        return c;
+    }
+};
+
+template <class Value>
+INLINE void exchange(Value& x, Value& y) {
+    const Value kept = x;
+    x = y, y = kept;
+}
+
+// Swaps the elements of y, which lie `step` apart, as the elimination did, or else undoes that.
+INLINE void apply_swaps(const unsigned* swaps, int n, bool undo, T* y, long long step) {
+    ROLLED for (int done = 0; done < n; ++done) {
+        const int k = undo ? n - 1 - done : done;
+        exchange(y[k * step], y[swaps[k] * step]);
+    }
+}
+
 // Copies a lane's share of a column, with zeros for what is not finite. Gives the largest part in it.
-INLINE Real load_column(Squads squads, int lane, const Input& from, int column, T* to, int m, bool& finite) {
+template <class From>
+INLINE Real load_column(Squads squads, int lane, const From& from, int column, T* to, int m, bool& finite) {
     Real largest = 0;
     for (int i = lane; i < m; i += squads.width()) {
         T x = from(i, column);
@@ -57,15 +109,16 @@ INLINE void reflect(Squads squads, int lane, const T* tail, T factor, T tau, T* 
 }
 
 // Factors the m×n matrix `a`, each of whose columns is zero or has a largest element of about one.
-// Ends with a barrier.
-INLINE void factor(Matrix a, int m, int n, Column* columns) {
+// If it is `graded`, a tail that is tiny beside its head still counts, since it may meet a huge element
+// of a right-hand side. Ends with a barrier.
+INLINE void factor(Matrix a, int m, int n, Column* columns, bool graded) {
     for (int j = 0; j < min(m, n); ++j) {
         const Squads squads(n - j - 1, m - j);
         T* const pivot = a[columns[j].source];
         // Each squad works the reflector out for itself, which saves a barrier.
         const Real below = squared_norm(squads, squads.lane(), pivot, j + 1, m);
         T head = pivot[j], tau = zero(), inverse = zero();
-        if (below > VANISHING) {
+        if (below > VANISHING || (graded && square(head) > VANISHING)) {
             const Real beta = -copysign(sqrt(square(head) + below), real(head));
             const T gap = head - make(beta, 0);
             tau = -gap / beta, head = make(beta, 0);

@@ -79,6 +79,7 @@ static HEADERS: &[Source] = &[
         text: crate::backend::noise::HEADER,
     },
     source!("noise.cuh"),
+    source!("elimination.cuh"),
     source!("pivots.cuh"),
     source!("system.cuh"),
     source!("solve.cuh"),

@@ -1,29 +1,99 @@
 // Householder QR of an m×n matrix.
 //
-// p[0] is the factor to write, p[1] the matrix, of any form, and p[2] takes tau. The first two may be
-// the same. The team's memory holds a `Column` for each column and, if STAGED, the matrix. Otherwise
-// the work is done in p[0].
-#include "householder.cuh"
+// p[0] is the factor to write, p[1] the matrix, of any form, and p[2] takes the notes. The first two may
+// be the same. `flags` is a `Factoring`, and the first constant is the tolerance of the rank. p[3] is
+// the notes of the factor to unpivot or, to pivot unless STAGED, a workspace of m×n elements.
+//
+// The team's memory holds a `Column` for each column and, if STAGED, the matrix. Otherwise the work is
+// done in p[0].
+#include "elimination.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
+enum Factoring { PLAIN, PIVOTED, UNPIVOTED };
+
+// Every thread of the team gets the result. It is also a barrier.
+INLINE Key team_largest(Key x) {
+    if (TEAM == 1) return x;
+    x = warp_largest(x);
+    sync_team();
+    if (TEAM == 32) return x;
+    __shared__ Key warps[32];
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+    __syncthreads();
+    return warp_largest(int(threadIdx.x % 32) < TEAM / 32 ? warps[threadIdx.x % 32] : 0);
+}
+
+// Whether a column's largest element is far above its typical one, or else the rows differ widely both in
+// their largest elements and in their typical ones.
+INLINE bool is_graded(Squads squads, Matrix a, int m, int n, const Column* columns) {
+    bool has_peak = false;
+    squads.each(0, n, [&](int c, int lane) {
+        int excess = 0;
+        ROLLED for (int i = lane; i < m; i += squads.width())
+            excess += is_zero(a[c][i]) ? 0 : -exponent_of(larger_part(a[c][i])) - GRADED;
+        has_peak |= squads.sum(Real(excess)) > 0;
+    });
+    Ranges ranges = Ranges::of({unsigned(team_rank()), TEAM}, a, m, n, [&](int c) { return columns[c].exponent; });
+    UNROLL for (int k = 0; k < Ranges::KEYS; ++k) ranges.keys[k] = team_largest(ranges.keys[k]);
+    return team_any(has_peak) || ranges.are_wide();
+}
+
+// Leaves L in the matrix. Ends with a barrier.
+INLINE void eliminate(const Elimination& elimination) {
+    Candidates found = elimination.begin();
+    for (int k = 0; k < elimination.n; ++k) {
+        UNROLL for (int which = 0; which < Candidates::ROW; ++which) found.keys[which] = team_largest(found.keys[which]);
+        const Candidates rows = elimination.search(k, found.column(k));
+        UNROLL for (int which = Candidates::ROW; which < Candidates::KEYS; ++which)
+            found.keys[which] = team_largest(rows.keys[which]);
+        elimination.swap_rows(k, found);
+        sync_team();
+        elimination.swap_columns(k, found);
+        sync_team();
+        elimination.divide(k, found);
+        sync_team();
+        found = elimination.subtract(k);
+    }
+    elimination.split();
+    sync_team();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
     Item item;
     if (!team_item(launch, item)) return;
     const int m = item.m, n = item.n;
     Column* const columns = reinterpret_cast<Column*>(team_memory());
     const Matrix out = matrix(item, 0), a = STAGED ? Matrix{reinterpret_cast<T*>(columns + n), m} : out;
     const Squads squads(n, m);
+    const Share share{unsigned(team_rank()), TEAM};
+    const Input input(item, 1);
+    const bool unpivots = item.flags == UNPIVOTED;
+    if (unpivots && !Pivots(item.p[3], n).exist())
+        return share.each(m, n, [&](int i, int c) { out[c][i] = input(i, c); });
 
     // Scaling a column changes only that column of R.
-    const Input input(item, 1);
     bool finite = true;
     squads.each(0, n, [&](int c, int lane) {
-        const int exponent = exponent_of(load_column(squads, lane, input, c, a[c], m, finite));
+        const int place = unpivots ? Pivots(item.p[3], n).place(c) : c, last = unpivots ? place : m;
+        const auto element = [&](int i, int c) { return i <= last ? input(i, c) : zero(); };
+        const int exponent = exponent_of(load_column(squads, lane, element, place, a[c], m, finite));
         scale_column(squads, lane, a[c], m, -exponent);
         if (lane == 0) columns[c].exponent = exponent, columns[c].source = c;
     });
     const bool bad_input = team_any(!finite);
 
-    factor(a, m, n, columns);
+    const Pivots pivots(item.p[2], min(m, n));
+    const Matrix spare = STAGED ? out : Matrix{static_cast<T*>(item.p[3]), m};
+    const Elimination elimination{a, spare, m, n, columns, pivots, share};
+    const bool graded = item.flags == PIVOTED && is_graded(squads, a, m, n, columns);
+    if (team_rank() == 0) pivots.exist() = graded;
+    if (graded) eliminate(elimination);
+    factor(a, m, n, columns, graded);
+    if (graded) {
+        elimination.multiply(item.constants[0][0]);
+        sync_team();
+        elimination.join();
+        sync_team();
+    }
 
     squads.each(0, n, [&](int c, int lane) {
         const Power power(columns[c].exponent);

@@ -1,8 +1,9 @@
 // Uses a QR factor with m rows and k reflectors: forms n columns of Q, or solves for n columns.
 //
-// To form Q, p[0] is the output, p[1] the factor and p[2] tau. To solve, p[0] is the output, p[1] the
-// right-hand sides, of any form, p[2] the factor and p[3] tau; the first constant is the tolerance of
-// the rank. A solve for no columns only checks the rank, of a factor of any size unless STAGED.
+// To form Q, p[0] is the output, p[1] the factor and p[2] its notes. If those have pivots, p[3] is the
+// unpivoted factor and p[4] its notes. To solve, p[0] is the output, p[1] the right-hand sides, of any
+// form, p[2] the factor and p[3] its notes; the first constant is the tolerance of the rank. A solve for
+// no columns only checks the rank, of a factor of any size unless STAGED.
 //
 // The team's memory holds at least one column of m elements and, if STAGED, the factor and tau.
 // Each squad takes a column from start to end. The blocks of a grid column share an item.
@@ -46,13 +47,21 @@ INLINE void substitute(Squads squads, int lane, Matrix r, bool adjoint, T* y, in
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
+// Multiplies the first k elements of y by the Q of a k×k factor.
+INLINE void reflect_all(Squads squads, int lane, Matrix qr, const T* tau, T* y, int k) {
+    ROLLED for (int j = k - 1; j >= 0; --j) reflect(squads, lane, qr[j], make(1, 0), tau[j], y, j, k);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
     Item item;
     if (!team_item(launch, item)) return;
     const int m = item.m, n = item.n, k = item.k;
     const unsigned task = item.flags;
     Matrix qr = task == FORM_Q ? matrix(item, 1) : matrix(item, 2);
-    const T* tau = static_cast<const T*>(task == FORM_Q ? item.p[2] : item.p[3]);
+    void* const notes = task == FORM_Q ? item.p[2] : item.p[3];
+    const T* tau = static_cast<const T*>(notes);
+    const Pivots pivots(notes, k);
+    const bool pivoted = pivots.exist();
     T* const memory = team_memory();
     const int used = STAGED ? (m + 1) * k : 0;
     if (STAGED) {
@@ -65,7 +74,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
         qr = copy, tau = memory;
         sync_team();
     }
-    if (task != FORM_Q && blockIdx.y == 0) check_rank(item, qr);
+    if (task != FORM_Q && blockIdx.y == 0) {
+        if (!pivoted)
+            check_rank(item, qr);
+        else if (team_rank() == 0 && pivots.dependent() != ~0u)
+            fail(item, RANK_DEFICIENT, pivots.dependent());
+    }
     if (n == 0) return;
 
     const int room = min(n, (CAPACITY - used) / m), rows = task == SOLVE ? k : m;
@@ -80,12 +94,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
             for (int i = lane; i < m; i += squads.width())
                 y[i] = task == FORM_Q ? (i == c ? one : zero()) : task == SOLVE || i < k ? b(i, c) : zero();
             sync_squad();
+            const auto permute = [&](bool as_rows, bool undo) {
+                if (lane == 0) apply_swaps(as_rows ? pivots.rows() : pivots.columns(), k, undo, y, 1);
+                sync_squad();
+            };
+            if (pivoted && task != FORM_Q) permute(task == SOLVE, false);
+            if (pivoted && task == FORM_Q) reflect_all(squads, lane, matrix(item, 3), static_cast<T*>(item.p[4]), y, k);
             if (task == SOLVE)
                 for (int j = 0; j < k; ++j) reflect(squads, lane, qr[j], one, conj(tau[j]), y, j, m);
             if (task != FORM_Q) substitute(squads, lane, qr, task == SOLVE_ADJOINT, y, k);
             // A column of the identity is not changed by the reflectors after its own.
-            const int end = task == SOLVE ? 0 : task == FORM_Q ? min(first + share, (long long)k) : k;
+            const int end = task == SOLVE ? 0 : task == FORM_Q && !pivoted ? min(first + share, (long long)k) : k;
             for (int j = end - 1; j >= 0; --j) reflect(squads, lane, qr[j], one, tau[j], y, j, m);
+            if (pivoted) permute(task != SOLVE, true);
             for (int i = lane; i < rows; i += squads.width()) {
                 matrix(item, 0)[c][i] = y[i];
                 if (item.echo) item.echo[i + (long long)c * rows] = y[i];

@@ -8,7 +8,6 @@
 // team's memory holds a `Column` for each column and, if STAGED, that matrix. Otherwise p[4] does.
 #include "householder.cuh"
 
-constexpr Real EPSILON = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
 // The largest element is scaled to just under 2^HEADROOM, so that products of squared norms are in range.
 constexpr int HEADROOM = 10;
 // A column with this squared norm is below the rounding of the largest element, and is left alone.
@@ -128,6 +127,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     squads.each(0, n, [&](int c, int lane) {
         for (int i = lane; i < n; i += squads.width()) matrix(item, 3)[c][i] = a[columns[c].source][m + i];
     });
-    factor(a, m, n, columns);
+    factor(a, m, n, columns, false);
     form_u(matrix(item, 2), item.k, a, m, n, columns);
 }

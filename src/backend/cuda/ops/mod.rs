@@ -83,7 +83,7 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
         Opcode::Reduce(_) => (4, reduce::route(call)),
         Opcode::Product(_) => (5, product::route(call)),
 
-        Opcode::Qr => (6, qr::route(call)),
+        Opcode::Qr(_) => (6, qr::route(call)),
         Opcode::FormQ => (7, qr::route(call)),
         Opcode::LeastSquares { .. } => (8, qr::route(call)),
 
@@ -174,7 +174,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             Opcode::Reduce(_) => reduce::run(group, calls),
             Opcode::Product(_) => product::run(group, calls),
 
-            Opcode::Qr | Opcode::FormQ | Opcode::LeastSquares { .. } => qr::run(group, calls),
+            Opcode::Qr(_) | Opcode::FormQ | Opcode::LeastSquares { .. } => qr::run(group, calls),
 
             Opcode::Fft { .. } => fft::run(group, calls),
             Opcode::Svd => svd::run(group, calls),

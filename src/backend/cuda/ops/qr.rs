@@ -3,10 +3,10 @@
 use super::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::group::Group;
-use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::orthogonal::{BLOCK_BYTES, COLUMN_BYTES, Job, Team};
+use crate::backend::cuda::kernels::{Item, Kernel, Launch};
 use crate::backend::cuda::vendor;
-use crate::backend::{Call, Opcode, View, rank_tolerance};
+use crate::backend::{Call, Factoring, Opcode, Space, View, rank_tolerance};
 
 /// The most elements in a factor for our kernels, which give each item one multiprocessor.
 const KERNEL_ELEMENTS: usize = 1 << 16;
@@ -18,6 +18,8 @@ const KERNEL_WORK: u64 = 1 << 28;
 const FEW_ITEMS: u64 = 3;
 const LARGE_ELEMENTS: usize = 24 << 10;
 
+/// The operand of `qr.cu` that is its workspace.
+const WORKSPACE: usize = 3;
 /// `reflect.cu`'s flags.
 const FORM_Q: u32 = 0;
 const SOLVE: u32 = 1;
@@ -26,7 +28,7 @@ const SOLVE_ADJOINT: u32 = 2;
 #[inline]
 fn factor(call: &Call) -> View {
     match call.opcode {
-        Opcode::Qr => call.args[0],
+        Opcode::Qr(_) => call.args[0],
         Opcode::FormQ => call.args[1],
         _ => call.args[2],
     }
@@ -40,7 +42,7 @@ fn choose(call: &Call) -> Option<(Job, Team)> {
     if qr.len() > KERNEL_ELEMENTS {
         return None;
     }
-    if call.opcode == Opcode::Qr {
+    if matches!(call.opcode, Opcode::Qr(_)) {
         let notes = n * COLUMN_BYTES;
         return (notes <= BLOCK_BYTES).then(|| (Job::Qr, Team::holding(notes + qr.bytes())));
     }
@@ -76,7 +78,7 @@ pub(super) fn vendor_is_faster(team: Team, calls: &[Call], matrix: fn(&Call) -> 
 
 fn item(call: &Call) -> Item {
     let flags = match call.opcode {
-        Opcode::Qr => return Item::of(call, 0),
+        Opcode::Qr(kind) => kind as u32,
         Opcode::FormQ => FORM_Q,
         Opcode::LeastSquares { adjoint: true } => SOLVE_ADJOINT,
         _ => SOLVE,
@@ -101,13 +103,26 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         if let Some((job, team)) = choose(&calls[0])
             && !vendor_is_faster(team, calls, factor)
         {
-            return group.run_calls(team.kernel(job, dtype), calls, item);
+            let (kernel, pivots) = (team.kernel(job, dtype), Opcode::Qr(Factoring::Pivoted));
+            let bytes = |call: &Call| {
+                if call.opcode == pivots {
+                    call.bytes()
+                } else {
+                    0
+                }
+            };
+            return match team {
+                Team::Unstaged => {
+                    run_with_workspace(group, kernel, calls, item, (WORKSPACE, bytes))
+                }
+                _ => group.run_calls(kernel, calls, item),
+            };
         }
         group.itemize(calls, |group, calls| {
             let mut vendor = vendor::qr::Householder::default();
             match calls[0].opcode {
-                Opcode::Qr => group.each(calls, |group, call| vendor.factor(group, &[*call])),
-                Opcode::FormQ => calls.iter().try_for_each(|call| vendor.form_q(group, call)),
+                Opcode::Qr(_) => vendor.factor(group, calls),
+                Opcode::FormQ => vendor.form_q(group, calls),
                 _ => {
                     let checks =
                         Vec::from_iter(calls.iter().map(|call| Item { n: 0, ..item(call) }));
@@ -116,5 +131,39 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                 }
             }
         })
+    }
+}
+
+/// Runs a group whose items each have so many `bytes` of device memory, if any, as this `operand`.
+///
+/// # Safety
+///
+/// As for [`Group::run_calls`].
+pub(super) unsafe fn run_with_workspace(
+    group: &mut Group<'_>,
+    kernel: Kernel,
+    calls: &[Call],
+    item: fn(&Call) -> Item,
+    (operand, bytes): (usize, impl Fn(&Call) -> usize),
+) -> Result<()> {
+    let total = |call: &Call| bytes(call) * call.count as usize;
+    let mut next = match calls.iter().map(total).sum() {
+        0 => 0,
+        sum => group.scratch.take(Space::Device, sum)?,
+    };
+    let mut launches = calls.iter().map(|call| {
+        let mut launch = Launch::strided(call, item(call));
+        if bytes(call) > 0 {
+            (launch.first.p[operand], launch.strides[operand]) = (next, bytes(call) as u32);
+            next += total(call) as u64;
+        }
+        launch
+    });
+    // SAFETY: the caller's promise, and each item has a workspace of its own.
+    unsafe {
+        match calls[0].is_batch() {
+            true => launches.try_for_each(|launch| group.run_strided(kernel, &launch)),
+            false => group.run_each(kernel, launches.map(|launch| launch.first)),
+        }
     }
 }

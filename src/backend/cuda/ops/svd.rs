@@ -1,13 +1,13 @@
 //! The singular value decomposition.
 
-use super::qr::vendor_is_faster;
+use super::qr::{run_with_workspace, vendor_is_faster};
 use super::{Route, SHORT_WORK};
 use crate::Result;
+use crate::backend::Call;
 use crate::backend::cuda::group::Group;
+use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::orthogonal::{COLUMN_BYTES, Job, Team};
-use crate::backend::cuda::kernels::{Item, Launch};
 use crate::backend::cuda::vendor;
-use crate::backend::{Call, Space};
 
 /// The most columns in a short call. The time grows with their square.
 const SHORT_COLUMNS: u32 = 12;
@@ -70,35 +70,11 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         let ours = |&team: &Team| !vendor_is_faster(team, calls, |call| call.args[1]);
         match choose(&calls[0]).filter(ours) {
             None => group.itemize(calls, |group, calls| vendor::svd::run(group, calls)),
-            Some(Team::Unstaged) => run_unstaged(group, calls),
+            Some(Team::Unstaged) => {
+                let kernel = Team::Unstaged.kernel(Job::Svd, calls[0].dtype);
+                run_with_workspace(group, kernel, calls, item, (WORKSPACE, work_bytes))
+            }
             Some(team) => group.run_calls(team.kernel(Job::Svd, calls[0].dtype), calls, item),
         }
-    }
-}
-
-/// # Safety
-///
-/// As for [`run`], and the calls are for this class.
-unsafe fn run_unstaged(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
-    let kernel = Team::Unstaged.kernel(Job::Svd, calls[0].dtype);
-    let bytes = |call: &Call| work_bytes(call) * call.count as usize;
-    let mut next = group
-        .scratch
-        .take(Space::Device, calls.iter().map(bytes).sum())?;
-    let mut items = Vec::from_iter(calls.iter().map(item));
-    for (call, item) in calls.iter().zip(&mut items) {
-        item.p[WORKSPACE] = next;
-        next += bytes(call) as u64;
-    }
-    // SAFETY: the caller's promise, and each item has a workspace of its own.
-    unsafe {
-        if !calls[0].is_batch() {
-            return group.run(kernel, &items);
-        }
-        calls.iter().zip(items).try_for_each(|(call, item)| {
-            let mut launch = Launch::strided(call, item);
-            launch.strides[WORKSPACE] = work_bytes(call) as u32;
-            group.run_strided(kernel, &launch)
-        })
     }
 }
