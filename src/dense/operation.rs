@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::DeviceMatrix;
+use super::integers::{Integers, Word};
 use super::matrix::{check_fit, check_shape, clamp};
 use crate::backend::{Combine, Opcode, Space};
 use crate::error::counted;
@@ -17,8 +18,8 @@ use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 /// name its shape. Smaller ones are spared the look at the limit.
 const LARGE: usize = 1 << 20;
 
-/// For each item of a batch, zero or why it failed. Only the bits of the elements matter.
-pub(super) type Statuses = DeviceMatrix<f32>;
+/// For each item of a batch, zero or why it failed.
+pub(super) type Statuses = Integers;
 
 /// What makes a matrix a batch.
 pub(crate) struct Items {
@@ -75,7 +76,7 @@ impl<'a> Operation<'a> {
         }
         match (&own.statuses, &other.statuses) {
             (None, Some(_)) => *own = Arc::clone(other),
-            (Some(first), Some(second)) if first.handle != second.handle => {
+            (Some(first), Some(second)) if first.handle() != second.handle() => {
                 let statuses = Some(merged(first, second));
                 *own = Arc::new(Items { count, statuses });
             }
@@ -185,13 +186,13 @@ impl<'a> Operation<'a> {
     fn add_statuses(&mut self) {
         let Some(items) = &mut self.items else { return };
         let count = items.count;
-        let column = || Statuses::unwritten(self.command.device(), count as usize, 1);
+        let column = || Statuses::unwritten(self.command.device(), count as usize);
         let own = column();
         let merged = items
             .statuses
             .as_ref()
             .map(|earlier| [earlier.clone(), own.clone(), column()]);
-        self.command.write_status(&own.handle);
+        self.command.write_status(own.handle());
         let statuses = Some(merged.as_ref().map_or(own, |[.., merged]| merged.clone()));
         (*items, self.merge) = (Arc::new(Items { count, statuses }), merged.map(Box::new));
     }
@@ -229,14 +230,17 @@ impl DerefMut for Operation<'_> {
 
 /// Starts making a column that has, for each item, the first of two statuses that is not zero.
 pub(super) fn merged(first: &Statuses, second: &Statuses) -> Statuses {
-    let merged = Statuses::unwritten(first.device(), first.nrows(), 1);
+    let merged = Statuses::unwritten(first.device(), first.len());
     merge(first, second, &merged);
     merged
 }
 
 fn merge(first: &Statuses, second: &Statuses, merged: &Statuses) {
-    let mut operation = merged.start(Opcode::Combine(Combine::FirstFailure));
-    operation.input(1, first).input(2, second).reuse(merged);
+    let mut operation =
+        Operation::new::<Word>(merged.device(), Opcode::Combine(Combine::FirstFailure));
+    operation.integers(1, first).integers(2, second);
+    operation.arm(merged.len() == 0);
+    operation.write(0, merged.handle(), &merged.view());
     operation.submit();
 }
 

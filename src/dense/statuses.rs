@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::DeviceMatrix;
+use super::integers::Word;
 use super::operation::{Items, Operation, Statuses, merged};
 use crate::Scalar;
 use crate::backend::{Combine, Indexed, Opcode, View};
@@ -31,7 +32,7 @@ impl<T: Scalar> DeviceMatrix<T> {
             ld: 0,
             ..each(statuses)
         };
-        operation.input(1, self).read(2, &statuses.handle, &view);
+        operation.input(1, self).read(2, statuses.handle(), &view);
         Some(operation)
     }
 }
@@ -39,7 +40,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 /// The statuses as a batch of 1×1 items.
 pub(super) fn each(statuses: &Statuses) -> View {
     View {
-        address: statuses.view.address,
+        address: statuses.view().address,
         stride: 4,
         ..View::packed::<u32>(1, 1)
     }
@@ -48,10 +49,10 @@ pub(super) fn each(statuses: &Statuses) -> View {
 /// Starts finding the first of so many statuses that is not zero.
 pub(super) fn first_failure(statuses: &Statuses, count: u32) -> Statuses {
     let opcode = Opcode::Indexed(Indexed::FirstFailure);
-    let mut operation = Operation::new::<f32>(statuses.device(), opcode);
-    operation.read(1, &statuses.handle, &each(statuses));
+    let mut operation = Operation::new::<Word>(statuses.device(), opcode);
+    operation.read(1, statuses.handle(), &each(statuses));
     operation.constant(0, (count.into(), 0.0));
-    operation.produce((1, 1)).into_inner()
+    operation.produce_integers(1)
 }
 
 impl Items {
@@ -63,10 +64,10 @@ impl Items {
             let Some(theirs) = source.statuses.as_ref() else {
                 continue;
             };
-            if seen.contains(&&theirs.handle) {
+            if seen.contains(&theirs.handle()) {
                 continue;
             }
-            seen.push(&theirs.handle);
+            seen.push(theirs.handle());
             statuses = Some(match (statuses, source.count == count) {
                 (None, true) => theirs.clone(),
                 (Some(own), true) => merged(&own, theirs),

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use super::{Batch, no_item};
 use crate::backend::failure;
+use crate::dense::integers::{HostIntegers, IntegersTransfer};
 use crate::{Error, HostMatrix, HostTransfer, Result, Scalar};
 
 /// A batch on the host, with the status of each item: what its download gives.
@@ -28,7 +29,7 @@ pub struct HostBatch<T: Scalar> {
     /// An item in each column.
     columns: HostMatrix<T>,
     shape: (usize, usize),
-    statuses: Option<HostMatrix<f32>>,
+    statuses: Option<HostIntegers>,
 }
 
 impl<T: Scalar> HostBatch<T> {
@@ -58,7 +59,7 @@ impl<T: Scalar> HostBatch<T> {
     }
 
     fn statuses(&self) -> &[u32] {
-        bytemuck::cast_slice(self.statuses.as_ref().map_or(&[], HostMatrix::as_slice))
+        self.statuses.as_ref().map_or(&[], HostIntegers::as_slice)
     }
 
     /// Overwrites the failed items with NaNs. On the device, that would cost every solve a launch.
@@ -123,8 +124,8 @@ pub struct BatchTransfer<T: Scalar> {
     columns: HostTransfer<T>,
     shape: (usize, usize),
     /// The statuses, while they are under way and once they have arrived.
-    pending: Option<HostTransfer<f32>>,
-    arrived: Option<Result<HostMatrix<f32>>>,
+    pending: Option<IntegersTransfer>,
+    arrived: Option<Result<HostIntegers>>,
 }
 
 impl<T: Scalar> Batch<T> {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::segments::Segments;
 use super::{Batch, Indices, Pairings};
 use crate::backend::{Indexed, Opcode, View};
+use crate::dense::integers::Word;
 use crate::dense::matrix::clamp;
-use crate::dense::operation::{Items, Operation, check_batch, merged};
+use crate::dense::operation::{Items, Operation, Statuses, check_batch, merged};
 use crate::dense::statuses::each;
 use crate::error::counted;
 use crate::runtime::Handle;
@@ -26,9 +27,9 @@ impl<T: Scalar> Batch<T> {
         let fits = check_count("a gather", self.len(), indices.bound(), "their bound");
         let statuses = self.statuses().map(|_| {
             let mut operation =
-                list.begin::<f32>(Indexed::Gather, [self.status_source(), None], &fits);
+                list.begin::<Word>(Indexed::Gather, [self.status_source(), None], &fits);
             list.feed(&mut operation, None, Some(list.layout.list));
-            operation.produce((1, count)).into_inner()
+            operation.produce_integers(count)
         });
         let mut operation = list.begin::<T>(Indexed::Gather, [self.source(), None], &fits);
         list.feed(&mut operation, None, Some(list.layout.list));
@@ -50,14 +51,14 @@ impl<T: Scalar> Batch<T> {
         let statuses = may_fail.then(|| {
             let [old, new] = [&*self, &items].map(|batch| match batch.statuses() {
                 Some(statuses) => statuses.clone(),
-                None => DeviceMatrix::zeros(batch.device(), batch.len(), 1).into_inner(),
+                None => Statuses::zeros(batch.device(), batch.len()),
             });
             // A copy, bit for bit.
             let statuses = merged(&old, &old);
-            let row = View::packed::<f32>(1, clamp(count));
+            let row = View::packed::<u32>(1, clamp(count));
             let mut operation =
-                list.begin::<f32>(Indexed::Scatter, [status_source(&new), None], &fits);
-            list.update(&mut operation, &statuses.handle, row);
+                list.begin::<Word>(Indexed::Scatter, [status_source(&new), None], &fits);
+            list.update(&mut operation, statuses.handle(), row);
             statuses
         });
         self.0.make_exclusive();
@@ -89,7 +90,7 @@ impl<T: Scalar> Batch<T> {
         let first = indices
             .0
             .begin::<T>(Indexed::Sum, [self.source(), None], &fits);
-        indices.0.add(first, Indexed::Sum, self.shape(), statuses)
+        indices.0.add(first, self.shape(), statuses)
     }
 
     /// Starts making the batch whose item `k` is the sum of `self[i] * other[j]` over the terms
@@ -112,29 +113,27 @@ impl<T: Scalar> Batch<T> {
             list.begin::<T>(Indexed::SumProducts, [self.source(), other.source()], &fits);
         first.multipliable(self.shape(), other.shape());
         let shape = (self.shape().0, other.shape().1);
-        list.add(first, Indexed::Sum, shape, statuses)
+        list.add(first, shape, statuses)
     }
 
     fn source(&self) -> Source<'_> {
         Some((&self.0.handle, self.0.view))
     }
 
-    pub(super) fn status_source(&self) -> Source<'_> {
+    fn status_source(&self) -> Source<'_> {
         self.statuses().and_then(status_source)
     }
 
-    /// Submits an operation that writes `count` items to the columns of a new matrix. `statuses` is
-    /// any matrix without gaps that has an element for each.
+    /// Submits an operation that writes `count` items to the columns of a new matrix.
     pub(super) fn produce(
         operation: &mut Operation<'_>,
         count: usize,
         (rows, cols): (usize, usize),
-        statuses: Option<DeviceMatrix<f32>>,
+        statuses: Option<Statuses>,
     ) -> Op<Self> {
-        let column = View::packed::<f32>(clamp(count), 1);
         let items = Arc::new(Items {
             count: clamp(count),
-            statuses: statuses.map(|statuses| statuses.with_view(column)),
+            statuses,
         });
         match check_batch::<T>(count, rows, cols) {
             Ok(()) => (operation.produce((rows * cols, count)))
@@ -145,8 +144,8 @@ impl<T: Scalar> Batch<T> {
     }
 }
 
-fn status_source(statuses: &DeviceMatrix<f32>) -> Source<'_> {
-    Some((&statuses.handle, each(statuses)))
+fn status_source(statuses: &Statuses) -> Source<'_> {
+    Some((statuses.handle(), each(statuses)))
 }
 
 impl Segments {
@@ -170,7 +169,7 @@ impl Segments {
     fn feed(&self, operation: &mut Operation<'_>, offsets: Option<View>, members: Option<View>) {
         for (view, index) in [offsets, members].into_iter().zip(3..) {
             if let Some(view) = view {
-                operation.read(index, &self.storage.handle, &view);
+                operation.read(index, self.storage.handle(), &view);
             }
         }
     }
@@ -186,36 +185,48 @@ impl Segments {
     }
 
     /// Runs every level of the sums. `first` has its factors, and the others are of the kind `rest`.
-    fn add<'a, T: Scalar>(
+    /// `produce` submits a level with so many results, and is told if it is the last. `source` says where
+    /// they lie.
+    fn levels<'a, T: Scalar, R>(
         &'a self,
         first: Operation<'a>,
         rest: Indexed,
-        shape: (usize, usize),
-        statuses: Option<DeviceMatrix<f32>>,
-    ) -> Op<Batch<T>> {
+        mut produce: impl FnMut(&mut Operation<'_>, usize, bool) -> R,
+        source: impl Fn(&R) -> Source<'_>,
+    ) -> R {
         let (mut operation, mut members) = (first, Some(self.layout.members));
         // A level's result must have a handle until the next level has been submitted.
         let mut _held;
         for &offsets in &self.layout.pieces {
             self.feed(&mut operation, Some(offsets), members.take());
-            let pieces = Batch::<T>::produce(&mut operation, offsets.len() - 1, shape, None);
-            operation = self.begin::<T>(rest, [pieces.source(), None], &Ok(()));
+            let pieces = produce(&mut operation, offsets.len() - 1, false);
+            operation = self.begin::<T>(rest, [source(&pieces), None], &Ok(()));
             _held = pieces;
         }
         self.feed(&mut operation, Some(self.layout.sums), members);
-        Batch::produce(&mut operation, self.bounds[0], shape, statuses)
+        produce(&mut operation, self.bounds[0], true)
+    }
+
+    /// The sums, which have this `shape`. `first` has its factors.
+    fn add<'a, T: Scalar>(
+        &'a self,
+        first: Operation<'a>,
+        shape: (usize, usize),
+        mut statuses: Option<Statuses>,
+    ) -> Op<Batch<T>> {
+        let produce = |operation: &mut Operation<'_>, count, is_last| {
+            Batch::produce(operation, count, shape, statuses.take_if(|_| is_last))
+        };
+        self.levels::<T, _>(first, Indexed::Sum, produce, |pieces| pieces.source())
     }
 
     /// The statuses of the sums, unless no term can have failed.
-    fn first_failures(
-        &self,
-        statuses: [Source<'_>; 2],
-        fits: &Result<()>,
-    ) -> Option<DeviceMatrix<f32>> {
+    fn first_failures(&self, statuses: [Source<'_>; 2], fits: &Result<()>) -> Option<Statuses> {
         statuses.iter().any(Option::is_some).then(|| {
-            let first = self.begin::<f32>(Indexed::FirstFailure, statuses, fits);
-            let found: Op<Batch<f32>> = self.add(first, Indexed::FirstFailure, (1, 1), None);
-            found.columns()
+            let first = self.begin::<Word>(Indexed::FirstFailure, statuses, fits);
+            let produce =
+                |operation: &mut Operation<'_>, count, _| operation.produce_integers(count);
+            self.levels::<Word, _>(first, Indexed::FirstFailure, produce, status_source)
         })
     }
 

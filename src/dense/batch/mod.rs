@@ -20,7 +20,7 @@ pub use self::host::{BatchTransfer, HostBatch};
 pub use self::indices::{Indices, Pairings};
 pub use self::operators::BatchOperand;
 use super::matrix::clamp;
-use super::operation::{Items, check_batch};
+use super::operation::{Items, Statuses, check_batch};
 use super::{BatchView, DeviceMatrix, MatrixView};
 use crate::backend::View;
 use crate::error::counted;
@@ -221,7 +221,8 @@ impl<T: Scalar> Batch<T> {
         let Some(statuses) = self.statuses() else {
             return MatrixView(item);
         };
-        MatrixView(tiles::copy_unless(&item, &statuses.row(index)).into())
+        let status = statuses.with_view(statuses.view().block(index as u32, 0, 1, 1));
+        MatrixView(tiles::copy_unless(&item, &status).into())
     }
 
     /// The square blocks of a matrix that has no gaps, from left to right.
@@ -241,7 +242,7 @@ impl<T: Scalar> Batch<T> {
         })
     }
 
-    fn statuses(&self) -> Option<&DeviceMatrix<f32>> {
+    fn statuses(&self) -> Option<&Statuses> {
         self.0.items.as_ref()?.statuses.as_ref()
     }
 

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use crate::backend::View;
+use crate::dense::integers::Integers;
 use crate::dense::matrix::clamp;
 use crate::host::reserve;
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, room};
+use crate::{Device, Error, ErrorKind, Op, Result, room};
 
 /// The most terms that one level adds.
 const PIECE: u32 = 32;
@@ -21,8 +22,7 @@ const MAX_ROWS: usize = 1 << 29;
 pub(super) struct Segments {
     pub len: usize,
     pub bounds: [usize; 3],
-    /// Its elements hold 32-bit integers.
-    pub storage: DeviceMatrix<f32>,
+    pub storage: Integers,
     pub layout: Layout,
 }
 
@@ -73,17 +73,11 @@ impl Segments {
     ) -> Op<Arc<Self>> {
         let mut bounds = [len; 3];
         bounds[..given.len()].copy_from_slice(given);
-        let (storage, layout) = match flat.and_then(|flat| sort(flat, given.len(), bounds[0])) {
-            Ok((all, layout)) => {
-                let bits: Vec<f32> = all.into_iter().map(f32::from_bits).collect();
-                (DeviceMatrix::from_vec(device, bits.len(), 1, bits), layout)
-            }
-            Err(error) => (
-                DeviceMatrix::upload(device, 0, 1, Err(error)),
-                Layout::default(),
-            ),
+        let (all, layout) = match flat.and_then(|flat| sort(flat, given.len(), bounds[0])) {
+            Ok((all, layout)) => (Ok(all), layout),
+            Err(error) => (Err(error), Layout::default()),
         };
-        storage.wrap(|storage| {
+        Integers::upload(device, all).wrap(|storage| {
             Arc::new(Self {
                 len,
                 bounds,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Batch;
 use crate::backend::{Combine, Indexed, Opcode, View};
 use crate::dense::matrix::{check_shape, clamp};
-use crate::dense::operation::{Items, Operation, check_batch};
+use crate::dense::operation::{Items, Statuses, check_batch};
+use crate::dense::statuses::first_failure;
 use crate::error::counted;
 use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar};
 
@@ -117,24 +118,19 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The status of the first item that has failed, unless none can have.
-    fn first_failure(&self) -> Option<DeviceMatrix<f32>> {
-        let (handle, view) = self.status_source()?;
-        let opcode = Opcode::Indexed(Indexed::FirstFailure);
-        let mut operation = Operation::new::<f32>(self.device(), opcode);
-        operation.read(1, handle, &view);
-        operation.constant(0, (self.len() as f64, 0.0));
-        Some(operation.produce((1, 1)).into_inner())
+    fn first_failure(&self) -> Option<Statuses> {
+        Some(first_failure(self.statuses()?, self.0.count()))
     }
 }
 
 /// Starts a copy that fails with `status`, unless that is zero.
 pub(super) fn copy_unless<T: Scalar>(
     matrix: &DeviceMatrix<T>,
-    status: &DeviceMatrix<f32>,
+    status: &Statuses,
 ) -> Op<DeviceMatrix<T>> {
     let mut operation = matrix.start(Opcode::Combine(Combine::Checked));
     operation
         .input(1, matrix)
-        .input(2, status)
+        .integers(2, status)
         .produce(matrix.shape())
 }
