@@ -14,7 +14,10 @@ use crate::{Error, ErrorKind, Result, Scalar};
 /// A sparse matrix on the host, in CSR form, that has been validated: what a
 /// [`SparseMatrix`](crate::SparseMatrix) is made from, and what its download gives.
 ///
-/// Its entries are ordered by row and then by column, and no place has two. An entry may be zero.
+/// Its entries are sorted by row and then by column, and no place has two. An entry may be zero.
+/// If its input was in another order, it keeps 4 bytes for each value of that, so that
+/// [`with_input_values`](crate::SparseMatrix::with_input_values) can take new ones in the same order.
+///
 /// Making one takes time and memory in proportion to its rows and entries, on the caller's thread,
 /// so make a large one away from the executor. Its greater dimension and its entries add up to less
 /// than 2³¹ − 1. Each conversion with another crate's type needs that crate's [feature](crate#features).
@@ -26,11 +29,20 @@ use crate::{Error, ErrorKind, Result, Scalar};
 /// assert_eq!(a.triplets().collect::<Vec<_>>(), [(0, 1, 3.0), (1, 0, 7.0)]);
 /// # Ok::<(), linflow::Error>(())
 /// ```
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct HostSparse<T: Scalar> {
     pub(crate) pattern: Arc<Pattern>,
     /// One for each entry.
     pub(crate) values: Vec<T>,
+    /// For each value of its input, the index of its entry. `None` if those are 0, 1, 2 and so on.
+    pub(crate) targets: Option<Arc<Vec<u32>>>,
+}
+
+/// Matrices are equal if their entries are, whatever the order of their inputs.
+impl<T: Scalar> PartialEq for HostSparse<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern == other.pattern && self.values == other.values
+    }
 }
 
 fn invalid(message: String) -> Error {
@@ -89,7 +101,7 @@ impl<T: Scalar> HostSparse<T> {
         triplets: impl Iterator<Item = (usize, usize, T)> + Clone,
     ) -> Result<Self> {
         check_size((rows, cols), count)?;
-        let mut ends = filled(rows + 1, 0_u32)?;
+        let (mut ends, mut last, mut is_sorted) = (filled(rows + 1, 0_u32)?, None, true);
         for (index, (i, j, _)) in triplets.clone().enumerate() {
             if i >= rows || j >= cols {
                 return Err(invalid(format!(
@@ -97,24 +109,32 @@ impl<T: Scalar> HostSparse<T> {
                 )));
             }
             ends[i + 1] += 1;
+            is_sorted &= last.replace((i, j)) < Some((i, j));
         }
         accumulate(&mut ends);
-        let mut by_row = filled(count, (0_u32, T::ZERO))?;
-        for (i, j, value) in triplets {
-            by_row[ends[i] as usize] = (j as u32, value);
+        let mut by_row = filled(count, (0_u32, 0_u32, T::ZERO))?;
+        for ((i, j, value), index) in triplets.zip(0..) {
+            by_row[ends[i] as usize] = (j as u32, index, value);
             ends[i] += 1;
         }
         let (mut values, mut start) = (reserve::<T>(count, 1)?, 0);
+        let mut targets = (!is_sorted).then(|| filled(count, 0)).transpose()?;
         let pattern = Pattern::by_rows((rows, cols), |i, columns| {
             let row = &mut by_row[std::mem::replace(&mut start, ends[i] as usize)..start];
-            row.sort_by_key(|&(j, _)| j);
+            row.sort_by_key(|&(j, ..)| j);
             for same in row.chunk_by(|a, b| a.0 == b.0) {
                 columns.push(same[0].0);
-                values.push(same[1..].iter().fold(same[0].1, |sum, entry| sum + entry.1));
+                if let Some(targets) = &mut targets {
+                    (same.iter()).for_each(|entry| targets[entry.1 as usize] = values.len() as u32);
+                }
+                values.push(same[1..].iter().fold(same[0].2, |sum, entry| sum + entry.2));
             }
         })?;
-        let pattern = Arc::new(pattern);
-        Ok(Self { pattern, values })
+        Ok(Self {
+            pattern: Arc::new(pattern),
+            values,
+            targets: targets.map(Arc::new),
+        })
     }
 
     /// The number of rows.
@@ -153,7 +173,7 @@ impl<T: Scalar> HostSparse<T> {
     }
 
     /// The index among the entries of the one at `(row, col)`, if there is one. That is where
-    /// [`SparseMatrix::with_values`](crate::SparseMatrix::with_values) expects its value.
+    /// [`with_sorted_values`](crate::SparseMatrix::with_sorted_values) expects its value.
     pub fn position(&self, row: usize, col: usize) -> Option<usize> {
         let columns = (row < self.shape().0).then(|| self.pattern.row(row))?;
         let within = columns.binary_search(&col.try_into().ok()?).ok()?;

@@ -76,6 +76,15 @@ impl Pattern {
         Self { shape, indices }
     }
 
+    /// That of the matrix which adds element `k` of a column to row `targets[k]` of its product. Its
+    /// size has been checked, and the targets are below `rows`.
+    pub fn scatter(rows: usize, targets: &[u32]) -> Self {
+        let count = targets.len();
+        let indices = (0..=count as u32).chain(targets.iter().copied()).collect();
+        let shape = (count, rows);
+        Self { shape, indices }.transpose().0
+    }
+
     pub fn shape(&self) -> (usize, usize) {
         self.shape
     }

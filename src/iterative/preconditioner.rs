@@ -167,7 +167,7 @@ fn with_unit_columns<T: Scalar>(a: &SparseMatrix<T>) -> SparseMatrix<T> {
     let columns = a.pattern().block(a.nrows() + 1, 0, a.nnz(), 1);
     let mut operation = inverses.start(Opcode::Sparse(Sparse::Gather));
     operation.input(1, &inverses).input(2, &*columns);
-    a.with_values(a.values().cwise_mul(operation.produce::<T>((a.nnz(), 1))))
+    a.with_sorted_values(a.values().cwise_mul(operation.produce::<T>((a.nnz(), 1))))
 }
 
 impl<T: Scalar> fmt::Debug for Preconditioner<T> {

@@ -100,7 +100,7 @@ impl<T: Scalar> Iterative<T> {
         preconditioner: Preconditioner<T>,
     ) -> Op<Self> {
         let a = a.into();
-        let a = a.with_values(a.values().clone().plain());
+        let a = a.with_sorted_values(a.values().clone().plain());
         Self::start(
             &a.device().clone(),
             method,

@@ -7,9 +7,8 @@ use super::kept::Kept;
 use super::structure::{Structure, check_room, off_stream, on_host};
 use crate::backend::{Opcode, Sparse};
 use crate::dense::Term;
-use crate::error::counted;
 use crate::host_sparse::check_size;
-use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Operand, Scalar};
+use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
@@ -24,7 +23,7 @@ use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Operan
 ///
 /// The last are jobs because a worker thread must first find the result's pattern; the values are
 /// computed on the device. A pattern remembers its last sum and its last product, so doing either
-/// again with [new values](Self::with_values) leaves only the device's part. The same input gives
+/// again with [new values](Self::with_input_values) leaves only the device's part. The same input gives
 /// the same bits on the same device.
 ///
 /// # Examples
@@ -78,7 +77,8 @@ impl<T: Scalar> SparseMatrix<T> {
     /// The future fails if memory runs out.
     pub fn from_host(device: &Device, matrix: HostSparse<T>) -> Op<Self> {
         let values = DeviceMatrix::from_vec(device, matrix.nnz(), 1, matrix.values);
-        Self::new(Structure::new(device, matrix.pattern), values.into_inner()).into_op()
+        let structure = Structure::new(device, matrix.pattern, matrix.targets);
+        Self::new(structure, values.into_inner()).into_op()
     }
 
     /// Starts uploading the matrix that [`HostSparse::from_triplets`] makes, during the call. For a
@@ -147,31 +147,9 @@ impl<T: Scalar> SparseMatrix<T> {
         &self.structure.layout.pattern
     }
 
-    /// The values of the entries, as a column, by row and then by column.
+    /// The values of the entries, as a column, sorted by row and then by column.
     pub fn values(&self) -> &DeviceMatrix<T> {
         &self.values
-    }
-
-    /// The matrix with this pattern and other [`values`](Self::values). Nothing is validated or
-    /// copied again. For values on the host, upload them first.
-    ///
-    /// It has failed unless `values` is a column with an element for each entry, on this device.
-    #[must_use]
-    pub fn with_values(&self, values: impl Operand<T>) -> Self {
-        let (mut values, nnz) = (values.into(), self.nnz());
-        if values.shape() != (nnz, 1) || values.device() != self.device() {
-            let mut operation = self.pattern().start(Opcode::Nop);
-            // A matrix that could not be made has no entries, and its own failure is the cause.
-            operation.input(2, &self.values);
-            operation.input(1, &values).require(false, || {
-                let (rows, cols) = values.shape();
-                let entries = counted(nnz, "entry");
-                format!("a matrix of {entries} needs {nnz}×1 values, not {rows}×{cols}")
-            });
-            values = operation.produce((nnz, 1)).into_inner();
-        }
-        let values = values.arranged(|values| !values.view.transposed);
-        Self::new(Arc::clone(&self.structure), values)
     }
 
     /// The transpose, in CSR form of its own, so that products with it are as fast and as repeatable.
@@ -217,7 +195,7 @@ impl<T: Scalar> SparseMatrix<T> {
 
     /// Starts copying out the diagonal, as a column, with zeros where it has no entry. To change
     /// the diagonal, add a multiple of the [`identity`](Self::identity), or use
-    /// [`with_values`](Self::with_values).
+    /// [`with_sorted_values`](Self::with_sorted_values).
     pub fn diagonal(&self) -> MatrixView<T> {
         let row = (1, self.nrows().min(self.ncols()));
         let row = self.expand(Sparse::Blocks { padded: false }, row);
@@ -245,12 +223,13 @@ impl<T: Scalar> SparseMatrix<T> {
     /// Starts copying the matrix to the host.
     pub fn to_host(&self) -> Job<HostSparse<T>> {
         let (values, host) = (self.values.to_host(), Arc::clone(&self.structure.host));
-        let work = self.structure.work();
+        let (work, targets) = (self.structure.work(), self.structure.targets.clone());
         Job::start(self.device(), async move {
             let values = values.await?;
             let assemble = move || HostSparse {
                 pattern: Arc::clone(&host),
                 values: values.into_vec(),
+                targets,
             };
             Ok(on_host(work, assemble).await)
         })

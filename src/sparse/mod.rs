@@ -7,6 +7,7 @@ mod kept;
 mod matrix;
 mod operators;
 mod structure;
+mod values;
 
 pub use direct::{SparseLdlt, SparseLlt, SparseLu};
 pub use matrix::SparseMatrix;

@@ -39,7 +39,7 @@ pub struct ScaledSparse<T: Scalar> {
 
 impl<T: Scalar> From<ScaledSparse<T>> for SparseMatrix<T> {
     fn from(ScaledSparse { weight, matrix }: ScaledSparse<T>) -> Self {
-        matrix.with_values(Term::from(matrix.values().clone()).scaled(weight).start())
+        matrix.with_sorted_values(Term::from(matrix.values().clone()).scaled(weight).start())
     }
 }
 
@@ -116,7 +116,7 @@ macro_rules! operators {
             type Output = Op<SparseMatrix<T>>;
 
             fn neg(self) -> Self::Output {
-                self.with_values(-self.values()).into_op()
+                self.with_sorted_values(-self.values()).into_op()
             }
         }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::algebra::Plans;
 use super::kept::Kept;
 use crate::dense::Layout;
-use crate::host_sparse::Pattern;
+use crate::host_sparse::{Pattern, check_size};
 use crate::{Device, DeviceMatrix, Result, Stream, room};
 
 /// The most integers that the caller's thread copies or rearranges itself.
@@ -27,6 +27,10 @@ pub(super) struct Structure {
     pub host: Lazy<Arc<Pattern>>,
     pub layout: Arc<Layout>,
     pub entries: usize,
+    /// As a [`HostSparse`](crate::HostSparse) has them, if it was made from one.
+    pub targets: Option<Arc<Vec<u32>>>,
+    /// The pattern that takes values to those targets.
+    scatter: Kept<Arc<Self>>,
     transpose: Kept<Transpose>,
     pub plans: Plans,
     /// How many patterns in a row may be keeping it alive.
@@ -65,25 +69,29 @@ pub(super) fn off_stream<R>(device: &Device, start: impl FnOnce() -> R) -> R {
 }
 
 impl Structure {
-    pub fn new(device: &Device, pattern: Arc<Pattern>) -> Arc<Self> {
+    pub fn new(
+        device: &Device,
+        pattern: Arc<Pattern>,
+        targets: Option<Arc<Vec<u32>>>,
+    ) -> Arc<Self> {
         let (shape, entries) = (pattern.shape(), pattern.entries());
-        Self::start(device, (shape, entries), lazy(|| pattern), 0)
+        let structure = Self::start(device, (shape, entries), lazy(|| pattern), 0);
+        Arc::new(Self {
+            targets,
+            ..structure
+        })
     }
 
     /// That of the identity, whose size has been checked.
     pub fn diagonal(device: &Device, n: usize) -> Arc<Self> {
-        Self::start(
-            device,
-            ((n, n), n),
-            lazy(move || Arc::new(Pattern::diagonal(n))),
-            0,
-        )
+        let host = lazy(move || Arc::new(Pattern::diagonal(n)));
+        Self::start(device, ((n, n), n), host, 0).into()
     }
 
     /// A pattern for this one to keep. Matrices get it through [`lend`](Self::lend).
     pub fn derive(&self, pattern: Pattern) -> Arc<Self> {
         let (size, device) = ((pattern.shape(), pattern.entries()), self.device());
-        Self::start(device, size, lazy(|| Arc::new(pattern)), self.depth + 1)
+        Self::start(device, size, lazy(|| Arc::new(pattern)), self.depth + 1).into()
     }
 
     /// This pattern, or if it lies too deep a copy that remembers for itself.
@@ -95,6 +103,8 @@ impl Structure {
             host: Arc::clone(&self.host),
             layout: Arc::clone(&self.layout),
             entries: self.entries,
+            targets: self.targets.clone(),
+            scatter: Kept::default(),
             transpose: Kept::default(),
             plans: Plans::default(),
             depth: 0,
@@ -110,24 +120,40 @@ impl Structure {
         (shape, entries): ((usize, usize), usize),
         host: Lazy<Arc<Pattern>>,
         depth: u8,
-    ) -> Arc<Self> {
+    ) -> Self {
         let (source, len) = (Arc::clone(&host), shape.0 + 1 + entries);
         let pattern = upload(device, (len, len + shape.1), move || {
             source.indices().to_vec()
         });
-        Arc::new(Self {
+        Self {
             host,
             layout: Arc::new(Layout { shape, pattern }),
             entries,
+            targets: None,
+            scatter: Kept::default(),
             transpose: Kept::default(),
             plans: Plans::default(),
             depth,
-        })
+        }
     }
 
     /// About the steps that one pass over the pattern takes.
     pub fn work(&self) -> usize {
         self.layout.shape.0 + self.layout.shape.1 + 1 + self.entries
+    }
+
+    /// The pattern whose matrix of ones turns values in the input's order into those of the entries.
+    pub fn scatter(&self, targets: &Arc<Vec<u32>>) -> Result<Arc<Self>> {
+        if let Some(scatter) = self.scatter.get() {
+            return Ok(scatter);
+        }
+        let ((rows, count), targets) = ((self.entries, targets.len()), Arc::clone(targets));
+        check_size((rows, count), count)?;
+        check_room(rows + 2 * count)?;
+        let host = lazy(move || Arc::new(Pattern::scatter(rows, &targets)));
+        let start = || Self::start(self.device(), ((rows, count), count), host, 0);
+        let scatter = Arc::new(off_stream(self.device(), start));
+        Ok((self.scatter).set(Arc::clone(&scatter), [&scatter.layout.pattern]))
     }
 
     pub fn transpose(&self) -> Result<Transpose> {
@@ -145,7 +171,7 @@ impl Structure {
         let (structure, order) = off_stream(device, || {
             let structure = Self::start(device, ((cols, rows), self.entries), host, self.depth + 1);
             (
-                structure,
+                Arc::new(structure),
                 upload(device, (self.entries, self.work()), move || both.1.clone()),
             )
         });

@@ -11,7 +11,8 @@ use crate::common::*;
 for_every_scalar!(
     products_with_dense_matrices,
     sums_and_products_of_sparse_ones,
-    uneven_rows_give_the_same_bits
+    uneven_rows_give_the_same_bits,
+    new_values_go_where_the_inputs_went
 );
 
 /// Rows, columns and triplets. The last is large enough for a worker thread.
@@ -137,7 +138,7 @@ async fn sums_and_products_of_sparse_ones<T: Scalar>() -> Result<()> {
                     found.as_slice().iter().filter(|&&x| x != T::ZERO).count(),
                     "{case}"
                 );
-                a = a.with_values(-a.values().conjugate());
+                a = a.with_sorted_values(-a.values().conjugate());
                 x = from_fn(shape.0, shape.1, |i, j| -conj(x[(i, j)]));
             }
         }
@@ -176,6 +177,97 @@ async fn uneven_rows_give_the_same_bits<T: Scalar>() -> Result<()> {
         );
         for grouped in futures::future::join_all((0..5).map(|_| (&a * &x).to_host())).await {
             assert!(grouped? == alone, "{device}");
+        }
+    }
+    Ok(())
+}
+
+async fn new_values_go_where_the_inputs_went<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(4);
+    for (device, n) in devices().iter().flat_map(|d| [(d, 2), (d, 70)]) {
+        let by_rows = Vec::from_iter((0..n * n).map(|k| (k / n, k % n)));
+        let by_columns = Vec::from_iter(by_rows.iter().map(|&(j, i)| (i, j)));
+        let backwards = Vec::from_iter(by_rows.iter().map(|&(i, j)| (i, n - 1 - j)));
+        let twice = [&by_columns[..], &by_rows].concat();
+        let offsets = Vec::from_iter((0..=n).map(|i| n * i));
+        let ones = vec![T::ONE; n * n];
+        let inner = |places: &[(usize, usize)]| Vec::from_iter(places.iter().map(|at| at.1));
+        let csr = |places| HostSparse::from_csr(n, n, &offsets, &inner(places), &ones);
+        let csc = HostSparse::from_csc(n, n, &offsets, &inner(&by_rows), &ones);
+        let triplets = |places: &[(usize, usize)]| {
+            let triplets = Vec::from_iter(places.iter().map(|&(i, j)| (i, j, T::ONE)));
+            HostSparse::from_triplets(n, n, &triplets)
+        };
+        for (places, host, refusal) in [
+            (&by_rows, csr(&by_rows), None),
+            (&by_rows, triplets(&by_rows), None),
+            (&by_columns, csc, Some(ErrorKind::InvalidInput)),
+            (&backwards, csr(&backwards), Some(ErrorKind::InvalidInput)),
+            (
+                &by_columns,
+                triplets(&by_columns),
+                Some(ErrorKind::InvalidInput),
+            ),
+            (&twice, triplets(&twice), Some(ErrorKind::Shape)),
+        ] {
+            let (values, mut expected) = (
+                random::<T>(places.len(), 1, &mut rng),
+                from_fn(n, n, |_, _| T::ZERO),
+            );
+            (places.iter().zip(values.as_slice())).for_each(|(&at, &value)| expected[at] += value);
+            let (a, values) = (
+                SparseMatrix::from_host(device, host?).await?,
+                upload(device, &values),
+            );
+            let again = SparseMatrix::from_host(device, a.to_host().await?).await?;
+            for a in [(-&a).await?, (&a + &a).await?, again, a] {
+                let new = a.with_input_values(&values);
+                assert!(new.to_dense().to_host().await? == expected, "{device}");
+                let same = a.with_sorted_values(new.values()).to_dense();
+                assert!(same.to_host().await? == expected, "{device}");
+                match a.with_values(&values).to_dense().to_host().await {
+                    Ok(found) => assert!(refusal.is_none() && found == expected, "{device}"),
+                    Err(error) => {
+                        let text = error.to_string();
+                        assert_eq!(Some(error.kind()), refusal, "{text}");
+                        assert!(
+                            text.contains("with_input_values")
+                                && text.contains("with_sorted_values")
+                        );
+                    }
+                }
+                let short = a.with_input_values(DeviceMatrix::zeros(device, 3, 1));
+                assert_eq!(failure(short.to_host().await), Some(ErrorKind::Shape));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_a_pattern_keeps_is_made_again_after_a_lack_of_memory() -> Result<()> {
+    let n = 100_000;
+    let triplets = Vec::from_iter((0..n).map(|i| ((i + 1) % n, i, 2.0_f64)));
+    for device in own_devices().await? {
+        let a = SparseMatrix::from_triplets(&device, n, n, &triplets).await?;
+        let identity = SparseMatrix::identity(&device, n).await?;
+        let sum = async |a: Result<SparseMatrix<f64>>| a?.values().sum().await;
+        for short in [true, false] {
+            device.trim().await?;
+            device.set_memory_limit(if short { 1 << 20 } else { usize::MAX });
+            for (found, expected) in [
+                (sum(Ok(a.transpose())).await, 2e5),
+                (sum(Ok(a.with_input_values(identity.values()))).await, 1e5),
+                (sum((&a + &identity).await).await, 3e5),
+                (sum((&a * &a).await).await, 4e5),
+            ] {
+                let expected = if short {
+                    Err(ErrorKind::OutOfMemory)
+                } else {
+                    Ok(expected)
+                };
+                assert_eq!(found.map_err(|error| error.kind()), expected, "{device}");
+            }
         }
     }
     Ok(())

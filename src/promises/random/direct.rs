@@ -66,7 +66,7 @@ impl Builder {
                 // Each third entry is on the diagonal.
                 let spread = Vec::from_iter((0..n).map(|i| (3 * i, i, 1.0)));
                 let spread = SparseMatrix::from_triplets(&stage.home, a.nnz(), n, &spread);
-                let a = a.with_values(a.values() + spread * x.get());
+                let a = a.with_sorted_values(a.values() + spread * x.get());
                 out.set(match (out.take(), method) {
                     (Some(mut direct), _) => {
                         with_factor!(&mut direct, |factor| factor.refactor(a));

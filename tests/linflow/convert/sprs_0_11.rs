@@ -1,10 +1,10 @@
 use std::ops::Range;
 
 use ::sprs_0_11::{CsMat, CsMatI, SpIndex, TriMatI};
-use linflow::{HostSparse, Result};
+use linflow::{Device, DeviceMatrix, ErrorKind, HostSparse, Result, SparseMatrix};
 
 use super::{SHAPES, assert_refused, mark};
-use crate::common::C64;
+use crate::common::{C64, failure};
 
 /// The entries in a block of one pattern, which has empty rows and columns.
 fn entries(rows: Range<usize>, cols: Range<usize>) -> Vec<(usize, usize, C64)> {
@@ -43,6 +43,23 @@ fn check<I: SpIndex, P: SpIndex>() -> Result<()> {
 fn every_form_and_index_type_gives_the_same_matrix() -> Result<()> {
     check::<usize, usize>()?;
     check::<i16, u32>()
+}
+
+#[tokio::test]
+async fn new_values_may_come_in_the_order_of_the_source() -> Result<()> {
+    let source = CsMat::new_csc(
+        (2, 2),
+        vec![0, 2, 4],
+        vec![0, 1, 0, 1],
+        vec![4.0, 2.0, 1.0, 5.0],
+    );
+    let (device, host) = (Device::cpu(), HostSparse::try_from(&source)?);
+    let a = SparseMatrix::from_host(&device, host.clone());
+    let values = DeviceMatrix::from_slice(&device, 4, 1, source.data());
+    assert_eq!(a.with_input_values(&values).to_host().await?, host);
+    let doubtful = a.with_values(&values).to_host().await;
+    assert_eq!(failure(doubtful), Some(ErrorKind::InvalidInput));
+    Ok(())
 }
 
 #[test]
