@@ -10,30 +10,19 @@ use std::env::{ArgsOs, args_os};
 use std::error::Error;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::iter::Skip;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::ExitCode;
 
-use bzip2::bufread::MultiBzDecoder;
-use flate2::bufread::MultiGzDecoder;
 use linflow::Device;
 
 /// An error here stops the program, with status 2.
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// Opens a file, decompressing it if it starts as gzip or bzip2 does, whatever its name.
 pub fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
-    let mut file = File::open(path)?;
-    let mut magic = Vec::new();
-    (&mut file).take(3).read_to_end(&mut magic)?;
-    let input = BufReader::new(Cursor::new(magic.clone()).chain(file));
-    Ok(match magic.as_slice() {
-        [0x1f, 0x8b, ..] => Box::new(BufReader::new(MultiGzDecoder::new(input))),
-        b"BZh" => Box::new(BufReader::new(MultiBzDecoder::new(input))),
-        _ => Box::new(input),
-    })
+    Ok(Box::new(BufReader::new(File::open(path)?)))
 }
 
 /// What `parse` makes of the command line. If that asks for `help`, this prints it and gives `None`.

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::BufRead;
 
-use super::lines::{Lines, Quoted, split, uncommented, words};
+use super::lines::{Lines, Quoted, is_comment, malformed, split, uncommented, words};
 use super::number;
 use crate::{Result, Scalar};
 
@@ -170,17 +170,13 @@ pub(super) fn check_form(format: Format, field: Field, symmetry: Symmetry) -> Re
 
 const BANNER: &str = "a header such as `%%MatrixMarket matrix coordinate real general`";
 
+/// The most lines of other text above the banner, so that a large file of another kind fails quickly.
+const TITLE_LINES: usize = 100;
+
 impl Header {
     /// Reads up to the end of the size line. Also gives the number of the banner's line.
     pub(super) fn read(lines: &mut Lines<impl BufRead>) -> Result<(Self, usize)> {
-        let (format, field, symmetry) = loop {
-            if !lines.advance()? {
-                return Err(lines.error(format_args!("the file ends without {BANNER}")));
-            }
-            if let Some(form) = banner(lines.text()).map_err(|why| lines.error(why))? {
-                break form;
-            }
-        };
+        let (format, field, symmetry) = find_banner(lines)?;
         let banner_line = lines.number();
         if !lines.advance_to_data()? {
             return Err(lines.error("the file ends before its size line"));
@@ -199,23 +195,35 @@ impl Header {
     }
 }
 
-/// Parses the banner, or gives `None` for a blank line or a comment before it.
+/// Reads up to the banner, past any title.
+fn find_banner(lines: &mut Lines<impl BufRead>) -> Result<(Format, Field, Symmetry)> {
+    let (mut titles, mut first_title) = (0, None);
+    while titles <= TITLE_LINES && lines.advance()? {
+        let text = lines.text();
+        if let Some(form) = banner(text).map_err(|why| lines.error(why))? {
+            return Ok(form);
+        } else if text.get(257..262) == Some(b"ustar") {
+            return Err(lines.error("the file is a tar archive; extract the matrix from it"));
+        } else if text.contains(&0) {
+            return Err(lines.error("the file is not text, or is UTF-16 with no byte order mark"));
+        } else if !text.trim_ascii().is_empty() && !is_comment(text) {
+            titles += 1;
+            first_title.get_or_insert_with(|| (lines.number(), Quoted(text).to_string()));
+        }
+    }
+    Err(match first_title {
+        Some((line, text)) => malformed(line, format_args!("expected {BANNER}, but found {text}")),
+        None => lines.error(format_args!("the file ends without {BANNER}")),
+    })
+}
+
+/// Parses the banner, or gives `None` for any other line.
 fn banner(text: &[u8]) -> Result<Option<(Format, Field, Symmetry)>, String> {
     let text = text.trim_ascii_start();
     let tag = words(text).next().unwrap_or_default();
     let tags = ["%%MatrixMarket", "%MatrixMarket"];
     if !tags.iter().any(|t| tag.eq_ignore_ascii_case(t.as_bytes())) {
-        return match text {
-            _ if text.get(257..262) == Some(b"ustar") => {
-                Err("the file is a tar archive; extract the matrix from it".into())
-            }
-            [] | [b'%', 1..=u8::MAX, ..] | [b'%'] => Ok(None),
-            [0x1f, 0x8b, ..] => Err("the file is compressed with gzip; decompress it".into()),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'%', 0, ..] | [0, b'%', ..] => {
-                Err("the file is UTF-16; save it as UTF-8 or ASCII".into())
-            }
-            _ => Err(format!("expected {BANNER}, but found {}", Quoted(text))),
-        };
+        return Ok(None);
     }
     let what = "`matrix`, a format, a field and a symmetry after `%%MatrixMarket`";
     let [object, format, field, symmetry] = split(uncommented(&text[tag.len()..]), 4, what)?;

@@ -11,12 +11,24 @@ use crate::{Error, ErrorKind, Result};
 const MAX_LINE: usize = 1 << 16;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
+/// What DOS programs end a file with.
+const CTRL_Z: u8 = 0x1a;
 const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
 
 /// The error for a fault on `line`.
 #[cold]
 pub(super) fn malformed(line: usize, why: impl Display) -> Error {
     Error::new(ErrorKind::Parse { line }, format!("line {line}: {why}"))
+}
+
+/// The error for an input that failed on `line`.
+#[cold]
+pub(super) fn unreadable(line: usize, error: &io::Error) -> Error {
+    let message = match error.kind() {
+        io::ErrorKind::UnexpectedEof => format!("line {line}: the file is cut short ({error})"),
+        _ => format!("line {line}: {error}"),
+    };
+    Error::new(ErrorKind::Io(error.kind()), message)
 }
 
 /// A cursor over lines that end in LF, CRLF or CR.
@@ -70,15 +82,7 @@ impl<R: BufRead> Lines<R> {
                 Ok([]) => break,
                 Ok(chunk) => chunk,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => {
-                    let message = match error.kind() {
-                        io::ErrorKind::UnexpectedEof => {
-                            format!("line {line}: the file is cut short ({error})")
-                        }
-                        _ => format!("line {line}: {error}"),
-                    };
-                    return Err(Error::new(ErrorKind::Io(error.kind()), message));
-                }
+                Err(error) => return Err(unreadable(line, &error)),
             };
             if std::mem::take(&mut self.after_cr) && chunk[0] == b'\n' {
                 self.input.consume(1);
@@ -89,7 +93,7 @@ impl<R: BufRead> Lines<R> {
             let kept = len.min(MAX_LINE - self.text.len());
             self.text.extend_from_slice(&chunk[..kept]);
             if kept < len && !in_long_comment {
-                if !self.text.contains(&b'%') {
+                if !self.text.contains(&b'%') && !is_comment(&self.text) {
                     let why = format_args!("the line is longer than {MAX_LINE} bytes");
                     return Err(malformed(line, why));
                 }
@@ -103,6 +107,7 @@ impl<R: BufRead> Lines<R> {
             self.input.consume(len);
         }
         self.number = line;
+        while self.text.pop_if(|byte| *byte == CTRL_Z).is_some() {}
         // Text copied from a web page has no-break spaces, which nobody can see to remove.
         if !self.text.is_ascii() {
             for end in NO_BREAK_SPACE.len()..=self.text.len() {
@@ -118,12 +123,17 @@ impl<R: BufRead> Lines<R> {
     /// Moves to the next line that is neither blank nor a comment, if there is one.
     pub(super) fn advance_to_data(&mut self) -> Result<bool> {
         while self.advance()? {
-            if !matches!(self.text().trim_ascii_start(), [] | [b'%', ..]) {
+            if !self.text().trim_ascii().is_empty() && !is_comment(self.text()) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
+
+/// Whether a whole line is a comment. A `#` after data starts none, since `1.#INF` is not 1.
+pub(super) fn is_comment(text: &[u8]) -> bool {
+    matches!(text.trim_ascii_start(), [b'%' | b'#', ..])
 }
 
 /// What comes before the first `%`.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Header;
-use crate::{Error, ErrorKind, HostMatrix, HostSparse, Result, Scalar, host};
+use crate::{Error, ErrorKind, HostMatrix, HostSparse, Result, Scalar, host, room};
 
 /// The matrix of a Matrix Market file, as triplets.
 ///
@@ -118,6 +118,10 @@ pub(super) fn find<T: Copy>(triplets: &[(usize, usize, T)], at: (usize, usize)) 
 
 /// Appends an entry, with an error where `Vec::push` would abort.
 pub(super) fn push<E>(entries: &mut Vec<E>, entry: E) -> Result<()> {
+    if entries.len() == entries.capacity() {
+        // It doubles. A small compressed file can hold more than the system could back.
+        room::check(size_of_val(&entries[..]))?;
+    }
     if entries.try_reserve(1).is_err() {
         let message = format!("host memory ran out after {} entries", entries.len());
         return Err(Error::new(ErrorKind::OutOfMemory, message));

@@ -4,7 +4,8 @@
 //! matrix as 0-based triplets. [`Reader`] shows the [`Header`] first, so that a program can choose
 //! the element type. [`write_dense`] and [`write_triplets`] write files that read back exactly.
 //!
-//! These functions block as their reader or writer does. For a compressed file, pass a decoder.
+//! These functions block as their reader or writer does. A file to be read may be compressed with
+//! gzip or bzip2, and may be UTF-16 with a byte order mark.
 //!
 //! # Examples
 //!
@@ -26,6 +27,7 @@ mod lines;
 mod matrix;
 mod number;
 mod reader;
+mod text;
 mod writer;
 
 pub use header::{Field, Format, Header, Symmetry};

@@ -3,18 +3,21 @@
 //! Invariant: time and memory follow the bytes read, never the sizes that the header claims.
 
 use std::fmt;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use super::lines::{Lines, malformed, split};
 use super::matrix::{find, position, push, sort_and_sum};
+use super::text::{Recorder, decode};
 use super::{Field, Format, Header, Matrix, Symmetry, number};
 use crate::error::counted;
 use crate::{Result, Scalar};
 
 /// Reads a Matrix Market file to its end.
 ///
-/// Letter case, line ends, a byte order mark, blank lines, comments, tabs and Fortran exponents
-/// change nothing. Any file can be read as a complex type, and any but a complex one as a real type.
+/// Compression by gzip or bzip2, UTF-16 with a byte order mark, a title above the header, letter
+/// case, line ends, blank lines, comments, tabs and Fortran exponents change nothing.
+///
+/// Any file can be read as a complex type, and any but a complex one as a real type.
 ///
 /// # Errors
 ///
@@ -35,7 +38,7 @@ use crate::{Result, Scalar};
 /// # Ok::<(), linflow::Error>(())
 /// ```
 pub fn read<T: Scalar>(input: impl BufRead) -> Result<Matrix<T>> {
-    Reader::new(input)?.read()
+    read_all(input)
 }
 
 /// A file whose header has been read, and whose entries have not.
@@ -56,9 +59,9 @@ pub fn read<T: Scalar>(input: impl BufRead) -> Result<Matrix<T>> {
 /// # Ok::<(), linflow::Error>(())
 /// ```
 pub struct Reader<R> {
-    lines: Lines<R>,
+    /// It is decoded again from its start, since a decoder that was kept could not be `Send`.
+    input: Recorder<R>,
     header: Header,
-    banner_line: usize,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -69,13 +72,9 @@ impl<R: BufRead> Reader<R> {
     /// Fails with [`Parse`](crate::ErrorKind::Parse) if the header is missing or malformed, and
     /// with [`Io`](crate::ErrorKind::Io) if `input` fails.
     pub fn new(input: R) -> Result<Self> {
-        let mut lines = Lines::new(input);
-        let (header, banner_line) = Header::read(&mut lines)?;
-        Ok(Self {
-            lines,
-            header,
-            banner_line,
-        })
+        let mut input = Recorder::new(input);
+        let (header, _) = Header::read(&mut Lines::new(decode(&mut input)?))?;
+        Ok(Self { input, header })
     }
 
     /// What the file says of itself.
@@ -95,67 +94,8 @@ impl<R: BufRead> Reader<R> {
     ///
     /// Fails with [`Io`](crate::ErrorKind::Io) if the input fails, and with
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the entries do not fit.
-    pub fn read<T: Scalar>(mut self) -> Result<Matrix<T>> {
-        if self.header.field == Field::Complex && !T::DTYPE.is_complex() {
-            let why = "the file is complex; read it as `Complex<f32>` or `Complex<f64>`";
-            return Err(malformed(self.banner_line, why));
-        }
-        let mut triplets = self.stored_entries()?;
-        let header = self.header;
-        if header.symmetry != Symmetry::General {
-            for index in 0..triplets.len() {
-                let (row, col, value) = triplets[index];
-                if row != col {
-                    push(&mut triplets, (col, row, header.symmetry.mirror(value)))?;
-                }
-            }
-            triplets.sort_unstable_by_key(position);
-        }
-        Ok(Matrix { header, triplets })
-    }
-
-    /// The entries that the file stores, sorted and summed. None mirrors another.
-    fn stored_entries<T: Scalar>(&mut self) -> Result<Vec<(usize, usize, T)>> {
-        let Self { lines, header, .. } = self;
-        let (symmetry, promised) = (header.symmetry, header.entries);
-        let mut triplets = Vec::new();
-        // With their lines: the entries above the diagonal of a file that stores one triangle.
-        let mut above = Vec::new();
-        let mut next_in_array = (symmetry.first_row(0), 0);
-        for done in 0..promised {
-            if !lines.advance_to_data()? {
-                let promised = counted(promised, "entry");
-                let why = format_args!("the file ends after {done} of its {promised}");
-                return Err(lines.error(why));
-            }
-            let (row, col, value) =
-                entry(header, lines.data(), next_in_array).map_err(|why| lines.error(why))?;
-            push(&mut triplets, (row, col, value))?;
-            if symmetry != Symmetry::General && row < col {
-                push(&mut above, (row, col, lines.number()))?;
-            }
-            next_in_array = match row + 1 < header.nrows {
-                true => (row + 1, col),
-                false => (symmetry.first_row(col + 1), col + 1),
-            };
-        }
-        if lines.advance_to_data()? {
-            let why = format_args!("there are more entries than the header's {promised}");
-            return Err(lines.error(why));
-        }
-        sort_and_sum(&mut triplets);
-        // Summing such a pair would silently double a matrix that was written out in full.
-        for (row, col, line) in above {
-            if find(&triplets, (col, row)).is_some() {
-                let (i, j) = (row + 1, col + 1);
-                let why = format_args!(
-                    "a {symmetry} file stores one triangle, but this has both ({i}, {j}) and \
-                     ({j}, {i}); if it holds the whole matrix, change the header to `general`"
-                );
-                return Err(malformed(line, why));
-            }
-        }
-        Ok(triplets)
+    pub fn read<T: Scalar>(self) -> Result<Matrix<T>> {
+        read_all(self.input.rewind())
     }
 }
 
@@ -165,6 +105,72 @@ impl<R> fmt::Debug for Reader<R> {
             .field("header", &self.header)
             .finish_non_exhaustive()
     }
+}
+
+fn read_all<T: Scalar>(input: impl Read) -> Result<Matrix<T>> {
+    let mut lines = Lines::new(decode(input)?);
+    let (header, banner_line) = Header::read(&mut lines)?;
+    if header.field == Field::Complex && !T::DTYPE.is_complex() {
+        let why = "the file is complex; read it as `Complex<f32>` or `Complex<f64>`";
+        return Err(malformed(banner_line, why));
+    }
+    let mut triplets = stored_entries(&mut lines, &header)?;
+    if header.symmetry != Symmetry::General {
+        for index in 0..triplets.len() {
+            let (row, col, value) = triplets[index];
+            if row != col {
+                push(&mut triplets, (col, row, header.symmetry.mirror(value)))?;
+            }
+        }
+        triplets.sort_unstable_by_key(position);
+    }
+    Ok(Matrix { header, triplets })
+}
+
+/// The entries that the file stores, sorted and summed. None mirrors another.
+fn stored_entries<T: Scalar>(
+    lines: &mut Lines<impl BufRead>,
+    header: &Header,
+) -> Result<Vec<(usize, usize, T)>> {
+    let (symmetry, promised) = (header.symmetry, header.entries);
+    let mut triplets = Vec::new();
+    // With their lines: the entries above the diagonal of a file that stores one triangle.
+    let mut above = Vec::new();
+    let mut next_in_array = (symmetry.first_row(0), 0);
+    for done in 0..promised {
+        if !lines.advance_to_data()? {
+            let promised = counted(promised, "entry");
+            let why = format_args!("the file ends after {done} of its {promised}");
+            return Err(lines.error(why));
+        }
+        let (row, col, value) =
+            entry(header, lines.data(), next_in_array).map_err(|why| lines.error(why))?;
+        push(&mut triplets, (row, col, value))?;
+        if symmetry != Symmetry::General && row < col {
+            push(&mut above, (row, col, lines.number()))?;
+        }
+        next_in_array = match row + 1 < header.nrows {
+            true => (row + 1, col),
+            false => (symmetry.first_row(col + 1), col + 1),
+        };
+    }
+    if lines.advance_to_data()? {
+        let why = format_args!("there are more entries than the header's {promised}");
+        return Err(lines.error(why));
+    }
+    sort_and_sum(&mut triplets);
+    // Summing such a pair would silently double a matrix that was written out in full.
+    for (row, col, line) in above {
+        if find(&triplets, (col, row)).is_some() {
+            let (i, j) = (row + 1, col + 1);
+            let why = format_args!(
+                "a {symmetry} file stores one triangle, but this has both ({i}, {j}) and \
+                     ({j}, {i}); if it holds the whole matrix, change the header to `general`"
+            );
+            return Err(malformed(line, why));
+        }
+    }
+    Ok(triplets)
 }
 
 /// Parses one line. If the file is an array, the value belongs at `next_in_array`.

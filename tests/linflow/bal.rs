@@ -2,16 +2,17 @@
 
 use crate::bundle_adjust::example::bal::camera::{centre, project};
 use crate::bundle_adjust::example::bal::{reader, scene};
+use crate::common::as_people_save;
 
 const FILE: &str = "1 2 2\n0 0 1.5 -2\n0 1 3e0 4\n0 0 0\n0 0 -2\n10 0 0\n1 0 0\n0 1 0\n";
 
 #[test]
 fn a_file_gives_its_residuals() {
     let windows = format!("\u{feff}{} \r\n", FILE.replace('\n', " \t\r\n\n"));
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| Vec::from_iter(windows.encode_utf16().flat_map(bytes));
-    let wide = [u16::to_le_bytes, u16::to_be_bytes].map(utf16);
-    let narrow = [FILE, FILE.trim_end(), &windows, &FILE.replace('\n', "\r")].map(Vec::from);
-    for file in narrow.iter().chain(&wide) {
+    let fortran = FILE.replace("3e0", "0.3D+01").replace("1.5", "15d-1");
+    let one_a_line = FILE.replace(' ', "\r");
+    let typed = [FILE, FILE.trim_end(), &windows, &one_a_line, &fortran].map(Vec::from);
+    for file in typed.iter().chain(&as_people_save(FILE)) {
         let linearized = reader::read(file.as_slice()).unwrap().linearize();
         assert_eq!(linearized.unknowns, 15);
         assert_eq!(linearized.residuals, [3.5, 2.0, -3.0, 1.0]);
@@ -30,6 +31,12 @@ fn a_malformed_file_gets_its_line_number() {
         (FILE.replace("10", "NaN"), 6, "`NaN`"),
         (FILE.replace("1 2 2", "1 4000000000 2"), 8, "the file ends"),
         (format!("{FILE}\n7"), 10, "`7`"),
+        (
+            FILE.replace("1 2 2", "1 2 z"),
+            2,
+            "line 1 was taken for a title",
+        ),
+        (FILE.replace(' ', ","), 1, "`1,2,2`"),
     ] {
         let error = reader::read(text.as_bytes()).unwrap_err().to_string();
         let prefix = format!("line {line}: ");

@@ -111,6 +111,43 @@ pub async fn assert_inputs_are_kept<T: Scalar>(
     Ok(())
 }
 
+/// `text` in each of the ways that people save a file.
+pub fn as_people_save(text: &str) -> Vec<Vec<u8>> {
+    use std::io::Write;
+
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        encoder
+            .write_all(bytes)
+            .and_then(|()| encoder.finish())
+            .unwrap()
+    };
+    let bzip2 = |bytes: &[u8]| {
+        let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+        encoder
+            .write_all(bytes)
+            .and_then(|()| encoder.finish())
+            .unwrap()
+    };
+    let titled = format!("80 runs, Zürich\n\n2024 survey\n{text}");
+    let windows = format!("\u{feff}{}", titled.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| Vec::from_iter(windows.encode_utf16().flat_map(bytes));
+    let (first, second) = text.as_bytes().split_at(text.len() / 2);
+    vec![
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        gzip(&utf16(u16::to_le_bytes)),
+        [gzip(first), gzip(second)].concat(),
+        [bzip2(first), bzip2(second)].concat(),
+        [b"Z\xfcrich\n", text.as_bytes()].concat(),
+        titled.replace('\n', "\r").into(),
+        format!("# made by hand\n{text}# end\n").into(),
+        format!("{text}\u{1a}").into(),
+        format!("{}\u{1a}\u{1a}", text.trim_end()).into(),
+        format!("{windows}\u{1a}\r\n").into(),
+    ]
+}
+
 pub fn real<T: Scalar>(x: f64) -> T {
     T::from_re_im(x, 0.0)
 }

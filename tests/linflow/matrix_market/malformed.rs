@@ -27,8 +27,8 @@ fn other_kinds_of_file_are_named() {
         (b"", 1, "ends without a header"),
         (b"% only\n% comments\n", 2, "ends without a header"),
         (b"\n2 2 1\n1 1 1\n", 2, "expected a header"),
-        (b"\x1f\x8b\x08\x00", 1, "gzip"),
-        (b"\xff\xfe%\0%\0", 1, "UTF-16"),
+        (b"\xfd7zXZ\0", 1, "not with gzip or bzip2"),
+        (b"\xff\xfe%\0%\0", 1, "ends without a header"),
         (b"%\0%\0M\0", 1, "UTF-16"),
         (b"%%MatrixMarket vector array real general", 1, "`vector`"),
     ];
@@ -76,6 +76,7 @@ fn a_bad_entry_is_refused() {
         ("1 1 2,5", "decimal point"),
         ("1 1 2.5e", "`2.5e` is not a number"),
         ("1 1 2.5-1", "not a number"),
+        ("1 1 1.#INF", "not a number"),
         ("1 1 1e39", "too large for f32"),
     ] {
         let file = format!("coordinate real general\r\n% c\r\n2 3 2\r\n1 1 1\r\n{entry}\r\n");
@@ -120,6 +121,14 @@ fn an_endless_line_is_not_collected() {
 }
 
 #[test]
+fn a_long_text_with_no_header_is_not_searched_to_its_end() {
+    let text = "1 2 3\n".repeat(100_000);
+    let mut rest = text.as_bytes();
+    assert_refused(read::<f64>(&mut rest), 1, "expected a header");
+    assert!(rest.len() > text.len() / 2);
+}
+
+#[test]
 fn a_compressed_file_that_is_cut_short_says_so() {
     let file = format!(
         "%%MatrixMarket matrix array real general\n900 1\n{}",
@@ -128,7 +137,7 @@ fn a_compressed_file_that_is_cut_short_says_so() {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
     io::Write::write_all(&mut gzip, file.as_bytes()).unwrap();
     let cut = &gzip.finish().unwrap()[..2000];
-    let error = read::<f64>(BufReader::new(flate2::bufread::GzDecoder::new(cut))).unwrap_err();
+    let error = read::<f64>(cut).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Io(io::ErrorKind::UnexpectedEof));
     assert!(error.to_string().contains("cut short"), "{error}");
 }

@@ -6,6 +6,7 @@ use linflow::matrix_market::{Field, Format, Reader, Symmetry, read};
 use linflow::{Complex, ErrorKind, Result};
 
 use super::parse;
+use crate::common::as_people_save;
 
 #[test]
 fn triplets_are_sorted_and_summed_and_keep_zeros() -> Result<()> {
@@ -98,6 +99,27 @@ fn single_precision_is_rounded_once() -> Result<()> {
     // Just above the midpoint of two `f32`s. Through `f64` it would land on it, and round down.
     let a = parse::<f32>("array real general\n1 1\n1.00000005960464477539062500001")?;
     assert_eq!(a.triplets(), [(0, 0, 1.0 + f32::EPSILON)]);
+    Ok(())
+}
+
+#[test]
+fn a_file_reads_alike_however_it_was_saved() -> Result<()> {
+    // Long enough that the header's reader leaves some of it unread.
+    let values = String::from_iter((0..5000).map(|k| format!("{k}.5\n")));
+    let text = format!("%%MatrixMarket matrix array real general\n5000 1\n{values}");
+    let clean = read::<f64>(text.as_bytes())?;
+    assert_eq!(clean.triplets()[4999], (4999, 0, 4999.5));
+    for file in as_people_save(&text) {
+        assert_eq!(read::<f64>(&file[..])?, clean);
+        let reader = Reader::new(BufReader::with_capacity(1, io::Cursor::new(file)))?;
+        assert_eq!(reader.header(), clean.header());
+        assert_eq!(
+            std::thread::spawn(|| reader.read::<f64>())
+                .join()
+                .unwrap()?,
+            clean
+        );
+    }
     Ok(())
 }
 
