@@ -1,10 +1,13 @@
 //! How a device behaves in a service: under load, cancellation and idleness.
 //!
-//! `cargo bench --bench load -- [PART...] [--seconds N]` runs the parts that are named, or all, on
-//! `Device::auto`. It fails if an answer is wrong or a goal is missed.
+//! `cargo bench --bench load -- [FILTER...] [--seconds N] [--list]` runs the parts whose name contains
+//! any filter, on `Device::auto`. They take minutes, so a plain `cargo bench` leaves them out. It fails
+//! if an answer is wrong or a goal is missed.
 
 mod full;
 mod latency;
+#[path = "../common/options.rs"]
+mod options;
 mod scaling;
 mod sharing;
 mod soak;
@@ -17,6 +20,8 @@ use std::time::Duration;
 use lexopt::prelude::*;
 use linflow::Device;
 use tokio::runtime::{Builder, Runtime};
+
+use options::Options;
 
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
@@ -55,22 +60,14 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<Board> {
-    let (mut parts, mut seconds, mut parser) = (Vec::new(), 180, lexopt::Parser::from_env());
-    while let Some(argument) = parser.next()? {
-        match argument {
-            Value(part) if PARTS.iter().any(|known| part == *known) => parts.push(part.string()?),
-            Long("seconds") => seconds = parser.value()?.parse()?,
-            Long("bench") => {}
-            other => {
-                let (fault, parts) = (other.unexpected(), PARTS.join(" | "));
-                return Err(
-                    format!("{fault}; the arguments are [{parts}]... [--seconds N]").into(),
-                );
-            }
-        }
-    }
-    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|chosen| chosen == part);
+    let options = Options::from_env(("seconds", "N"))?;
+    let parts = options.select(PARTS.into(), |part| part)?;
+    let seconds = (options.own.map(|seconds| seconds.parse()).transpose()?).unwrap_or(180);
+    let wanted = |part| parts.contains(&part);
     let mut board = Board::default();
+    if parts.is_empty() {
+        return Ok(board);
+    }
     // It comes first, to see the cold start.
     if wanted("ticker") {
         let one_thread = Builder::new_current_thread().enable_time().build()?;

@@ -40,18 +40,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode> {
-    let options = Options::from_env()?;
-    let mut rows = rows::all();
-    rows.retain(|row| options.selects(row.id));
-    // `cargo bench` gives every binary the same arguments, so these may be meant for the suites.
+    let options = Options::from_env(("json", "FILE"))?;
+    let rows = options.select(rows::all(), |row| row.id)?;
     if rows.is_empty() {
-        return Ok(ExitCode::SUCCESS);
-    }
-    if let Some(error) = options.unknown {
-        return Err(error.into());
-    }
-    if options.list {
-        rows.iter().for_each(|row| println!("{}", row.id));
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -61,7 +52,7 @@ async fn run() -> Result<ExitCode> {
         .is_gpu()
         .then(|| gpu::Rig::new(&device))
         .transpose()?;
-    let mut report = Report::start(&device, options.json)?;
+    let mut report = Report::start(&device, options.own.map(Into::into))?;
     let mut left_out = Vec::new();
     for Row { id, work } in rows {
         let work = match work {

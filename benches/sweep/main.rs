@@ -1,7 +1,8 @@
 //! Looks for cliffs, and for solves that the vendor's libraries do faster.
 //!
 //! `cargo bench --bench sweep -- [FILTER...] [--json FILE] [--list]` runs the series whose id
-//! contains any filter. It needs a GPU. The exit status is 1 if a solve failed or was wrong.
+//! contains any filter. It needs a GPU and takes minutes, so a plain `cargo bench` leaves it out. The
+//! exit status is 1 if a solve failed or was wrong.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -30,17 +31,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<ExitCode> {
-    let options = Options::from_env()?;
-    let mut all = series::all();
-    all.retain(|series| options.selects(&series.id));
+    let options = Options::from_env(("json", "FILE"))?;
+    let all = options.select(series::all(), |series| &series.id)?;
     if all.is_empty() {
-        return Ok(ExitCode::SUCCESS);
-    }
-    if let Some(error) = options.unknown {
-        return Err(error.into());
-    }
-    if options.list {
-        all.iter().for_each(|series| println!("{}", series.id));
         return Ok(ExitCode::SUCCESS);
     }
     let device = Device::auto().await?;
@@ -72,7 +65,7 @@ async fn run() -> Result<ExitCode> {
                 }
             }
         }
-        if let Some(path) = &options.json {
+        if let Some(path) = &options.own {
             let all = json!({"device": device.to_string(), "rows": rows});
             std::fs::write(path, format!("{all}\n"))
                 .map_err(|error| format!("cannot write {}: {error}", path.display()))?;

@@ -5,6 +5,7 @@ mod bal;
 mod batch_indices;
 mod batch_solve;
 mod batches;
+mod bench_options;
 mod bundle_adjust;
 mod cg_teams;
 mod chains;
