@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use futures::executor::block_on;
-use linflow::{Device, DeviceMatrix, ErrorKind, Llt, Result, Side};
+use linflow::{Device, DeviceMatrix, ErrorKind, Llt, Result, Side, SparseLu, SparseMatrix};
 
 use crate::child::{CHILD, falls_back};
 use crate::mock::{Held, Mocks, files};
@@ -235,4 +235,43 @@ async fn short_work_never_waits_for_a_compilation() -> Result<()> {
     }
     held.release();
     futures::future::try_join_all(products).await.map(drop)
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+fn a_cudss_that_is_refused_hides_no_other() -> Result<()> {
+    if let Ok(cause) = env::var(CHILD) {
+        let a = SparseMatrix::<f64>::identity(&block_on(Device::cuda(0))?, 2);
+        let error = block_on(SparseLu::compute(a)).unwrap_err();
+        assert!(error.to_string().contains(&cause), "{error}");
+        return Ok(());
+    }
+    let mocks = Mocks::new();
+    let home = mocks.folder().to_str().unwrap();
+    let run = |setting, cause| {
+        let fault = ("MOCK_FAULT", "cudssCreate 5");
+        mocks.run(
+            cause,
+            &[("LINFLOW_CUDSS", setting), ("CUDA_HOME", home), fault],
+        )
+    };
+    let assert_used = |version: u32| {
+        for setting in ["auto", "require"] {
+            assert!(run(setting, "set-up").contains(&format!("called cudssCreate of {version}\n")));
+        }
+    };
+    mocks.add_cudss("libcudss.so.0", 6);
+    mocks.add_cudss("libcudss.so.1", 100);
+    assert_used(100);
+    // A path demands that very file.
+    let old = format!("{home}/libcudss.so.0");
+    run(&old, "version 0.6");
+    mocks.spoil("libcudss.so.0");
+    assert_used(100);
+    // The toolkit's folder comes after the search path.
+    mocks.add_cudss("libcudss.so.1", 109);
+    fs::create_dir(mocks.folder().join("lib64"))?;
+    mocks.add_cudss("lib64/libcudss.so.0", 7);
+    assert_used(7);
+    Ok(())
 }

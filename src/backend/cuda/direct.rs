@@ -15,9 +15,10 @@ use super::kernels::direct::{RESULT_BYTES, kernel};
 use super::vendor::cudss::{self, Csr, Session};
 use crate::Result;
 use crate::backend::direct::{
-    Decomposition, Place, Refinement, SWEEPS, Sizes, Solver, Whole, not_finite, zero_line,
+    Decomposition, Place, Refinement, SWEEPS, Scaled, Sizes, Solver, Stored, Whole, not_finite,
+    zero_line,
 };
-use crate::backend::{Space, View};
+use crate::backend::{Budget, Charge, Space, View};
 use crate::host_sparse::filled;
 use crate::scalar::Dtype;
 
@@ -42,6 +43,7 @@ struct Summary {
     not_finite: f64,
     changed: f64,
     zero_line: f64,
+    unequal: f64,
 }
 
 /// The bytes that the kernel keeps for a row and a column.
@@ -67,6 +69,10 @@ pub(in crate::backend) fn solver(
 }
 
 impl Group<'_> {
+    pub(in crate::backend) fn budget(&self) -> &dyn Budget {
+        self.scratch.budget()
+    }
+
     /// Blocks until the stream is idle.
     fn wait(&mut self) -> Result<()> {
         // SAFETY: the context is current, and streams are never destroyed.
@@ -95,12 +101,33 @@ fn group<'a, 'b>(place: &'a mut Place<'_, 'b>) -> &'a mut Group<'b> {
     }
 }
 
+/// The column of `len` elements at `address`.
+fn column(address: u64, len: usize, dtype: Dtype) -> View {
+    View {
+        address,
+        element: dtype.size() as u8,
+        ..View::packed::<u8>(len as u32, 1)
+    }
+}
+
+/// Copies the parts of a packed matrix to the host.
+///
+/// # Safety
+///
+/// `from` is such a matrix of this type, on the GPU.
+unsafe fn fetch(group: &mut Group<'_>, from: View, dtype: Dtype) -> Result<Vec<f64>> {
+    let mut parts = filled(from.len() * (1 + usize::from(dtype.is_complex())), 0.0)?;
+    // SAFETY: the caller's promise.
+    unsafe { Place::Gpu(group).fetch(&mut parts, from, dtype) }.map(|()| parts)
+}
+
 /// The scaled matrix, in one allocation that begins with its values.
 struct Matrix {
     card: &'static Card,
     csr: Csr,
     lines: u64,
-    is_self_adjoint: bool,
+    stored: Option<Stored>,
+    _charge: Charge,
 }
 
 impl Matrix {
@@ -110,6 +137,7 @@ impl Matrix {
         let pattern = (lines + order * LINES).next_multiple_of(256);
         let mut values = 0;
         let bytes = pattern + 4 * (whole.indices.len() + whole.sources.len());
+        let _charge = Place::Gpu(group).charge(bytes)?;
         // SAFETY: the context is current, and the pointer is to a local.
         unsafe { call!(cuMemAlloc_v2(&mut values, bytes)) }?;
         let matrix = Self {
@@ -122,7 +150,8 @@ impl Matrix {
                 dtype,
             },
             lines: values + lines as u64,
-            is_self_adjoint: !whole.sources.is_empty(),
+            stored: whole.stored(),
+            _charge,
         };
         let mut to = matrix.csr.pattern;
         for list in [&whole.indices, &whole.sources]
@@ -172,7 +201,11 @@ impl<'a, 'b> Work<'a, 'b> {
             ld: [0, 0, 0, apart as u32, 0],
             m: order as u32,
             n: columns.max(1) as u32,
-            k: matrix.is_self_adjoint.into(),
+            k: match matrix.stored {
+                None => 0,
+                Some(Stored::Triangle | Stored::Mixed) => 1,
+                Some(Stored::Whole) => 2,
+            },
             ..Item::default()
         };
         Ok(Self {
@@ -219,22 +252,33 @@ impl<'a, 'b> Work<'a, 'b> {
     /// # Safety
     ///
     /// As for [`Solver::factor`].
-    unsafe fn load(&mut self, values: View) -> Result<[f64; 2]> {
-        let (order, mut summary) = (self.item.m as usize, [Summary::default()]);
-        // SAFETY: the caller's promise, and none of these kinds uses vectors.
-        let mut ask =
-            |kinds| unsafe { self.ask(kinds, values.address, &mut summary) }.map(|()| summary[0]);
+    unsafe fn load(&mut self, whole: &Whole, values: View) -> Result<[f64; 2]> {
+        let ask = |work: &mut Self, kinds| {
+            let mut summary = [Summary::default()];
+            // SAFETY: the caller's promise, and none of these kinds uses vectors.
+            unsafe { work.ask(kinds, values.address, &mut summary) }.map(|()| summary[0])
+        };
         for sweep in 0..SWEEPS {
-            let found = ask(&[Kind::Gather, Kind::Measure, Kind::Balance][sweep.min(1)..])?;
+            let found = ask(
+                self,
+                &[Kind::Gather, Kind::Measure, Kind::Balance][sweep.min(1)..],
+            )?;
             if found.not_finite != 0.0 {
                 return Err(not_finite());
-            } else if found.zero_line != 0.0 {
-                return Err(zero_line(order - found.zero_line as usize));
+            }
+            // The kernel does not look at the other triangle of a mixed pattern.
+            if found.unequal != 0.0 || (sweep == 0 && whole.stored() == Some(Stored::Mixed)) {
+                // SAFETY: the caller's promise.
+                let parts = unsafe { fetch(self.group, values, self.dtype) }?;
+                whole.check_symmetry(&parts, self.dtype)?;
+            }
+            if found.zero_line != 0.0 {
+                return Err(zero_line(whole.order - found.zero_line as usize));
             } else if found.changed == 0.0 {
                 break;
             }
         }
-        ask(&[Kind::Scale]).map(|found| found.norms)
+        ask(self, &[Kind::Scale]).map(|found| found.norms)
     }
 }
 
@@ -264,7 +308,7 @@ impl Solver for Cudss {
             none => none.insert(Matrix::new(group, &self.whole, self.dtype)?),
         };
         // SAFETY: the caller's promise.
-        let norms = unsafe { Work::new(group, matrix, 0)?.load(values) }?;
+        let norms = unsafe { Work::new(group, matrix, 0)?.load(&self.whole, values) }?;
         let mut session = match self.session.get_mut().take() {
             Some(session) => session,
             // SAFETY: the matrix has been written whole, and is never replaced.
@@ -286,6 +330,51 @@ impl Solver for Cudss {
         // SAFETY: the caller's promise.
         unsafe { work.run(Kind::Begin, b.map_or(0, |b| b.address)) }?;
         Ok(Box::new(Solve { work, session }))
+    }
+
+    /// cuDSS has no solve with the transpose.
+    fn has_adjoint(&self) -> bool {
+        !self.whole.sources.is_empty()
+    }
+
+    fn apply_inverse(&self, place: &mut Place<'_, '_>, x: &mut [f64], _: bool) -> Result<()> {
+        let (matrix, dtype) = (self.matrix.as_ref().expect("it has factored"), self.dtype);
+        let mut session = self.session.lock();
+        let session = session.as_mut().expect("it has factored");
+        let work = Work::new(group(place), matrix, 1)?;
+        let [from, to] = [2, 3].map(|index| column(work.vector(index), self.whole.order, dtype));
+        assert_eq!(
+            x.len() * dtype.real().size(),
+            from.bytes(),
+            "it is one column"
+        );
+        // SAFETY: the work has those two vectors, and `x` has as many parts as either.
+        unsafe {
+            Place::Gpu(work.group).store(from, x, dtype)?;
+            session.solve(work.group, to.address, from.address, 1)?;
+            Place::Gpu(work.group).fetch(x, to, dtype)
+        }
+    }
+
+    fn scaled(&self, place: &mut Place<'_, '_>) -> Result<Scaled<'_>> {
+        let Matrix { csr, lines, .. } = self.matrix.as_ref().expect("it has factored");
+        let parts = csr.entries * (1 + usize::from(csr.dtype.is_complex()));
+        let _charge = place.charge(size_of::<f64>() * parts + 2 * LINES * csr.order)?;
+        // A line is its scale and one more number, and an index has two.
+        let (group, lines) = (group(place), column(*lines, 2 * csr.order, Dtype::C64));
+        // SAFETY: the matrix has so many of each, and no work is writing them.
+        let (values, lines) = unsafe {
+            (
+                fetch(group, column(csr.values, csr.entries, csr.dtype), csr.dtype)?,
+                fetch(group, lines, Dtype::C64)?,
+            )
+        };
+        Ok(Scaled {
+            values: values.into(),
+            scales: lines.chunks(4).map(|both| [both[0], both[2]]).collect(),
+            precision: csr.dtype,
+            _charge,
+        })
     }
 }
 
@@ -316,18 +405,10 @@ impl Refinement for Solve<'_, '_> {
         unsafe { self.work.run(Kind::Finish, x.address) }
     }
 
-    fn largest(&mut self) -> Result<usize> {
-        let (Work { item, dtype, .. }, x) = (&self.work, self.work.vector(1));
-        let (dtype, parts) = (*dtype, if dtype.is_complex() { 2 } else { 1 });
-        let mut found = filled(parts * item.m as usize, 0.0)?;
-        let x = View {
-            address: x,
-            element: dtype.size() as u8,
-            ..View::packed::<u8>(item.m, 1)
-        };
+    fn first_column(&mut self) -> Result<Vec<f64>> {
+        let (work, dtype) = (&self.work, self.work.dtype);
+        let x = column(work.vector(1), work.item.m as usize, dtype);
         // SAFETY: that is the first column of x.
-        unsafe { Place::Gpu(self.work.group).fetch(&mut found, x, dtype) }?;
-        let by_size = |&i: &usize, &j: &usize| found[i].abs().total_cmp(&found[j].abs());
-        Ok((0..found.len()).max_by(by_size).unwrap_or(0) / parts)
+        unsafe { fetch(self.work.group, x, dtype) }
     }
 }

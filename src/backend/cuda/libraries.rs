@@ -35,12 +35,17 @@ pub(super) struct Library {
 
 impl Wanted {
     pub fn load(&self) -> Result<Library> {
+        self.load_if(Ok)
+    }
+
+    /// What `accept` makes of the first library that it does not refuse.
+    pub fn load_if<A>(&self, accept: impl Fn(Library) -> Result<A>) -> Result<A> {
         let names = if cfg!(windows) {
             self.windows
         } else {
             self.unix
         };
-        search(self.title, names).map_err(|error| {
+        search_if(self.title, names, accept).map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("{error}; {}", self.remedy))
         })
     }
@@ -48,21 +53,31 @@ impl Wanted {
 
 /// Loads the first of `names` that is on the system's search path, or else in a toolkit's folder.
 pub(super) fn search(title: &'static str, names: &[&str]) -> Result<Library> {
+    search_if(title, names, Ok)
+}
+
+/// As [`search`], but it goes on past any that `accept` refuses. The first refusal is then its error.
+fn search_if<A>(
+    title: &'static str,
+    names: &[&str],
+    accept: impl Fn(Library) -> Result<A>,
+) -> Result<A> {
     let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(env::var_os);
     let roots = roots.filter(|root| !root.is_empty()).map(PathBuf::from);
     let roots = roots.chain(cfg!(unix).then(|| "/usr/local/cuda".into()));
     let folders = roots.flat_map(|root| SUBFOLDERS.iter().map(move |folder| root.join(folder)));
     let folders = [PathBuf::new()].into_iter().chain(folders);
-    let mut cause = None;
+    let (mut cause, mut refusal) = (None, None);
     for path in folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))) {
-        match Library::open(title, path) {
-            Ok(library) => return Ok(library),
+        match Library::open(title, path).map(&accept) {
+            Ok(Ok(accepted)) => return Ok(accepted),
+            Ok(Err(error)) => _ = refusal.get_or_insert(error),
             Err(error) => _ = cause.get_or_insert_with(|| describe(&error)),
         }
     }
     let (names, cause) = (names.join(" or "), cause.unwrap_or_default());
     let message = format!("{title} ({names}) could not be loaded: {cause}");
-    Err(Error::new(ErrorKind::Unavailable, message))
+    Err(refusal.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, message)))
 }
 
 /// The loader's own words, which name a missing dependency where that is the cause.

@@ -2,12 +2,14 @@
 //!
 //! A pivot in a long column fills all of its rows, so faer, which plans for any pivots, makes them
 //! dense. Here those columns are pivots only when nothing else will do, and the factors take memory
-//! as they grow.
+//! as they grow. It can also go on past a pivot of zero, which faer cannot.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::footprint::charge;
 use super::{Whole, singular};
+use crate::backend::{Budget, Charge};
 use crate::host::reserve;
 use crate::host_sparse::filled;
 use crate::{Result, Scalar, room};
@@ -58,6 +60,8 @@ struct Rows<T> {
     ends: Vec<usize>,
     indices: Vec<u32>,
     values: Vec<T>,
+    /// For each time that a list grew.
+    charges: Vec<Charge>,
 }
 
 impl<T: Scalar> Rows<T> {
@@ -67,13 +71,13 @@ impl<T: Scalar> Rows<T> {
         self.values.clear();
     }
 
-    fn push(&mut self, index: u32, value: T) -> Result<()> {
-        push(&mut self.indices, index)?;
-        push(&mut self.values, value)
+    fn push(&mut self, index: u32, value: T, budget: &dyn Budget) -> Result<()> {
+        push(&mut self.indices, index, budget, &mut self.charges)?;
+        push(&mut self.values, value, budget, &mut self.charges)
     }
 
-    fn end_row(&mut self) -> Result<()> {
-        push(&mut self.ends, self.values.len())
+    fn end_row(&mut self, budget: &dyn Budget) -> Result<()> {
+        push(&mut self.ends, self.values.len(), budget, &mut self.charges)
     }
 
     fn row(&self, k: usize) -> impl Iterator<Item = (usize, T)> {
@@ -85,15 +89,28 @@ impl<T: Scalar> Rows<T> {
     fn dot(&self, k: usize, x: &[T]) -> T {
         (self.row(k)).fold(T::ZERO, |sum, (j, value)| sum + value * x[j])
     }
+
+    /// Subtracts `multiple` times row `k` from `x`.
+    fn subtract(&self, k: usize, multiple: T, x: &mut [T]) {
+        self.row(k)
+            .for_each(|(j, value)| x[j] += -(multiple * value));
+    }
 }
 
-/// Grows by a quarter at a time, if the host really has that.
-fn push<E>(list: &mut Vec<E>, element: E) -> Result<()> {
+/// Grows by a quarter at a time, if the budget allows that and the host really has it.
+fn push<E>(
+    list: &mut Vec<E>,
+    element: E,
+    budget: &dyn Budget,
+    charges: &mut Vec<Charge>,
+) -> Result<()> {
     if list.len() == list.capacity() {
         let more = list.len() / 4 + 16;
         let bytes = more * size_of::<E>();
+        let growth = charge(budget, bytes)?;
         room::check(bytes)?;
         (list.try_reserve_exact(more)).map_err(|_| room::refused(bytes))?;
+        charges.push(growth);
     }
     list.push(element);
     Ok(())
@@ -103,6 +120,10 @@ fn push<E>(list: &mut Vec<E>, element: E) -> Result<()> {
 pub(super) struct BorderedLu<T> {
     border: Border,
     order: Vec<u32>,
+    /// The pivot of a row that elimination leaves empty, if that is no failure.
+    stand_in: Option<f64>,
+    /// The steps that have it. Later steps may have entries in their columns.
+    empty: Vec<usize>,
     /// Each step's column and pivot.
     pivots: Vec<(u32, T)>,
     /// The multiples of earlier steps that were subtracted.
@@ -137,20 +158,23 @@ impl<T: Scalar> Front<T> {
 
 impl<T: Scalar> BorderedLu<T> {
     /// `order` is one that limits the fill of the matrix without its border.
-    pub fn new(border: Border, order: &[u32]) -> Result<Self> {
+    pub fn new(border: Border, order: &[u32], stand_in: Option<f64>) -> Result<Self> {
         let mut own = reserve(order.len(), 1)?;
         own.extend_from_slice(order);
         Ok(Self {
             border,
             order: own,
+            stand_in,
+            empty: Vec::new(),
             pivots: filled(order.len(), (0, T::ZERO))?,
             lower: Rows::default(),
             upper: Rows::default(),
         })
     }
 
-    pub fn factor(&mut self, whole: &Whole, values: &[T]) -> Result<()> {
+    pub fn factor(&mut self, whole: &Whole, values: &[T], budget: &dyn Budget) -> Result<()> {
         let n = whole.order;
+        let _front = charge(budget, n * size_of::<(T, [u32; 4])>())?;
         let mut front = Front {
             values: filled(n, T::ZERO)?,
             seen: filled(n, NONE)?,
@@ -160,13 +184,14 @@ impl<T: Scalar> BorderedLu<T> {
         };
         self.lower.clear();
         self.upper.clear();
+        self.empty.clear();
         for (&i, step) in self.order.iter().zip(0..) {
             (whole.row(i as usize)).for_each(|(at, j)| front.add(step, j, values[at]));
             // A step brings in only later ones, so the earliest is always complete.
             while let Some(Reverse(earlier)) = front.pending.pop() {
                 let multiple = front.values[self.pivots[earlier as usize].0 as usize];
                 if multiple != T::ZERO {
-                    self.lower.push(earlier, multiple)?;
+                    self.lower.push(earlier, multiple, budget)?;
                     for (j, value) in self.upper.row(earlier as usize) {
                         front.add(step, j, -(multiple * value));
                     }
@@ -174,15 +199,29 @@ impl<T: Scalar> BorderedLu<T> {
             }
             let merit = |j: u32| self.border.merit(j as usize, front.values[j as usize]);
             let best = (front.free.iter().copied()).max_by(|&a, &b| merit(a).total_cmp(&merit(b)));
-            let column = (best.filter(|&j| merit(j) > 0.0)).ok_or_else(|| singular(i as usize))?;
-            let pivot = front.values[column as usize];
+            let (column, pivot) = match (best.filter(|&j| merit(j) > 0.0), self.stand_in) {
+                (Some(column), _) => (column, front.values[column as usize]),
+                // Its column is chosen at the end, from those that no other row needed.
+                (None, Some(stand_in)) => {
+                    self.pivots[step as usize] = (NONE, T::from_re_im(stand_in, 0.0));
+                    self.empty.push(step as usize);
+                    front.free.clear();
+                    self.lower.end_row(budget)?;
+                    self.upper.end_row(budget)?;
+                    continue;
+                }
+                (None, None) => return Err(singular(i as usize)),
+            };
             (front.taken[column as usize], self.pivots[step as usize]) = (step, (column, pivot));
             for j in front.free.drain(..).filter(|&j| j != column) {
-                self.upper.push(j, front.values[j as usize] / pivot)?;
+                self.upper
+                    .push(j, front.values[j as usize] / pivot, budget)?;
             }
-            self.lower.end_row()?;
-            self.upper.end_row()?;
+            self.lower.end_row(budget)?;
+            self.upper.end_row(budget)?;
         }
+        let untaken = (0..n as u32).filter(|&j| front.taken[j as usize] == NONE);
+        (self.empty.iter().zip(untaken)).for_each(|(&k, column)| self.pivots[k].0 = column);
         Ok(())
     }
 
@@ -193,8 +232,29 @@ impl<T: Scalar> BorderedLu<T> {
             for (k, (&i, &(_, pivot))) in self.order.iter().zip(&self.pivots).enumerate() {
                 y[k] = (x[i as usize] - self.lower.dot(k, &y)) / pivot;
             }
+            (self.empty.iter()).for_each(|&k| x[self.pivots[k].0 as usize] = y[k]);
             for (k, &(column, _)) in self.pivots.iter().enumerate().rev() {
                 x[column as usize] = y[k] - self.upper.dot(k, x);
+            }
+        }
+        Ok(())
+    }
+
+    /// As [`solve`](Self::solve), with the adjoint.
+    pub fn solve_adjoint(&self, x: &mut [T]) -> Result<()> {
+        let conj = |z: T| T::from_re_im(z.re_im().0, -z.re_im().1);
+        let mut y = filled(self.order.len(), T::ZERO)?;
+        for x in x.chunks_mut(y.len()) {
+            x.iter_mut().for_each(|x| *x = conj(*x));
+            for (k, &(column, _)) in self.pivots.iter().enumerate() {
+                y[k] = x[column as usize];
+                self.upper.subtract(k, y[k], x);
+            }
+            (self.empty.iter()).for_each(|&k| y[k] = x[self.pivots[k].0 as usize]);
+            for (k, (&i, &(_, pivot))) in self.order.iter().zip(&self.pivots).enumerate().rev() {
+                let found = y[k] / pivot;
+                self.lower.subtract(k, found, &mut y);
+                x[i as usize] = conj(found);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 //!
 //! faer reads by columns, so what it factors is the transpose of our matrix.
 
-use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
+use faer::dyn_stack::{MemStack, StackReq};
 use faer::linalg::cholesky::ldlt::factor::{LdltError, LdltRegularization};
 use faer::linalg::cholesky::llt::factor::LltError;
 use faer::sparse::linalg::cholesky::{
@@ -12,14 +12,17 @@ use faer::sparse::linalg::cholesky::{
 use faer::sparse::linalg::lu::{
     LuRef, LuSymbolicParams, NumericLu, SymbolicLu, factorize_symbolic_lu,
 };
-use faer::sparse::linalg::{LuError, SupernodalThreshold, qr};
-use faer::sparse::{FaerError, SparseColMatRef, SymbolicSparseColMatRef};
+use faer::sparse::linalg::{LuError, SupernodalThreshold};
+use faer::sparse::{FaerError, SparseColMatRef};
 use faer::traits::ComplexField;
 use faer::{Conj, MatMut, Par, Side};
 
 use super::bordered::{Border, BorderedLu};
+use super::footprint::{self, LuBound, PER_ROW, charge, workspace};
 use super::{Decomposition, Whole, not_positive, singular};
-use crate::host_sparse::{accumulate, filled};
+use crate::backend::{Budget, Charge};
+use crate::host_sparse::filled;
+use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result, Scalar, room};
 
 /// An LDLᴴ pivot of the scaled matrix that is no larger than this is replaced by the next: about
@@ -38,17 +41,16 @@ const BORDER_GAIN: usize = 8;
 pub(super) trait Wide: Scalar + ComplexField<Real = f64> {}
 impl<T: Scalar + ComplexField<Real = f64>> Wide for T {}
 
-pub(super) enum Factors<T> {
-    Llt(SymbolicCholesky<u32>, Vec<T>),
-    Ldlt(SymbolicCholesky<u32>, Vec<T>),
-    Lu(SymbolicLu<u32>, Box<NumericLu<u32, T>>),
-    Bordered(Box<BorderedLu<T>>),
+pub(super) struct Factors<T> {
+    method: Method<T>,
+    _charge: Charge,
 }
 
-fn transposed(whole: &Whole) -> SymbolicSparseColMatRef<'_, u32> {
-    let n = whole.order;
-    // SAFETY: the offsets rise to the number of entries, and each row's columns rise and are in range.
-    unsafe { SymbolicSparseColMatRef::new_unchecked(n, n, whole.offsets(), None, whole.columns()) }
+enum Method<T> {
+    Llt(SymbolicCholesky<u32>, Vec<T>),
+    Ldlt(SymbolicCholesky<u32>, Vec<T>),
+    Lu(SymbolicLu<u32>, Box<NumericLu<u32, T>>, LuBound),
+    Bordered(Box<BorderedLu<T>>),
 }
 
 fn too_large(error: FaerError) -> Error {
@@ -61,19 +63,14 @@ fn too_large(error: FaerError) -> Error {
     Error::new(ErrorKind::OutOfMemory, message)
 }
 
-fn workspace(request: StackReq) -> Result<MemBuffer> {
-    room::check(request.size_bytes())?;
-    MemBuffer::try_new(request).map_err(|_| too_large(FaerError::OutOfMemory))
-}
-
 fn analyse_cholesky(whole: &Whole) -> Result<SymbolicCholesky<u32>> {
-    let (pattern, ordering) = (transposed(whole), SymmetricOrdering::Amd);
+    let (pattern, ordering) = (whole.transposed(), SymmetricOrdering::Amd);
     factorize_symbolic_cholesky(pattern, Side::Lower, ordering, Default::default())
         .map_err(too_large)
 }
 
-/// faer's analysis, and about the most entries that its factors can have.
-fn plan_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, usize)> {
+/// faer's analysis, and the most that its factors can take.
+fn plan_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, LuBound)> {
     let mut params = LuSymbolicParams::default();
     // The ordering takes time in the square of a row's length, so those of over 10·√n entries just go
     // last. faer's setting is a share of n.
@@ -81,61 +78,50 @@ fn plan_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, usize)> {
     if whole.order > SIMPLICIAL_ORDER {
         params.supernodal_flop_ratio_threshold = SupernodalThreshold::FORCE_SUPERNODAL;
     }
-    let symbolic = factorize_symbolic_lu(transposed(whole), params).map_err(too_large)?;
-    most_lu_entries(whole, &symbolic).map(|most| (symbolic, most))
+    let symbolic = factorize_symbolic_lu(whole.transposed(), params).map_err(too_large)?;
+    LuBound::of(whole, &symbolic).map(|most| (symbolic, most))
 }
 
 /// An element of the factors takes so many `bytes`.
-fn analyse_lu<T: Wide>(whole: &Whole, bytes: usize) -> Result<Factors<T>> {
-    let check = |entries: usize| {
-        room::check(entries.saturating_mul(bytes)).map_err(|error| {
+fn analyse_lu<T: Wide>(whole: &Whole, bytes: usize, budget: &dyn Budget) -> Result<Factors<T>> {
+    let check = |bound: &LuBound| {
+        room::check(bound.entries.saturating_mul(bytes)).map_err(|error| {
             let message = format!("the sparse LU factors may not fit: {error}");
             Error::new(ErrorKind::OutOfMemory, message)
         })
     };
     let ((symbolic, most), border) = (plan_lu(whole)?, Border::of(whole)?);
     // faer's factors grow as it goes, in steps that the system grants until it kills the process.
-    let (fits, edge) = (check(most), border.width() * whole.order);
-    let pays = |entries| fits.is_err() || entries < most / BORDER_GAIN;
-    if edge > 0 && pays(edge) {
-        let (inner, least) = plan_lu(&whole.without_columns(&|j| border.has(j))?)?;
-        if pays(least + edge) {
-            check(least)?;
-            let lu = BorderedLu::new(border, inner.col_perm().arrays().0)?;
-            return Ok(Factors::Bordered(Box::new(lu)));
+    let fits = check(&most).and_then(|()| charge(budget, most.kept(bytes)));
+    let edge = border.width() * whole.order;
+    let (has_room, entries) = (fits.is_ok(), most.entries);
+    let pays = |fewer| !has_room || fewer < entries / BORDER_GAIN;
+    let fits = if edge > 0 && pays(edge) {
+        drop(fits);
+        let (inner, least) = plan_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
+        if pays(least.entries + edge) {
+            check(&least)?;
+            return by_rows(border, &inner, None, budget);
         }
-    }
-    fits.map(|()| Factors::Lu(symbolic, Box::default()))
+        charge(budget, most.kept(bytes))
+    } else {
+        fits
+    };
+    let method = Method::Lu(symbolic, Box::default(), most);
+    fits.map(|_charge| Factors { method, _charge })
 }
 
-/// About the most entries in L and U, whatever the pivots: neither has more than R of a QR.
-fn most_lu_entries(whole: &Whole, symbolic: &SymbolicLu<u32>) -> Result<usize> {
-    let (n, order) = (whole.order, Some(symbolic.col_perm()));
-    // One place late, so that filling in the rows moves each start to where it belongs.
-    let (mut offsets, mut rows) = (filled(n + 2, 0_u32)?, filled(whole.columns().len(), 0)?);
-    (whole.columns().iter()).for_each(|&j| offsets[j as usize + 2] += 1);
-    accumulate(&mut offsets);
-    for i in 0..n {
-        for (_, j) in whole.row(i) {
-            rows[offsets[j + 1] as usize] = i as u32;
-            offsets[j + 1] += 1;
-        }
-    }
-    let ours = SymbolicSparseColMatRef::new_checked(n, n, &offsets[..=n], None, &rows);
-
-    let list = || filled(n, 0_u32);
-    let (mut tree, mut post, mut counts, mut firsts) = (list()?, list()?, list()?, list()?);
-    let mut memory = workspace(StackReq::any_of(&[
-        qr::col_etree_scratch::<u32>(n, n),
-        qr::postorder_scratch::<u32>(n),
-        qr::column_counts_aat_scratch::<u32>(n, n),
-    ]))?;
-    let stack = MemStack::new(&mut memory);
-    let tree = qr::col_etree(transposed(whole), order, &mut tree, stack);
-    qr::postorder(&mut post, tree, stack);
-    qr::column_counts_ata(&mut counts, &mut firsts, ours, order, tree, &post, stack);
-    let entries = counts.iter().map(|&count| 2 * count as usize);
-    Ok(entries.fold(0, usize::saturating_add))
+/// Our own elimination, in the order that faer found for the `inner` matrix, which lacks the border.
+fn by_rows<T: Wide>(
+    border: Border,
+    inner: &SymbolicLu<u32>,
+    stand_in: Option<f64>,
+    budget: &dyn Budget,
+) -> Result<Factors<T>> {
+    let order = inner.col_perm().arrays().0;
+    let _charge = charge(budget, PER_ROW * order.len())?;
+    let method = Method::Bordered(Box::new(BorderedLu::new(border, order, stand_in)?));
+    Ok(Factors { method, _charge })
 }
 
 /// The row of the pivot that faer names. Its method by single columns counts them from 1.
@@ -149,25 +135,49 @@ fn row_of(symbolic: &SymbolicCholesky<u32>, index: usize) -> usize {
 }
 
 impl<T: Wide> Factors<T> {
-    pub fn analyse(whole: &Whole, decomposition: Decomposition) -> Result<Self> {
+    /// `dtype` is that of the operands.
+    pub fn analyse(
+        whole: &Whole,
+        decomposition: Decomposition,
+        dtype: Dtype,
+        budget: &dyn Budget,
+    ) -> Result<Self> {
+        let analysing = charge(budget, footprint::of_analysis(whole))?;
         let variant = match decomposition {
-            Decomposition::Llt => Self::Llt,
-            Decomposition::Ldlt => Self::Ldlt,
-            Decomposition::Lu => return analyse_lu(whole, size_of::<T>()),
+            Decomposition::Llt => Method::Llt,
+            Decomposition::Ldlt => Method::Ldlt,
+            Decomposition::Lu => return analyse_lu(whole, size_of::<T>(), budget),
+            Decomposition::LenientLu => {
+                let border = Border::of(whole)?;
+                let (inner, _) = plan_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
+                return by_rows(border, &inner, Some(dtype.epsilon()), budget);
+            }
         };
         let symbolic = analyse_cholesky(whole)?;
+        drop(analysing);
+        let _charge = charge(budget, footprint::of_cholesky(&symbolic, size_of::<T>()))?;
         let values =
             filled(symbolic.len_val(), T::ZERO).map_err(|_| too_large(FaerError::OutOfMemory))?;
-        Ok(variant(symbolic, values))
+        let method = variant(symbolic, values);
+        Ok(Self { method, _charge })
     }
 
     /// `whole` is the pattern that was analysed.
-    pub fn factor(&mut self, whole: &Whole, values: &[T], par: Par) -> Result<()> {
-        let a = SparseColMatRef::new(transposed(whole), values);
-        match self {
-            Self::Llt(symbolic, l) => {
+    pub fn factor(
+        &mut self,
+        whole: &Whole,
+        values: &[T],
+        par: Par,
+        budget: &dyn Budget,
+    ) -> Result<()> {
+        let a = SparseColMatRef::new(whole.transposed(), values);
+        let workspace = |request: StackReq| {
+            Ok::<_, Error>((charge(budget, request.size_bytes())?, workspace(request)?))
+        };
+        match &mut self.method {
+            Method::Llt(symbolic, l) => {
                 let (params, exact) = (Default::default(), Default::default());
-                let mut memory =
+                let (_charge, mut memory) =
                     workspace(symbolic.factorize_numeric_llt_scratch::<T>(par, params))?;
                 let stack = MemStack::new(&mut memory);
                 let outcome =
@@ -178,14 +188,14 @@ impl<T: Wide> Factors<T> {
                         not_positive(row_of(symbolic, index))
                     })
             }
-            Self::Ldlt(symbolic, l) => {
+            Method::Ldlt(symbolic, l) => {
                 let params = Default::default();
                 let replace = LdltRegularization {
                     dynamic_regularization_signs: None,
                     dynamic_regularization_delta: STAND_IN,
                     dynamic_regularization_epsilon: TINY_PIVOT,
                 };
-                let mut memory =
+                let (_charge, mut memory) =
                     workspace(symbolic.factorize_numeric_ldlt_scratch::<T>(par, params))?;
                 let stack = MemStack::new(&mut memory);
                 let outcome =
@@ -194,9 +204,10 @@ impl<T: Wide> Factors<T> {
                     .map(drop)
                     .map_err(|LdltError::ZeroPivot { index }| singular(row_of(symbolic, index)))
             }
-            Self::Lu(symbolic, lu) => {
+            Method::Lu(symbolic, lu, bound) => {
+                let _updates = charge(budget, bound.passing(size_of::<T>()))?;
                 let params = Default::default();
-                let mut memory =
+                let (_charge, mut memory) =
                     workspace(symbolic.factorize_numeric_lu_scratch::<T>(par, params))?;
                 let stack = MemStack::new(&mut memory);
                 match symbolic.factorize_numeric_lu(lu, a, par, stack, params) {
@@ -208,33 +219,42 @@ impl<T: Wide> Factors<T> {
                     }
                 }
             }
-            Self::Bordered(lu) => lu.factor(whole, values),
+            Method::Bordered(lu) => lu.factor(whole, values, budget),
         }
     }
 
-    /// Solves in place, for so many `columns`. The last [`factor`](Self::factor) succeeded.
-    pub fn solve(&self, x: &mut [T], columns: usize) -> Result<()> {
+    /// Solves in place, for so many `columns`, with the matrix or its `adjoint`. The last
+    /// [`factor`](Self::factor) succeeded.
+    pub fn solve(&self, x: &mut [T], columns: usize, adjoint: bool) -> Result<()> {
         let (par, rows) = (Par::Seq, x.len() / columns);
-        let mut memory = workspace(match self {
-            Self::Llt(symbolic, _) | Self::Ldlt(symbolic, _) => {
+        let mut memory = workspace(match &self.method {
+            Method::Llt(symbolic, _) | Method::Ldlt(symbolic, _) => {
                 symbolic.solve_in_place_scratch::<T>(columns, par)
             }
-            Self::Lu(symbolic, _) => symbolic.solve_transpose_in_place_scratch::<T>(columns, par),
-            Self::Bordered(lu) => return lu.solve(x),
+            Method::Lu(symbolic, ..) if adjoint => {
+                symbolic.solve_in_place_scratch::<T>(columns, par)
+            }
+            Method::Bordered(lu) if adjoint => return lu.solve_adjoint(x),
+            Method::Lu(symbolic, ..) => {
+                symbolic.solve_transpose_in_place_scratch::<T>(columns, par)
+            }
+            Method::Bordered(lu) => return lu.solve(x),
         })?;
         let x = MatMut::from_column_major_slice_mut(x, rows, columns);
         let stack = MemStack::new(&mut memory);
         // The transpose of a self-adjoint matrix is its conjugate.
-        match self {
-            Self::Llt(symbolic, l) => {
+        match &self.method {
+            Method::Llt(symbolic, l) => {
                 LltRef::new(symbolic, l).solve_in_place_with_conj(Conj::Yes, x, par, stack)
             }
-            Self::Ldlt(symbolic, l) => {
+            Method::Ldlt(symbolic, l) => {
                 LdltRef::new(symbolic, l).solve_in_place_with_conj(Conj::Yes, x, par, stack)
             }
-            Self::Lu(symbolic, lu) => LuRef::new_unchecked(symbolic, lu)
+            Method::Lu(symbolic, lu, _) if adjoint => LuRef::new_unchecked(symbolic, lu)
+                .solve_in_place_with_conj(Conj::Yes, x, par, stack),
+            Method::Lu(symbolic, lu, _) => LuRef::new_unchecked(symbolic, lu)
                 .solve_transpose_in_place_with_conj(Conj::No, x, par, stack),
-            Self::Bordered(_) => unreachable!("it has solved"),
+            Method::Bordered(_) => unreachable!("it has solved"),
         }
         Ok(())
     }
@@ -243,15 +263,18 @@ impl<T: Wide> Factors<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::Unlimited;
     use crate::host_sparse::Pattern;
 
     #[test]
     fn lu_factors_that_may_not_fit_are_refused_beforehand() {
-        let whole = Whole::general(&Pattern::diagonal(100)).unwrap();
+        let whole = Whole::general(&Pattern::diagonal(100), &Unlimited).unwrap();
         // The bound counts the diagonal in both factors.
-        assert_eq!(plan_lu(&whole).unwrap().1, 200);
-        assert!(analyse_lu::<f64>(&whole, 8).is_ok());
-        let error = analyse_lu::<f64>(&whole, room::total()).err().unwrap();
+        assert_eq!(plan_lu(&whole).unwrap().1.entries, 200);
+        assert!(analyse_lu::<f64>(&whole, 8, &Unlimited).is_ok());
+        let error = analyse_lu::<f64>(&whole, room::total(), &Unlimited)
+            .err()
+            .unwrap();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
         assert!(error.to_string().contains("may not fit"), "{error}");
     }

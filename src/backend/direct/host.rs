@@ -2,6 +2,7 @@
 //!
 //! It works in double precision whatever the type, which halves the code to compile.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -9,10 +10,10 @@ use num_complex::Complex;
 
 use super::factors::{Factors, Wide};
 use super::{
-    Decomposition, Place, Refinement, SWEEPS, Sizes, Solver, Whole, not_finite, zero_line,
+    Decomposition, Place, Refinement, SWEEPS, Scaled, Sizes, Solver, Whole, not_finite, zero_line,
 };
 use crate::Result;
-use crate::backend::View;
+use crate::backend::{Charge, View};
 use crate::host_sparse::filled;
 use crate::scalar::Dtype;
 
@@ -42,6 +43,8 @@ struct Host<T> {
     values: Vec<T>,
     /// For each index, what its row and its column were multiplied by.
     scales: Vec<[f64; 2]>,
+    /// For the values and the scales.
+    charge: Option<Charge>,
     factors: Option<Factors<T>>,
 }
 
@@ -73,8 +76,13 @@ impl<T: Wide> Host<T> {
             dtype,
             values: Vec::new(),
             scales: Vec::new(),
+            charge: None,
             factors: None,
         }
+    }
+
+    fn factors(&self) -> &Factors<T> {
+        self.factors.as_ref().expect("it has factored")
     }
 
     fn is_large(&self) -> bool {
@@ -113,6 +121,7 @@ impl<T: Wide> Host<T> {
             filled(whole.order, [1.0; 2])?,
             filled(whole.order, [0.0_f64; 2])?,
         );
+        let top = LazyCell::new(|| values.iter().map(|&value| size(value)).fold(0.0, f64::max));
         for _ in 0..SWEEPS {
             for i in 0..whole.order {
                 for (at, j) in whole.row(i) {
@@ -128,7 +137,11 @@ impl<T: Wide> Host<T> {
                 .zip(largest.as_flattened_mut());
             for (line, (scale, largest)) in lines.enumerate() {
                 match std::mem::take(largest) {
-                    0.0 => return Err(zero_line(line / 2)),
+                    0.0 if self.decomposition != Decomposition::LenientLu => {
+                        return Err(zero_line(line / 2));
+                    }
+                    // So that its pivot's stand-in is tiny beside the given entries too.
+                    0.0 => *scale = libm::scalbn(1.0, -(libm::frexp(*top).1 >> 1)),
                     0.5..2.0 => {}
                     largest => {
                         let scaled = libm::scalbn(*scale, -(libm::frexp(largest).1 >> 1));
@@ -164,21 +177,35 @@ impl<T: Wide> Host<T> {
 
 impl<T: Wide> Solver for Host<T> {
     unsafe fn factor(&mut self, place: &mut Place<'_, '_>, values: View) -> Result<[f64; 2]> {
+        let (n, entries) = (self.whole.order, self.whole.columns().len());
+        if self.charge.is_none() {
+            self.charge = Some(place.charge(entries * size_of::<T>() + n * size_of::<[f64; 2]>())?);
+        }
+        (self.values, self.scales) = Default::default();
+        // The given values, and what checking and scaling them takes for each index.
+        let loading = place.charge(values.len() * size_of::<T>() + n * size_of::<[f64; 3]>())?;
         let mut given = filled(values.len(), T::ZERO)?;
         // SAFETY: the caller's promise.
         unsafe { place.fetch(cast_slice_mut(&mut given), values, self.dtype) }?;
+        self.whole.check_symmetry(cast_slice(&given), self.dtype)?;
         self.values = self.gather(given)?;
         if !self.values.iter().all(|&value| size(value).is_finite()) {
             return Err(not_finite());
         }
         self.find_scales()?;
-        let (norms, large) = (self.scale(), self.is_large());
+        drop(loading);
+        let (norms, large, budget) = (self.scale(), self.is_large(), place.budget());
         let factors = match &mut self.factors {
             Some(factors) => factors,
-            none => none.insert(Factors::analyse(&self.whole, self.decomposition)?),
+            none => none.insert(Factors::analyse(
+                &self.whole,
+                self.decomposition,
+                self.dtype,
+                budget,
+            )?),
         };
         place.on_host(large, &mut |par| {
-            factors.factor(&self.whole, &self.values, par)
+            factors.factor(&self.whole, &self.values, par, budget)
         })?;
         Ok(norms)
     }
@@ -189,6 +216,8 @@ impl<T: Wide> Solver for Host<T> {
         given: Option<View>,
     ) -> Result<Box<dyn Refinement + 'a>> {
         let len = given.map_or(self.whole.order, |b| b.len());
+        // Three vectors, and the two that the factors' solves may take.
+        let _charge = place.charge(5 * len * size_of::<T>())?;
         let vector = || filled(len, T::ZERO);
         let (mut b, x, mut residual) = (vector()?, vector()?, vector()?);
         if let Some(given) = given {
@@ -206,7 +235,25 @@ impl<T: Wide> Solver for Host<T> {
             b,
             x,
             residual,
+            _charge,
         }))
+    }
+
+    fn has_adjoint(&self) -> bool {
+        true
+    }
+
+    fn apply_inverse(&self, _: &mut Place<'_, '_>, x: &mut [f64], adjoint: bool) -> Result<()> {
+        self.factors().solve(cast_slice_mut(x), 1, adjoint)
+    }
+
+    fn scaled(&self, _: &mut Place<'_, '_>) -> Result<Scaled<'_>> {
+        Ok(Scaled {
+            values: cast_slice(&self.values).into(),
+            scales: (&self.scales).into(),
+            precision: T::DTYPE,
+            _charge: Charge::default(),
+        })
     }
 }
 
@@ -217,6 +264,7 @@ struct Solve<'a, 'b, 'c, T> {
     b: Vec<T>,
     x: Vec<T>,
     residual: Vec<T>,
+    _charge: Charge,
 }
 
 fn raise(sizes: &mut [f64; 2], scaled: f64, factor: f64) {
@@ -226,11 +274,8 @@ fn raise(sizes: &mut [f64; 2], scaled: f64, factor: f64) {
 impl<T: Wide> Host<T> {
     /// A step of refinement for as many columns as there are `sizes`.
     fn step(&self, b: &[T], x: &mut [T], residual: &mut [T], sizes: &mut [Sizes]) -> Result<()> {
-        let (n, factors) = (
-            self.whole.order,
-            self.factors.as_ref().expect("it has factored"),
-        );
-        factors.solve(residual, sizes.len())?;
+        let n = self.whole.order;
+        self.factors().solve(residual, sizes.len(), false)?;
         let vectors = b.chunks(n).zip(x.chunks_mut(n)).zip(residual.chunks_mut(n));
         for (((b, x), residual), sizes) in vectors.zip(sizes) {
             *sizes = self.correct(b, x, residual);
@@ -293,8 +338,7 @@ impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
         unsafe { self.place.store(x, cast_slice(&self.x), self.host.dtype) }
     }
 
-    fn largest(&mut self) -> Result<usize> {
-        let by_size = |&i: &usize, &j: &usize| size(self.x[i]).total_cmp(&size(self.x[j]));
-        Ok((0..self.host.whole.order).max_by(by_size).unwrap_or(0))
+    fn first_column(&mut self) -> Result<Vec<f64>> {
+        Ok(cast_slice(&self.x[..self.host.whole.order]).to_vec())
     }
 }

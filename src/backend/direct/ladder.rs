@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::Decomposition::{self, Ldlt, Llt, Lu};
+use super::Decomposition::{self, Ldlt, LenientLu, Llt, Lu};
 use super::SparseEngine::{self, Cudss, Faer};
 use super::refine::{self, Factored};
 use super::{Form, Place, Solver, Whole, host};
@@ -24,7 +24,7 @@ const MATCHED: Rung = (Cudss, Lu);
 pub(super) struct Ladder {
     form: Form,
     whole: Arc<Whole>,
-    rungs: &'static [Rung],
+    rungs: Vec<Rung>,
     /// The last that was tried, and its solver.
     rung: Rung,
     solver: Option<Box<dyn Solver>>,
@@ -33,7 +33,7 @@ pub(super) struct Ladder {
 }
 
 impl Ladder {
-    pub fn new(place: &Place<'_, '_>, form: Form, pattern: &Pattern) -> Result<Self> {
+    pub fn new(place: &Place<'_, '_>, form: Form, pattern: &Arc<Pattern>) -> Result<Self> {
         let has_cudss = match place {
             Place::Cpu(..) => false,
             #[cfg(feature = "cuda")]
@@ -42,19 +42,20 @@ impl Ladder {
         let rungs: &[Rung] = match (form.decomposition, has_cudss) {
             (Llt, true) => &[(Cudss, Llt), (Faer, Llt)],
             (Ldlt, true) => &[(Cudss, Ldlt), MATCHED, (Faer, Lu)],
-            (Lu, true) => &[MATCHED, (Faer, Lu)],
+            (Lu | LenientLu, true) => &[MATCHED, (Faer, Lu)],
             (Llt, false) => &[(Faer, Llt)],
             (Ldlt, false) => &[(Faer, Ldlt), (Faer, Lu)],
-            (Lu, false) => &[(Faer, Lu)],
+            (Lu | LenientLu, false) => &[(Faer, Lu)],
         };
+        let lenient = (form.is_lenient && form.decomposition != Llt).then_some((Faer, LenientLu));
         let whole = match form.decomposition {
-            Lu => Whole::general(pattern)?,
-            _ => Whole::self_adjoint(pattern, form.upper)?,
+            Lu => Whole::general(pattern, place.budget())?,
+            _ => Whole::self_adjoint(pattern, form.upper, place.budget())?,
         };
         Ok(Self {
             form,
             whole: Arc::new(whole),
-            rungs,
+            rungs: rungs.iter().copied().chain(lenient).collect(),
             rung: rungs[0],
             solver: None,
             norms: None,
@@ -72,12 +73,12 @@ impl Ladder {
         self.describe(solver, norms)
     }
 
-    fn describe<'a>(&self, solver: &'a dyn Solver, norms: [f64; 2]) -> Factored<'a> {
+    fn describe<'a>(&'a self, solver: &'a dyn Solver, norms: [f64; 2]) -> Factored<'a> {
         Factored {
             solver,
             norms,
-            order: self.whole.order,
-            dtype: self.form.dtype,
+            whole: &self.whole,
+            form: self.form,
         }
     }
 
@@ -113,11 +114,11 @@ impl Ladder {
         if self.whole.order == 0 {
             return Ok(());
         }
-        // One hard matrix must not keep all later ones off the GPU.
+        // One hard matrix must not keep all later ones off the GPU, or on one thread.
         let mut kept = self
             .solver
             .take()
-            .filter(|_| self.rung.0 == self.rungs[0].0);
+            .filter(|_| self.rung.0 == self.rungs[0].0 && self.rung.1 != LenientLu);
         let first = kept.is_some().then_some(self.rung);
         let fresh = (self.rungs.iter()).filter(|&&rung| Some(rung) != first || rung == MATCHED);
         let mut outcome = Ok(());
@@ -133,10 +134,32 @@ impl Ladder {
             }
         }
         // Nor is a slow solver kept for having failed last: it may be one that never fits in memory.
-        if outcome.is_err() && self.rung != self.rungs[0] {
+        // And one that did not fit gives back what it took.
+        let is_dropped =
+            |error: &Error| self.rung != self.rungs[0] || error.kind() == ErrorKind::OutOfMemory;
+        if outcome.as_ref().is_err_and(is_dropped) {
             self.solver = None;
         }
         outcome
+    }
+
+    /// Estimates the reciprocal of the condition number.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Solver::factor`], with the values that were last factored, with success.
+    pub unsafe fn rcond(&self, place: &mut Place<'_, '_>, values: View) -> Result<f64> {
+        if self.whole.order == 0 {
+            return Ok(1.0);
+        } else if self.factored().solver.has_adjoint() {
+            return self.factored().rcond(place);
+        }
+        let mut solver = self.solver_for((Faer, Lu));
+        // SAFETY: the caller's promise.
+        match unsafe { solver.factor(place, values) } {
+            Err(error) if is_doubt(&error) => Ok(0.0),
+            norms => self.describe(&*solver, norms?).rcond(place),
+        }
     }
 
     /// Replaces the factors of the `poor` rung by those of a later one, unless another solve has
@@ -180,6 +203,7 @@ fn is_doubt(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::Unlimited;
     use crate::backend::cpu::Workers;
     use crate::scalar::Dtype;
 
@@ -189,10 +213,11 @@ mod tests {
             decomposition: Ldlt,
             dtype: Dtype::F64,
             upper: false,
+            is_lenient: false,
         };
         let workers = Workers::new();
-        let place = &mut Place::cpu(&workers);
-        let mut ladder = Ladder::new(place, form, &Pattern::diagonal(1)).unwrap();
+        let place = &mut Place::Cpu(&workers, &Unlimited);
+        let mut ladder = Ladder::new(place, form, &Pattern::diagonal(1).into()).unwrap();
         let view = |value: &'static f64| View {
             address: std::ptr::from_ref(value) as u64,
             ..View::packed::<f64>(1, 1)

@@ -1,20 +1,25 @@
 //! Sparse direct solvers, as procedures that share a factorization.
 //!
 //! A [`Solver`] writes the matrix out [whole](Whole), scales its rows and columns by powers of two,
-//! and factors it, perhaps inexactly. `ladder` tries solvers until one passes a probe, and `refine`
-//! decides when a solution is good enough. Both serve faer and cuDSS alike.
+//! and factors it, perhaps inexactly. `ladder` tries solvers until one passes a probe, `refine`
+//! decides when a solution is good enough, `condition` when the matrix is singular, and `symmetry`
+//! whether it is self-adjoint. They serve faer and cuDSS alike.
 //!
 //! Invariant: the scheduler orders a factorization's procedures, through a buffer that factoring
 //! writes and solving reads. So no solve meets factors that failed, or those of other values.
 
 mod bordered;
+mod condition;
 mod factors;
+mod footprint;
 mod host;
 mod ladder;
 mod place;
 mod refine;
+mod symmetry;
 mod whole;
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -25,9 +30,11 @@ pub(super) use self::place::Place;
 #[cfg(feature = "cuda")]
 pub(super) use self::refine::MAX_COLUMNS;
 pub(super) use self::refine::{Refinement, Sizes};
+#[cfg(feature = "cuda")]
+pub(super) use self::whole::Stored;
 pub(super) use self::whole::Whole;
 use super::cpu::Workers;
-use super::{Budget, Procedure, View};
+use super::{Budget, Charge, Procedure, View};
 use crate::host_sparse::Pattern;
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
@@ -53,6 +60,8 @@ pub(crate) enum Decomposition {
     Llt,
     Ldlt,
     Lu,
+    /// The same, but with a tiny pivot in place of a zero. Only the host has it.
+    LenientLu,
 }
 
 /// What a factorization is of, whatever the values.
@@ -62,6 +71,8 @@ pub(crate) struct Form {
     pub dtype: Dtype,
     /// Whether a self-adjoint matrix is read from its upper triangle.
     pub upper: bool,
+    /// Whether a matrix that is singular to rounding is factored all the same.
+    pub is_lenient: bool,
 }
 
 /// Gives a pattern, which it may first have to work out.
@@ -88,6 +99,28 @@ pub(super) trait Solver: Send + Sync {
         place: &'a mut Place<'_, '_>,
         b: Option<View>,
     ) -> Result<Box<dyn Refinement + 'a>>;
+
+    /// Whether it can solve with the matrix's adjoint.
+    fn has_adjoint(&self) -> bool;
+
+    /// Solves with the scaled matrix or its `adjoint`, for the parts of one column, in place and
+    /// with no refinement. The last [`factor`](Self::factor) succeeded.
+    fn apply_inverse(&self, place: &mut Place<'_, '_>, x: &mut [f64], adjoint: bool) -> Result<()>;
+
+    /// The matrix that it last factored.
+    fn scaled(&self, place: &mut Place<'_, '_>) -> Result<Scaled<'_>>;
+}
+
+/// A solver's scaled matrix, on the host.
+pub(super) struct Scaled<'a> {
+    /// The parts of the whole matrix's values.
+    pub values: Cow<'a, [f64]>,
+    /// For each index, what its row and its column were multiplied by.
+    pub scales: Cow<'a, [[f64; 2]]>,
+    /// That of the factors.
+    pub precision: Dtype,
+    /// For any copies.
+    pub _charge: Charge,
 }
 
 /// An analysis and its latest factors. Dropping it may wait for the GPU.
@@ -184,6 +217,8 @@ pub(crate) enum TaskKind {
     Factor(PatternSource),
     /// `[x, b, values, token]`, which are not empty. `values` are those that were last factored.
     Solve,
+    /// `[rcond, values, token]`, where `rcond` is one real number.
+    Rcond,
 }
 
 impl Task {
@@ -201,6 +236,15 @@ impl Task {
                     self.factorization
                         .solve(place, operands[0], operands[1], operands[2])
                 }
+                TaskKind::Rcond => {
+                    let Factorization { ladder, form, .. } = &**self.factorization;
+                    let ladder = ladder.read();
+                    let rcond = ladder
+                        .as_ref()
+                        .expect("it has factored")
+                        .rcond(place, operands[1])?;
+                    place.store(operands[0], &[rcond], form.dtype.real())
+                }
             }
         }
     }
@@ -211,12 +255,18 @@ impl Procedure for Task {
         match self.kind {
             TaskKind::Factor(_) => "Sparse.Factor",
             TaskKind::Solve => "Sparse.Solve",
+            TaskKind::Rcond => "Sparse.Rcond",
         }
     }
 
-    unsafe fn on_cpu(&self, operands: &[View], workers: &Workers, _: &dyn Budget) -> Result<()> {
+    unsafe fn on_cpu(
+        &self,
+        operands: &[View],
+        workers: &Workers,
+        budget: &dyn Budget,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.run(&mut Place::cpu(workers), operands) }
+        unsafe { self.run(&mut Place::Cpu(workers, budget), operands) }
     }
 
     #[cfg(feature = "cuda")]

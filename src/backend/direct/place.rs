@@ -1,26 +1,34 @@
 //! Where a task's operands are, and how the host gets at them.
 
-use std::marker::PhantomData;
-
 use faer::Par;
 
+use super::footprint::charge;
 use crate::Result;
-use crate::backend::View;
 use crate::backend::cpu::Workers;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::Group;
+use crate::backend::{Budget, Charge, View};
 use crate::host_sparse::filled;
 use crate::scalar::Dtype;
 
 pub(in crate::backend) enum Place<'a, 'b> {
-    Cpu(&'a Workers, PhantomData<&'b ()>),
+    Cpu(&'a Workers, &'b dyn Budget),
     #[cfg(feature = "cuda")]
     Gpu(&'a mut Group<'b>),
 }
 
-impl<'a> Place<'a, '_> {
-    pub fn cpu(workers: &'a Workers) -> Self {
-        Self::Cpu(workers, PhantomData)
+impl Place<'_, '_> {
+    pub fn budget(&self) -> &dyn Budget {
+        match self {
+            Self::Cpu(_, budget) => *budget,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(group) => group.budget(),
+        }
+    }
+
+    /// Counts so many bytes of the host's or the GPU's towards the device's limit.
+    pub fn charge(&self, bytes: usize) -> Result<Charge> {
+        charge(self.budget(), bytes)
     }
 
     /// Runs `work` on the host: on all of its cores if it is `large`.

@@ -1,6 +1,6 @@
 //! Iterative refinement, and the judgement of factors and solutions by their residuals.
 
-use super::{Place, Solver, singular};
+use super::{Form, Place, Solver, Whole, singular};
 use crate::backend::View;
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
@@ -13,8 +13,11 @@ const STEPS: usize = 24;
 const PROBE_STEPS: usize = 8;
 /// A matrix counts as singular if a step still changes an accepted solution by this share.
 const UNSETTLED: f64 = 1.0 / 16.0;
-/// A share or an error bound that is plainly less.
+/// A share that is plainly less.
 const SETTLED: f64 = 1e-3;
+/// A bound on the probe's error that needs no closer look. It is also about the chance that the noise
+/// misses a singular matrix's null vector so widely.
+const HARMLESS: f64 = 1e-6;
 
 /// The most columns that are solved together, and about the most elements if they are long.
 pub(in crate::backend) const MAX_COLUMNS: usize = 256;
@@ -43,8 +46,8 @@ pub(in crate::backend) trait Refinement {
     /// `x` is a packed output with the shape of the right-hand side.
     unsafe fn finish(&mut self, x: View) -> Result<()>;
 
-    /// The row of the first column's largest scaled element.
-    fn largest(&mut self) -> Result<usize>;
+    /// The parts of the first column of the scaled system's solution.
+    fn first_column(&mut self) -> Result<Vec<f64>>;
 }
 
 /// A solver whose last factorization succeeded.
@@ -52,14 +55,14 @@ pub(in crate::backend) trait Refinement {
 pub(super) struct Factored<'a> {
     pub solver: &'a dyn Solver,
     pub norms: [f64; 2],
-    pub order: usize,
-    pub dtype: Dtype,
+    pub whole: &'a Whole,
+    pub form: Form,
 }
 
 impl Factored<'_> {
     /// The least normal number and the greatest.
     fn range(&self) -> (f64, f64) {
-        match self.dtype.real() {
+        match self.form.dtype.real() {
             Dtype::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
             _ => (f64::MIN_POSITIVE, f64::MAX),
         }
@@ -67,7 +70,7 @@ impl Factored<'_> {
 
     /// ‖b − A·x‖ / (‖A‖·‖x‖ + ‖b‖) in epsilons, for the worse of the two systems.
     fn error(&self, sizes: &Sizes) -> f64 {
-        let epsilon = self.dtype.epsilon();
+        let epsilon = self.form.dtype.epsilon();
         // Numbers that underflow have no relative accuracy to check.
         let floor = self.range().0 / epsilon;
         let of = |k: usize| match sizes.residual[k].is_finite() {
@@ -100,7 +103,7 @@ impl Factored<'_> {
         if error <= TOLERANCE {
             return Ok(());
         }
-        let [error, limit] = [error, TOLERANCE].map(|error| error * self.dtype.epsilon());
+        let [error, limit] = [error, TOLERANCE].map(|error| error * self.form.dtype.epsilon());
         let message = format!(
             "the solve is inaccurate: refinement leaves a backward error of {error:.1e}, above \
              {limit:.1e}"
@@ -112,28 +115,39 @@ impl Factored<'_> {
 /// Tries new factors on a right-hand side of noise.
 ///
 /// A small backward error does not show that the matrix is regular, since a huge x makes any
-/// residual look small. But then each further step adds about as much to x again.
+/// residual look small. If the factors' own errors hide that it is singular, each further step adds
+/// about as much to x again. If not, the factors can tell how near to singular it is.
 pub(super) fn probe(factored: Factored<'_>, place: &mut Place<'_, '_>) -> Result<()> {
     // SAFETY: the factorization succeeded.
     let mut refinement = unsafe { factored.solver.begin(place, None) }?;
     let (sizes, error) = factored.refine(&mut *refinement, PROBE_STEPS)?;
-    let x = sizes[0].x[0];
+    let (x, form) = (sizes[0].x[0], factored.form);
     // The noise may have had little of the worst direction in it, whence the order.
-    let bound = factored.norms[0] * x * factored.order as f64 * factored.dtype.epsilon();
-    if !x.is_finite() {
-        return Err(singular(refinement.largest()?));
+    let bound = factored.norms[0] * x * factored.whole.order as f64 * form.dtype.epsilon();
+    if x.is_finite() && (bound <= HARMLESS || form.is_lenient) {
+        return factored.accept(error);
     }
-    if bound > SETTLED {
-        for _ in 0..3 {
-            let Sizes { x, correction, .. } = refinement.step()?[0];
-            match correction[0] / x[0] {
-                change if change < SETTLED => break,
-                change if change < UNSETTLED => {}
-                _ => return Err(singular(refinement.largest()?)),
-            }
+    let settles = x.is_finite() && settles(&mut *refinement)?;
+    let x = refinement.first_column()?;
+    drop(refinement);
+    if !settles {
+        return Err(singular(factored.largest(&x)));
+    }
+    factored.accept(error)?;
+    factored.check_regular(place, x)
+}
+
+/// Whether further steps leave the first column nearly as it is.
+fn settles(refinement: &mut dyn Refinement) -> Result<bool> {
+    for _ in 0..3 {
+        let Sizes { x, correction, .. } = refinement.step()?[0];
+        match correction[0] / x[0] {
+            change if change < SETTLED => break,
+            change if change < UNSETTLED => {}
+            _ => return Ok(false),
         }
     }
-    factored.accept(error)
+    Ok(true)
 }
 
 /// Solves for some columns at a time, which bounds the workspace. The inner error is for a
@@ -148,30 +162,52 @@ pub(super) unsafe fn solve(
     x: View,
     b: View,
 ) -> Result<Result<()>> {
-    let width = (MAX_ELEMENTS / factored.order).clamp(1, MAX_COLUMNS);
-    for left in (0..b.cols).step_by(width) {
-        let block = |of: View| of.block(0, left, b.rows, (b.cols - left).min(width as u32));
-        // SAFETY: the caller's promise, and the factorization succeeded.
-        let mut refinement = unsafe { factored.solver.begin(place, Some(block(b))) }?;
-        let (sizes, error) = factored.refine(&mut *refinement, STEPS)?;
-        for (sizes, column) in sizes.iter().zip(left..) {
-            if !sizes.b[1].is_finite() {
-                let message = format!(
-                    "column {column} of the right-hand side holds a NaN or an infinity, or is so \
-                     large that its solution overflows"
-                );
-                return Err(Error::new(ErrorKind::NotFinite, message));
-            }
-            if sizes.x[1] > factored.range().1 {
-                let message = format!("column {column} of the solution overflows");
-                return Err(Error::new(ErrorKind::NotFinite, message));
-            }
-        }
-        if let Err(error) = factored.accept(error) {
-            return Ok(Err(error));
-        }
+    let most = (MAX_ELEMENTS / factored.whole.order).clamp(1, MAX_COLUMNS);
+    let (mut left, mut width) = (0, most as u32);
+    while left < b.cols {
+        width = width.min(b.cols - left);
+        let [x, b] = [x, b].map(|of| of.block(0, left, b.rows, width));
         // SAFETY: the caller's promise.
-        unsafe { refinement.finish(block(x)) }?;
+        match unsafe { solve_block(factored, place, x, b, left) } {
+            Ok(Ok(())) => left += width,
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && width > 1 => {
+                width = width.div_ceil(4)
+            }
+            failure => return failure,
+        }
     }
     Ok(Ok(()))
+}
+
+/// # Safety
+///
+/// As for [`solve`], with no more columns than it takes at a time. `left` others come before them.
+unsafe fn solve_block(
+    factored: Factored<'_>,
+    place: &mut Place<'_, '_>,
+    x: View,
+    b: View,
+    left: u32,
+) -> Result<Result<()>> {
+    // SAFETY: the caller's promise, and the factorization succeeded.
+    let mut refinement = unsafe { factored.solver.begin(place, Some(b)) }?;
+    let (sizes, error) = factored.refine(&mut *refinement, STEPS)?;
+    for (sizes, column) in sizes.iter().zip(left..) {
+        if !sizes.b[1].is_finite() {
+            let message = format!(
+                "column {column} of the right-hand side holds a NaN or an infinity, or is so \
+                 large that its solution overflows"
+            );
+            return Err(Error::new(ErrorKind::NotFinite, message));
+        }
+        if sizes.x[1] > factored.range().1 {
+            let message = format!("column {column} of the solution overflows");
+            return Err(Error::new(ErrorKind::NotFinite, message));
+        }
+    }
+    match factored.accept(error) {
+        // SAFETY: the caller's promise.
+        Ok(()) => unsafe { refinement.finish(x) }.map(Ok),
+        poor => Ok(poor),
+    }
 }

@@ -7,7 +7,7 @@ use crate::backend::Opcode;
 use crate::backend::direct::{Decomposition, Factorization, Form, PatternSource, Task, TaskKind};
 use crate::dense::Operation;
 use crate::runtime::{Deferred, Waiter};
-use crate::{DeviceMatrix, Op, Scalar, Side, SparseEngine, SparseMatrix};
+use crate::{DeviceMatrix, DeviceScalar, Op, Scalar, Side, SparseEngine, SparseMatrix};
 
 #[derive(Clone)]
 pub(super) struct Factor<T: Scalar> {
@@ -26,11 +26,17 @@ fn pattern_of<T: Scalar>(a: &SparseMatrix<T>) -> PatternSource {
 }
 
 impl<T: Scalar> Factor<T> {
-    pub fn compute(a: SparseMatrix<T>, decomposition: Decomposition, side: Side) -> Op<Self> {
+    pub fn compute(
+        a: SparseMatrix<T>,
+        decomposition: Decomposition,
+        side: Side,
+        is_lenient: bool,
+    ) -> Op<Self> {
         let form = Form {
             decomposition,
             dtype: T::DTYPE,
             upper: side == Side::Upper,
+            is_lenient,
         };
         let factor = Self {
             token: DeviceMatrix::unwritten(a.device(), 1, 1),
@@ -83,6 +89,12 @@ impl<T: Scalar> Factor<T> {
             .input(1, &b)
             .solvable(self.shape, b.shape())
             .produce((self.shape.1, b.ncols()))
+    }
+
+    pub fn rcond(&self) -> DeviceScalar<T::Real> {
+        let mut operation = self.start(TaskKind::Rcond);
+        operation.input(2, &self.token).input(1, &self.values);
+        operation.produce::<T::Real>((1, 1)).sum()
     }
 
     pub fn written(&self) -> Waiter {

@@ -7,7 +7,7 @@ use std::ops::DerefMut;
 
 use self::factor::Factor;
 use crate::backend::direct::Decomposition;
-use crate::{DeviceMatrix, Op, Operand, Scalar, Side, SparseEngine, SparseMatrix};
+use crate::{DeviceMatrix, DeviceScalar, Op, Operand, Scalar, Side, SparseEngine, SparseMatrix};
 
 /// The Cholesky factorization of a sparse, self-adjoint, positive definite matrix.
 ///
@@ -32,15 +32,21 @@ use crate::{DeviceMatrix, Op, Operand, Scalar, Side, SparseEngine, SparseMatrix}
 pub struct SparseLlt<T: Scalar>(Factor<T>);
 
 impl<T: Scalar> SparseLlt<T> {
-    /// Starts the analysis and the factorization, reading only the `side` triangle of `a`, and of
-    /// its diagonal only the real part.
+    /// Starts the analysis and the factorization. `a` has only its `side` triangle, or has both.
     ///
     /// # Errors
     ///
     /// The future fails with [`NotPositiveDefinite`](crate::ErrorKind::NotPositiveDefinite), or as
-    /// that of [`SparseLu::compute`] does. So does every solve.
+    /// that of [`SparseLdlt::compute`] does. So does every solve.
     pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
-        Factor::compute(a.into(), Decomposition::Llt, side).wrap(Self)
+        Factor::compute(a.into(), Decomposition::Llt, side, false).wrap(Self)
+    }
+
+    /// As [`compute`](Self::compute), but it takes any positive pivots, even if they are rounding noise,
+    /// and so does [`refactor`](Self::refactor). Noise may as well be negative, so a matrix that is
+    /// singular needs [`SparseLdlt::compute_lenient`].
+    pub fn compute_lenient(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
+        Factor::compute(a.into(), Decomposition::Llt, side, true).wrap(Self)
     }
 }
 
@@ -72,14 +78,21 @@ impl<T: Scalar> SparseLlt<T> {
 pub struct SparseLdlt<T: Scalar>(Factor<T>);
 
 impl<T: Scalar> SparseLdlt<T> {
-    /// Starts the analysis and the factorization, reading only the `side` triangle of `a`, and of
-    /// its diagonal only the real part.
+    /// Starts the analysis and the factorization. `a` has only its `side` triangle, or has both.
     ///
     /// # Errors
     ///
-    /// The future fails as that of [`SparseLu::compute`] does. So does every solve.
+    /// The future fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if `a` has only the
+    /// other triangle, if it has both and they do not agree to rounding, or if its diagonal is not
+    /// real. It also fails as that of [`SparseLu::compute`] does. So does every solve.
     pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
-        Factor::compute(a.into(), Decomposition::Ldlt, side).wrap(Self)
+        Factor::compute(a.into(), Decomposition::Ldlt, side, false).wrap(Self)
+    }
+
+    /// As [`compute`](Self::compute), but a singular matrix is no failure, as for
+    /// [`SparseLu::compute_lenient`].
+    pub fn compute_lenient(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
+        Factor::compute(a.into(), Decomposition::Ldlt, side, true).wrap(Self)
     }
 }
 
@@ -114,13 +127,40 @@ impl<T: Scalar> SparseLu<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if `a` is not square, or if its factors do not fit in memory, and with
+    /// The future fails if `a` is not square, or if its factors do not fit in memory or the device's
+    /// [limit](crate::Device::set_memory_limit), and with
     /// [`NotFinite`](crate::ErrorKind::NotFinite) if `a` holds a NaN or an infinity.
-    /// It fails with [`Singular`](crate::ErrorKind::Singular) if `a` is singular, or so nearly that
-    /// rounding decides its solutions, and with [`Inaccurate`](crate::ErrorKind::Inaccurate) if the
+    /// It fails with [`Singular`](crate::ErrorKind::Singular) if `a` is singular, or within the
+    /// rounding of its entries of being so, and with [`Inaccurate`](crate::ErrorKind::Inaccurate) if the
     /// factors are too poor to refine with. So does every solve.
     pub fn compute(a: impl Into<SparseMatrix<T>>) -> Op<Self> {
-        Factor::compute(a.into(), Decomposition::Lu, Side::Lower).wrap(Self)
+        Factor::compute(a.into(), Decomposition::Lu, Side::Lower, false).wrap(Self)
+    }
+
+    /// As [`compute`](Self::compute), but a singular matrix is no failure, nor is it for
+    /// [`refactor`](Self::refactor).
+    ///
+    /// The factors are then those of a regular matrix within rounding of `a`, and a solution is huge
+    /// along the null vector. That is what inverse iteration wants. If a pivot is exactly zero, the
+    /// matrix is factored again on one thread of the host, with a tiny one in its place.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix, SparseLu, SparseMatrix};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let device = Device::auto().await?;
+    /// let entries = [(0, 0, 1.0_f64), (0, 1, 2.0), (1, 0, 2.0), (1, 1, 4.0)];
+    /// let a = SparseMatrix::from_triplets(&device, 2, 2, &entries);
+    /// let lu = SparseLu::compute_lenient(&a);
+    /// let x = lu.solve(DeviceMatrix::filled(&device, 2, 1, 1.0));
+    /// assert!((&a * (&x / x.norm())).norm().await? < 1e-14);
+    /// assert!(lu.rcond().await? < 1e-15);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    pub fn compute_lenient(a: impl Into<SparseMatrix<T>>) -> Op<Self> {
+        Factor::compute(a.into(), Decomposition::Lu, Side::Lower, true).wrap(Self)
     }
 }
 
@@ -152,6 +192,16 @@ macro_rules! shared {
             /// factorization stays good.
             pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
                 self.0.solve(b.into())
+            }
+
+            /// Starts estimating 1 / (‖A‖₁·‖A⁻¹‖₁), the reciprocal of the condition number. A
+            /// solution's relative error is about ε over it, or less if A is badly scaled.
+            ///
+            /// The estimate is seldom more than three times too high. It takes up to ten solves,
+            /// with **host work** between them. cuDSS cannot solve with the adjoint of an LU, so
+            /// for its LU the host first factors the matrix again.
+            pub fn rcond(&self) -> DeviceScalar<T::Real> {
+                self.0.rcond()
             }
 
             /// Waits for the latest factorization.

@@ -10,7 +10,8 @@ use std::{env, fs, process, thread};
 
 use crate::child::in_child;
 
-const SOURCES: [(&str, &str); 3] = [
+const SOURCES: [(&str, &str); 4] = [
+    ("cudss.c", include_str!("cudss.c")),
     ("driver.c", include_str!("driver.c")),
     ("faults.h", include_str!("faults.h")),
     ("toolkit.c", include_str!("toolkit.c")),
@@ -86,6 +87,13 @@ impl Mocks {
             }
         }
         mocks
+    }
+
+    /// Adds a cuDSS whose `version` is 100 times its major number plus its minor.
+    pub fn add_cudss(&self, name: &str, version: u32) {
+        let bindings = include_str!("../../../src/backend/cuda/vendor/cudss.rs");
+        self.write("cudss-stubs.c", &stubs(&[bindings]));
+        self.build(name, &format!("cudss.c cudss-stubs.c -DVERSION={version}"));
     }
 
     pub fn folder(&self) -> &Path {

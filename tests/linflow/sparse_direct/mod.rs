@@ -2,12 +2,15 @@
 //!
 //! Where `LINFLOW_CUDSS` demands cuDSS, the tests also assert that a GPU used it.
 
+mod memory;
+mod singular;
+mod symmetry;
+
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use flate2::read::MultiGzDecoder;
 use futures::executor::block_on;
 use linflow::{
     Complex, Device, DeviceMatrix, ErrorKind, HostMatrix, HostSparse, Op, Result, Scalar, Side,
@@ -15,7 +18,8 @@ use linflow::{
 };
 
 use crate::common::{
-    C64, LAYOUTS, devices, epsilon, failure, from_fn, laid_out, nan, random, upload, wide,
+    C64, LAYOUTS, adjoint, devices, epsilon, failure, from_fn, laid_out, product, random, real,
+    upload, wide,
 };
 
 type Triplets = Vec<(usize, usize, C64)>;
@@ -55,6 +59,14 @@ impl<T: Scalar> Factor<T> {
         }
     }
 
+    fn lenient(kind: Kind, a: &SparseMatrix<T>, side: Side) -> Self {
+        match kind {
+            Kind::Llt => Self::Llt(SparseLlt::compute_lenient(a, side).into_inner()),
+            Kind::Ldlt => Self::Ldlt(SparseLdlt::compute_lenient(a, side).into_inner()),
+            Kind::Lu => Self::Lu(SparseLu::compute_lenient(a).into_inner()),
+        }
+    }
+
     fn of(kind: Kind, device: &Device, a: &HostSparse<T>) -> Self {
         Self::new(
             kind,
@@ -69,6 +81,10 @@ impl<T: Scalar> Factor<T> {
 
     fn solve(&self, b: &DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
         each!(self, factor => factor.solve(b))
+    }
+
+    fn rcond(&self) -> Result<f64> {
+        block_on(each!(self, factor => factor.rcond())).map(|rcond| wide(rcond).re)
     }
 
     fn failure(&self) -> Option<ErrorKind> {
@@ -180,6 +196,7 @@ macro_rules! for_all {
         )+}
     };
 }
+use for_all;
 
 fn run_all(tests: [fn(&Device, Kind, &str); 4]) {
     for (test, name) in tests.into_iter().zip(["f32", "f64", "c32", "c64"]) {
@@ -192,11 +209,7 @@ fn run_all(tests: [fn(&Device, Kind, &str); 4]) {
     }
 }
 
-for_all!(
-    solves_every_size_and_layout,
-    only_one_triangle_is_read,
-    singular_matrices_are_errors
-);
+for_all!(solves_every_size_and_layout, singular_matrices_are_errors);
 
 fn solves_every_size_and_layout<T: Scalar>(device: &Device, kind: Kind, case: &str) {
     let mut rng = Rng::with_seed(1);
@@ -218,24 +231,6 @@ fn solves_every_size_and_layout<T: Scalar>(device: &Device, kind: Kind, case: &s
         }
         assert_eq!(factor.failure(), None, "{case}");
         factor.assert_first_engine(device, &case);
-    }
-}
-
-fn only_one_triangle_is_read<T: Scalar>(device: &Device, kind: Kind, case: &str) {
-    let a = sparse::<T>(9, &suitable(kind, 9, 6));
-    let b = random(9, 1, &mut Rng::with_seed(2));
-    for side in [Side::Lower, Side::Upper] {
-        // The matrix's adjoint, so that its own adjoint has conjugated values.
-        let spoil = |(i, j, z): (usize, usize, T)| match wide(z) {
-            z if kind == Kind::Lu => (j, i, z.conj()),
-            z if i == j => (j, i, C64::new(z.re, f64::NAN)),
-            z if (i < j) == (side == Side::Upper) => (j, i, z.conj()),
-            _ => (j, i, wide(nan::<T>())),
-        };
-        let spoilt =
-            SparseMatrix::from_host(device, sparse::<T>(9, &a.triplets().map(spoil).collect()));
-        let factor = Factor::new(kind, &spoilt.adjoint(), side);
-        assert_solves(&a, &factor.solve(&upload(device, &b)), &b, case);
     }
 }
 
@@ -375,7 +370,12 @@ fn llt_names_the_row_that_is_not_positive() {
         for pivot in [0, 123, 299] {
             let mut values = good.values().to_vec();
             values[good.position(pivot, pivot).unwrap()] = -1.0;
-            llt.refactor(a.with_values(DeviceMatrix::from_vec(device, values.len(), 1, values)));
+            llt.refactor(a.with_sorted_values(DeviceMatrix::from_vec(
+                device,
+                values.len(),
+                1,
+                values,
+            )));
             assert_eq!(
                 failure(block_on(llt.ready())),
                 Some(ErrorKind::NotPositiveDefinite { pivot })
@@ -410,11 +410,16 @@ fn refactoring_keeps_program_order_and_clones() {
             solves.extend([(k, factor.solve(&on_b)), (k, factor.solve(&on_b))]);
             let clone = (k == 5).then(|| factor.clone());
             // Values that fail, which the next ones make good.
-            factor.refactor(&a.with_values(DeviceMatrix::zeros(device, a.nnz(), 1)));
+            factor.refactor(&a.with_sorted_values(DeviceMatrix::zeros(device, a.nnz(), 1)));
             let failed = factor.solve(&on_b);
             let next = version(k + 1);
             factor.refactor(&match k % 2 {
-                0 => a.with_values(DeviceMatrix::from_slice(device, a.nnz(), 1, next.values())),
+                0 => a.with_sorted_values(DeviceMatrix::from_slice(
+                    device,
+                    a.nnz(),
+                    1,
+                    next.values(),
+                )),
                 _ => SparseMatrix::from_host(device, next).into_inner(),
             });
             solves.extend(clone.map(|clone| (k, clone.solve(&on_b))));
@@ -634,8 +639,10 @@ fn solve_file<T: Scalar>(name: &str, a: &HostSparse<T>) -> bool {
                 "{case}, {:?}: {error:.1e}",
                 each!(&factor, factor => factor.engine())
             );
-            assert!(error < 1e-13, "{case}");
-            factor.assert_first_engine(device, &case);
+            if epsilon::<T>() < 1e-13 {
+                assert!(error < 1e-13, "{case}");
+                factor.assert_first_engine(device, &case);
+            }
         }
         if kinds.len() == 2 {
             let found = Factor::of(Kind::Llt, device, a).failure();
@@ -656,14 +663,19 @@ fn every_square_file_is_solved() -> Result<()> {
     for entry in fs::read_dir(folder.join("mtx"))? {
         let (name, file) = entry.map(|entry| (entry.file_name(), File::open(entry.path())))?;
         let name = name.to_string_lossy();
-        let a = match name.ends_with(".gz") {
-            true => matrix_market::read::<C64>(BufReader::new(MultiGzDecoder::new(file?))),
-            false => matrix_market::read(BufReader::new(file?)),
-        }?;
+        let a = matrix_market::read::<C64>(BufReader::new(file?))?;
         let ((rows, cols), triplets) = (a.shape(), a.triplets());
         solved += usize::from(match triplets.iter().all(|entry| entry.2.im == 0.0) {
             true => {
                 let real = Vec::from_iter(triplets.iter().map(|&(i, j, z)| (i, j, z.re)));
+                // Rounding these two to single precision leaves nothing of their solutions.
+                if !["nos7", "s3rmt3m3"]
+                    .iter()
+                    .any(|hard| name.starts_with(hard))
+                {
+                    let single = Vec::from_iter(real.iter().map(|&(i, j, x)| (i, j, x as f32)));
+                    solve_file(&name, &HostSparse::from_triplets(rows, cols, &single)?);
+                }
                 solve_file(&name, &HostSparse::from_triplets(rows, cols, &real)?)
             }
             false => solve_file(&name, &a.to_sparse()?),

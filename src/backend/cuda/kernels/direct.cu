@@ -3,6 +3,7 @@
 //
 // The matrix has order m, and `flags` is a `Kind`.
 //   p[0]: its pattern and, if k is not zero, the source of each entry of a self-adjoint matrix.
+//         If k is 2, that was given with this very pattern.
 //   p[1]: its values.
 //   p[2]: for each index, a `Line` for its row and one for its column.
 //   p[3]: results, zeroed beforehand: a `Summary`, or `Sizes` for each column. RESULT_BYTES later,
@@ -24,8 +25,9 @@ struct Line {
 
 struct Summary {
     double norms[2];
-    // `zero_line` is m less the first such line's index.
-    double not_finite, changed, zero_line;
+    // `zero_line` is m less the first such line's index. `unequal` is set if a self-adjoint matrix
+    // is not exactly so, for the host to judge.
+    double not_finite, changed, zero_line, unequal;
 };
 
 struct Sizes {
@@ -107,12 +109,14 @@ struct System {
           d(r + item.ld[3]),
           operand(static_cast<T*>(item.p[4])) {}
 
-    INLINE void gather(unsigned i) const {
+    INLINE void gather(unsigned i, bool is_whole) const {
         for (unsigned at = offsets[i] + lane; at < offsets[i + 1]; at += LANES) {
             const unsigned source = sources ? sources[at] : at;
             T value = source == ABSENT ? zero() : operand[source & ~MIRRORED];
             if (source & MIRRORED) value = conj(value);
+            const T given = is_whole ? operand[at] : value;
             if (sources && columns[at] == i) value = make(real(value), 0);
+            if (real(given) != real(value) || imag(given) != imag(value)) summary->unequal = 1;
             if (!is_finite(value)) summary->not_finite = 1;
             values[at] = value;
         }
@@ -198,7 +202,7 @@ INLINE void by_rows(const Item& item, const System& system) {
         double norms[2] = {};
         for (unsigned i = blockIdx.y % blocks * ROWS + threadIdx.x / LANES; i < item.m; i += blocks * ROWS) {
             switch (item.flags) {
-                case GATHER: system.gather(i); break;
+                case GATHER: system.gather(i, item.k == 2); break;
                 case MEASURE: system.measure(i); break;
                 case BALANCE: system.balance(i); break;
                 case SCALE: system.scale(i, norms); break;
