@@ -218,9 +218,9 @@ impl Device {
     /// [`ErrorKind::OutOfMemory`]. Matrices that exist are kept, even if they are past the limit.
     ///
     /// Memory is taken in blocks: small matrices share those of 2 MiB, and a large one's is up to a
-    /// sixteenth more than it needs. The CPU's temporaries count from 8 MiB on, by an estimate. The
-    /// limit does not count pinned memory for transfers, what NVIDIA's libraries allocate for
-    /// themselves, or sparse factors.
+    /// sixteenth more than it needs. Sparse factors count by an estimate, and so do the CPU's
+    /// temporaries from 8 MiB on. The limit does not count pinned memory for transfers, or what else
+    /// NVIDIA's libraries allocate for themselves.
     pub fn set_memory_limit(&self, bytes: usize) {
         let pools = &self.shared().pools;
         let limit = bytes.min(pools.backend.info().capacity);

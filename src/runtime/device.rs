@@ -72,7 +72,8 @@ pub struct Stats {
     pub commands: u64,
     /// The kernel launches, copies and library calls made for them. On the CPU, the groups run.
     pub launches: u64,
-    /// The device, managed and mapped memory that matrices and work in flight hold.
+    /// The device, managed and mapped memory that matrices and work in flight hold, and an estimate
+    /// of what sparse factors and the CPU's large temporaries do.
     pub bytes_in_use: u64,
     /// The memory of those kinds that is kept for reuse.
     pub bytes_cached: u64,
