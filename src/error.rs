@@ -2,8 +2,10 @@
 
 use std::any::Any;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, Location};
 use std::sync::Arc;
+
+use crate::call_site::{self, CallSite};
 
 /// The result of anything in this crate that can fail.
 ///
@@ -13,7 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why an operation failed.
 ///
 /// A failure reaches every future that depends on it, so the error is cheap to clone. Its text
-/// names the cause; [`kind`](Self::kind) is for programs.
+/// names the cause and the [`location`](Self::location) of the call that failed; [`kind`](Self::kind)
+/// is for programs.
 ///
 /// # Examples
 ///
@@ -40,8 +43,19 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: String,
+    location: Option<CallSite>,
     /// What the operation had achieved. It is never changed.
-    partial: Option<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>,
+    partial: AssertUnwindSafe<Option<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Clone for Inner {
+    fn clone(&self) -> Self {
+        Self {
+            message: self.message.clone(),
+            partial: AssertUnwindSafe(self.partial.clone()),
+            ..*self
+        }
+    }
 }
 
 /// The kinds of [`Error`]. Pivots count from 0, and lines from 1.
@@ -108,42 +122,45 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let (message, partial) = (message.into(), None);
         Self(Arc::new(Inner {
             kind,
-            message,
-            partial,
+            message: message.into(),
+            location: None,
+            partial: AssertUnwindSafe(None),
         }))
     }
 
-    pub(crate) fn with_partial(
-        kind: ErrorKind,
-        message: String,
-        partial: impl Any + Send + Sync,
-    ) -> Self {
-        let partial = Some(AssertUnwindSafe(Box::new(partial) as _));
-        Self(Arc::new(Inner {
-            kind,
-            message,
-            partial,
-        }))
+    /// Names the call that failed, unless the error names one already, or the call is this crate's.
+    /// A device is lost whatever the call.
+    #[cold]
+    pub(crate) fn at(mut self, location: CallSite) -> Self {
+        let is_internal = call_site::is_internal(location);
+        if self.0.location.is_none() && !is_internal && self.kind() != ErrorKind::DeviceLost {
+            Arc::make_mut(&mut self.0).location = Some(location);
+        }
+        self
+    }
+
+    pub(crate) fn with_partial(mut self, partial: impl Any + Send + Sync) -> Self {
+        Arc::make_mut(&mut self.0).partial.0 = Some(Arc::new(partial));
+        self
     }
 
     pub(crate) fn partial<P: Any>(&self) -> Option<&P> {
-        self.0.partial.as_ref()?.0.downcast_ref()
+        self.0.partial.as_deref()?.downcast_ref()
     }
 
     /// Takes it, or clones it if the error is shared.
-    pub(crate) fn into_partial<P: Any + Clone>(self) -> Option<P> {
-        match Arc::try_unwrap(self.0) {
-            Ok(inner) => inner.partial?.0.downcast().ok().map(|partial| *partial),
-            Err(shared) => Self(shared).partial().cloned(),
-        }
+    pub(crate) fn into_partial<P: Any + Clone + Send + Sync>(self) -> Option<P> {
+        let partial = Arc::unwrap_or_clone(self.0).partial.0?;
+        partial.downcast().ok().map(Arc::unwrap_or_clone)
     }
 
     /// The same failure, with nothing that keeps a device alive.
     pub(crate) fn bare(&self) -> Self {
-        Self::new(self.0.kind, &self.0.message)
+        let mut bare = self.clone();
+        Arc::make_mut(&mut bare.0).partial.0 = None;
+        bare
     }
 
     /// The same failure, as an operation on another device gets it. That device is not lost.
@@ -169,6 +186,30 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
+
+    /// The cause, without the location that the error's text also has.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Where your program made the call that failed first, however much later you see the error.
+    ///
+    /// A lost device has none, and nor has an error that a call returns at once, or one item of a
+    /// batch. Put `#[track_caller]` on a function of yours to have its caller named instead.
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let a = DeviceMatrix::<f64>::zeros(&Device::cpu(), 2, 3);
+    /// let (square, line) = (&a * &a, line!());
+    /// let error = (square + &a).norm().await.unwrap_err();
+    /// assert_eq!(error.location().unwrap().line(), line);
+    /// # });
+    /// ```
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
 }
 
 /// For messages: "1 row", or "2 rows".
@@ -185,14 +226,15 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.message)?;
+        (self.0.location).map_or(Ok(()), |location| write!(f, " (called at {location})"))
     }
 }
 
 // `main` prints a returned error with `Debug`, so this leads with the message too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{:?}]", self.0.message, self.0.kind)
+        write!(f, "{self} [{:?}]", self.0.kind)
     }
 }
 

@@ -214,10 +214,6 @@ impl Error {
     pub fn into_host_matrix<T: Scalar>(self) -> Option<HostMatrix<T>> {
         self.into_partial()
     }
-
-    pub(crate) fn with_host_matrix<T: Scalar>(self, matrix: HostMatrix<T>) -> Self {
-        Self::with_partial(self.kind(), self.to_string(), matrix)
-    }
 }
 
 /// Where an element lies in a column-major matrix of this shape. It panics outside the matrix.

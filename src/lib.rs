@@ -65,6 +65,7 @@
 extern crate linflow as _;
 
 mod backend;
+mod call_site;
 mod convert;
 mod custom;
 mod dense;

@@ -88,7 +88,11 @@ pub fn warn(text: &str) {
 /// The exit status of a program that ended with `result`, having reported any error.
 pub fn exit(result: Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {
-        warn(&error.to_string());
+        // A line of this program means nothing to whoever runs it.
+        match error.downcast_ref::<linflow::Error>() {
+            Some(error) => warn(error.message()),
+            None => warn(&error.to_string()),
+        }
         ExitCode::from(2)
     })
 }

@@ -194,8 +194,8 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
 
 /// The library's message, for one who chooses methods by flags and whose file counts from 1.
 fn explain(error: &Error) -> String {
-    let text = (error.to_string().replace("`Svd`", "--method svd"))
-        .replace("`SparseLdlt`", "--method ldlt");
+    let text =
+        (error.message().replace("`Svd`", "--method svd")).replace("`SparseLdlt`", "--method ldlt");
     match error.kind() {
         ErrorKind::NotPositiveDefinite { .. }
         | ErrorKind::Singular { .. }

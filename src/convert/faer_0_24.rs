@@ -85,7 +85,7 @@ fn single<T: Scalar>(across: usize, line: &str, matrix: HostMatrix<T>) -> Result
     }
     let (rows, cols) = matrix.shape();
     let message = format!("a {rows}×{cols} matrix is not a single {line}");
-    Err(Error::new(ErrorKind::Shape, message).with_host_matrix(matrix))
+    Err(Error::new(ErrorKind::Shape, message).with_partial(matrix))
 }
 
 /// Copies the elements. Fails unless there is exactly one column.

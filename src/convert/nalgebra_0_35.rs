@@ -65,7 +65,7 @@ fn fitting<T: Scalar, R: Dim, C: Dim>(matrix: HostMatrix<T>) -> Result<HostMatri
     let [r, c] = [R::try_to_usize(), C::try_to_usize()]
         .map(|fixed| fixed.map_or_else(|| "n".into(), |size| size.to_string()));
     let message = format!("a {rows}×{cols} matrix does not fit nalgebra's {r}×{c} type");
-    Err(Error::new(ErrorKind::Shape, message).with_host_matrix(matrix))
+    Err(Error::new(ErrorKind::Shape, message).with_partial(matrix))
 }
 
 /// The shape of `matrix` fits the dimensions.

@@ -133,7 +133,7 @@ impl<T: Scalar, D: Dimension> TryFrom<HostMatrix<T>> for Array<T, D> {
 
     fn try_from(matrix: HostMatrix<T>) -> Result<Self> {
         if let Err(error) = ArrayView::<T, D>::try_from(&matrix) {
-            return Err(error.with_host_matrix(matrix));
+            return Err(error.with_partial(matrix));
         }
         shaped(matrix.shape(), |shape| {
             Self::from_shape_vec(shape, matrix.into_vec())

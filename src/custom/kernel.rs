@@ -155,6 +155,7 @@ impl Kernel {
     ///
     /// The future fails with [`ErrorKind::Kernel`] and NVRTC's log if the source does not compile.
     /// So does every launch.
+    #[track_caller]
     pub fn compile(&self, device: &Device) -> Op<()> {
         let mut command = Command::procedure(device, Arc::new(Compilation(self.clone())));
         command.insist();

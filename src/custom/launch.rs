@@ -86,6 +86,7 @@ impl<'a> Launch<'a> {
     }
 
     /// Adds an argument that the kernel only reads.
+    #[track_caller]
     pub fn read(mut self, input: &impl KernelInput) -> Self {
         self.arguments.push(Pending::Read(input.buffer()));
         self
@@ -117,6 +118,7 @@ impl<'a> Launch<'a> {
     /// elements and memory of its own, and writes only those given with [`write`](Self::write). That
     /// must hold whatever the elements' values, since a kernel may run on the garbage that a failed
     /// factorization leaves. An illegal access ends all use of CUDA in the process.
+    #[track_caller]
     pub unsafe fn start(self) -> Op<()> {
         let checked = self.check_geometry();
         let (mut arguments, mut buffers, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
@@ -185,6 +187,7 @@ impl<'a> Launch<'a> {
 
 /// Gives the batches among a launch's `outputs`, each with its place among the `buffers`, the statuses
 /// of all of those.
+#[track_caller]
 fn pass_statuses(
     buffers: impl Iterator<Item = Buffer>,
     outputs: Vec<(usize, &mut (dyn Writable + 'static))>,

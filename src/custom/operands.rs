@@ -67,12 +67,14 @@ impl<T: Scalar> KernelInput for DeviceMatrix<T> {}
 impl<T: Scalar> KernelOutput for DeviceMatrix<T> {}
 
 impl<T: Scalar> Readable for DeviceMatrix<T> {
+    #[track_caller]
     fn buffer(&self) -> Buffer {
         Buffer::new(self.masked())
     }
 }
 
 impl<T: Scalar> Writable for DeviceMatrix<T> {
+    #[track_caller]
     fn detach(&mut self) {
         self.make_exclusive();
         self.mask();
@@ -91,12 +93,14 @@ impl<T: Scalar> KernelInput for Batch<T> {}
 impl<T: Scalar> KernelOutput for Batch<T> {}
 
 impl<T: Scalar> Readable for Batch<T> {
+    #[track_caller]
     fn buffer(&self) -> Buffer {
         self.0.buffer()
     }
 }
 
 impl<T: Scalar> Writable for Batch<T> {
+    #[track_caller]
     fn detach(&mut self) {
         self.0.detach();
     }
@@ -113,6 +117,7 @@ impl<T: Scalar> Writable for Batch<T> {
 impl<T: Scalar> KernelInput for DeviceScalar<T> {}
 
 impl<T: Scalar> Readable for DeviceScalar<T> {
+    #[track_caller]
     fn buffer(&self) -> Buffer {
         self.storage.buffer()
     }
@@ -123,6 +128,7 @@ macro_rules! views {
         impl<T: Scalar> KernelInput for $view<T> {}
 
         impl<T: Scalar> Readable for $view<T> {
+            #[track_caller]
             fn buffer(&self) -> Buffer {
                 self.0.buffer()
             }
@@ -136,12 +142,14 @@ impl<A: KernelInput> KernelInput for Op<A> {}
 impl<A: KernelOutput> KernelOutput for Op<A> {}
 
 impl<A: Readable> Readable for Op<A> {
+    #[track_caller]
     fn buffer(&self) -> Buffer {
         A::buffer(self)
     }
 }
 
 impl<A: Writable> Writable for Op<A> {
+    #[track_caller]
     fn detach(&mut self) {
         reopened(self).detach();
     }

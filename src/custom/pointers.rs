@@ -101,6 +101,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(a.sum().await?, 10.0);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub unsafe fn view_raw(
         device: &Device,
         pointer: u64,
@@ -155,6 +156,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(data, [10.0, 20.0]);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub unsafe fn adopt_raw(
         device: &Device,
         pointer: u64,
@@ -172,6 +174,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         )
     }
 
+    #[track_caller]
     fn lodged(
         device: &Device,
         pointer: u64,
@@ -201,6 +204,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the matrix has failed.
+    #[track_caller]
     pub fn lend(&self) -> impl Future<Output = Result<Loan<'static>>> + Send + Unpin + use<T> {
         self.clone().plain().loan(false)
     }
@@ -211,6 +215,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the matrix has failed.
+    #[track_caller]
     pub fn lend_mut(&mut self) -> impl Future<Output = Result<Loan<'_>>> + Send + Unpin {
         if !self.is_writable() {
             self.make_exclusive();
@@ -218,6 +223,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         self.loan(true)
     }
 
+    #[track_caller]
     fn loan<'a>(
         &self,
         writes: bool,

@@ -16,6 +16,7 @@ enum Value<'a, T: Scalar> {
 }
 
 /// At most one of the operands is on the host.
+#[track_caller]
 fn apply<T: Scalar>(
     device: &Device,
     kind: Arithmetic,
@@ -33,27 +34,32 @@ fn apply<T: Scalar>(
 
 impl<T: Scalar> DeviceScalar<T> {
     /// Starts putting `value` on the device.
+    #[track_caller]
     pub fn new(device: &Device, value: T) -> Self {
         apply(device, Arithmetic::Neg, &[Value::Host(-value)])
     }
 
     /// Starts taking the complex conjugate.
+    #[track_caller]
     pub fn conjugate(&self) -> Self {
         apply(self.device(), Arithmetic::Conj, &[Value::Device(self)])
     }
 
     /// Starts taking the magnitude.
+    #[track_caller]
     pub fn abs(&self) -> DeviceScalar<T::Real> {
         self.storage.max_abs()
     }
 
     /// Starts converting to another type, as [`DeviceMatrix::cast`](crate::DeviceMatrix::cast) does.
+    #[track_caller]
     pub fn cast<S: Scalar>(&self) -> DeviceScalar<S> {
         self.storage.cast().sum()
     }
 
     /// Starts taking the square root: for a complex number the principal one, and for a negative
     /// real number NaN.
+    #[track_caller]
     pub fn sqrt(&self) -> Self {
         apply(self.device(), Arithmetic::Sqrt, &[Value::Device(self)])
     }
@@ -65,6 +71,7 @@ macro_rules! operators {
         impl<T: Scalar> Neg for $($left)? DeviceScalar<T> {
             type Output = DeviceScalar<T>;
 
+            #[track_caller]
             fn neg(self) -> DeviceScalar<T> {
                 apply(self.device(), Arithmetic::Neg, &[Value::Device(self.borrow())])
             }
@@ -92,6 +99,7 @@ macro_rules! operators {
         impl<$($generic: Scalar)?> $name<$right> for $left {
             type Output = DeviceScalar<$element>;
 
+            #[track_caller]
             fn $method(self, $y: $right) -> Self::Output {
                 let $x = self;
                 apply::<$element>($on.device(), Arithmetic::$name, &$operands)

@@ -19,6 +19,7 @@ pub(super) type Apply<'a, T> = &'a dyn Fn(&DeviceMatrix<T>, bool) -> DeviceMatri
 ///
 /// The first element of `factors`, to this `power`, is about the square root of A's scale. The vectors
 /// are scaled by that, so that neither norm leaves the type's range unless their product nearly does.
+#[track_caller]
 pub(super) fn reciprocal<T: Scalar, R>(
     (factors, power): (&DeviceMatrix<T>, f64),
     [matrix, inverse]: [Apply<'_, T>; 2],

@@ -12,11 +12,13 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the shape is too large or memory runs out, as every constructor's does.
+    #[track_caller]
     pub fn zeros(device: &Device, rows: usize, cols: usize) -> Op<Self> {
         Self::filled(device, rows, cols, T::ZERO)
     }
 
     /// Starts making a matrix whose every element is `value`.
+    #[track_caller]
     pub fn filled(device: &Device, rows: usize, cols: usize, value: T) -> Op<Self> {
         let mut operation = Operation::new::<T>(device, Opcode::Combine(Combine::Shift));
         operation.constant(0, value.re_im());
@@ -24,6 +26,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Starts making the identity matrix of order `n`.
+    #[track_caller]
     pub fn identity(device: &Device, n: usize) -> Op<Self> {
         Operation::new::<T>(device, Opcode::Map(Map::Identity)).produce((n, n))
     }
@@ -33,6 +36,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails unless `column` has one column.
+    #[track_caller]
     pub fn from_diagonal(column: impl Operand<T>) -> Op<Self> {
         let column = column.into();
         if let (rows, cols @ (0 | 2..)) = column.shape() {
@@ -49,6 +53,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if they differ in their numbers of rows.
+    #[track_caller]
     pub fn hstack(device: &Device, parts: impl IntoIterator<Item = impl Operand<T>>) -> Op<Self> {
         Self::stack(device, parts.into_iter().map(Into::into).collect(), 1)
     }
@@ -58,11 +63,13 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if they differ in their numbers of columns.
+    #[track_caller]
     pub fn vstack(device: &Device, parts: impl IntoIterator<Item = impl Operand<T>>) -> Op<Self> {
         Self::stack(device, parts.into_iter().map(Into::into).collect(), 0)
     }
 
     /// `along` is 0 for rows and 1 for columns.
+    #[track_caller]
     fn stack(device: &Device, parts: Vec<Self>, along: usize) -> Op<Self> {
         let sizes = |part: &Self| <[usize; 2]>::from(part.shape());
         let mut shape = parts.first().map_or([0; 2], sizes);
@@ -90,6 +97,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Starts a map of this matrix to one of its shape.
+    #[track_caller]
     pub(crate) fn map(&self, kind: Map) -> Op<Self> {
         self.start(Opcode::Map(kind))
             .input(1, self)
@@ -98,6 +106,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Starts a result that needs no arithmetic, since an input is empty: zeros, or with `identity`
     /// ones on the diagonal. `inputs` adds operands 1 and 2, which are not read, but whose failures count.
+    #[track_caller]
     pub(crate) fn trivial(
         device: &Device,
         identity: bool,

@@ -48,6 +48,7 @@ pub(super) fn already_given() -> Error {
 
 impl<T: Scalar> DeviceMatrix<T> {
     /// Starts copying the matrix to the host, as it is once the operations before have run.
+    #[track_caller]
     pub fn to_host(&self) -> HostTransfer<T> {
         match self.view.is_packed(1) {
             true => self.download(),
@@ -57,6 +58,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// The matrix is plain and has no gaps.
     #[inline]
+    #[track_caller]
     fn download(&self) -> HostTransfer<T> {
         let (device, shape) = (self.device(), self.shape());
         let len = shape.0.saturating_mul(shape.1);

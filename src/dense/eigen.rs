@@ -40,17 +40,20 @@ impl<T: Scalar> SelfAdjointEigen<T> {
     /// [`NoConvergence`](crate::ErrorKind::NoConvergence) if the iteration does not converge. A GPU
     /// may report that as `NotFinite` too. It fails with [`InvalidInput`](crate::ErrorKind::InvalidInput)
     /// if the imaginary part of a diagonal element is more than about √ε of the largest element.
+    #[track_caller]
     pub fn compute(a: impl Operand<T>, side: Side) -> Op<Self> {
         let (eigen, waiter) = Self::start(a.into(), side, true);
         Op::new(eigen, waiter)
     }
 
     /// As [`compute`](Self::compute), but gives only the [`values`](Self::values), which is faster.
+    #[track_caller]
     pub fn compute_values(a: impl Operand<T>, side: Side) -> Op<DeviceMatrix<T::Real>> {
         let (eigen, waiter) = Self::start(a.into(), side, false);
         Op::new(eigen.values, waiter)
     }
 
+    #[track_caller]
     fn start(a: DeviceMatrix<T>, side: Side, vectors: bool) -> (Self, Waiter) {
         let shape = a.shape();
         let opcode = Opcode::Eigen {

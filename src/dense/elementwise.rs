@@ -9,6 +9,7 @@ use crate::{Op, Operand, Scalar};
 impl<T: Scalar> DeviceMatrix<T> {
     /// Starts copying the matrix into storage of its own. That frees a view from its matrix; for
     /// any other purpose a clone does as well, and costs nothing.
+    #[track_caller]
     pub fn copy(&self) -> Op<Self> {
         Term::from(self.clone()).start()
     }
@@ -26,6 +27,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(a.cast::<f32>().to_host().await?.as_slice(), [1.5]);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn cast<S: Scalar>(&self) -> Op<DeviceMatrix<S>> {
         let kind = if T::DTYPE.is_complex() {
             Combine::CastComplex
@@ -41,6 +43,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the shapes differ.
+    #[track_caller]
     pub fn cwise_mul(&self, other: impl Operand<T>) -> Op<Self> {
         self.cwise(Combine::Product, "an element-wise product", &other.into())
     }
@@ -51,10 +54,12 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the shapes differ.
+    #[track_caller]
     pub fn cwise_div(&self, other: impl Operand<T>) -> Op<Self> {
         self.cwise(Combine::Quotient, "an element-wise quotient", &other.into())
     }
 
+    #[track_caller]
     fn cwise(&self, kind: Combine, name: &str, other: &Self) -> Op<Self> {
         let mut operation = self.start(Opcode::Combine(kind));
         operation.input(1, self).input(2, other);
@@ -63,6 +68,7 @@ impl<T: Scalar> DeviceMatrix<T> {
             .produce(self.shape())
     }
 
+    #[track_caller]
     pub(super) fn divide(&self, divisor: &Weight<T>) -> Op<Self> {
         let mut operation = self.start(Opcode::Combine(Combine::Divide));
         operation

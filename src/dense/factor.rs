@@ -3,7 +3,7 @@
 use super::operation::Operation;
 use super::{DeviceMatrix, DeviceScalar, condition};
 use crate::backend::{Map, Opcode, Solve};
-use crate::{Op, Scalar};
+use crate::{Op, Scalar, call_site};
 
 impl Operation<'_> {
     /// Makes the call [lenient](crate::backend::Call::is_lenient).
@@ -22,6 +22,7 @@ pub(super) struct Factor<T: Scalar> {
 }
 
 impl<T: Scalar> Factor<T> {
+    #[track_caller]
     pub fn compute<F>(
         a: DeviceMatrix<T>,
         opcode: Opcode,
@@ -41,6 +42,7 @@ impl<T: Scalar> Factor<T> {
 
     /// Begins an operation whose operands, from `index` on, are the factors.
     #[inline]
+    #[track_caller]
     fn start(&self, opcode: Opcode, index: usize) -> Operation<'_> {
         let mut operation = self.packed.start(opcode);
         operation.input(index, &self.packed);
@@ -50,6 +52,7 @@ impl<T: Scalar> Factor<T> {
         operation
     }
 
+    #[track_caller]
     pub fn solve(&self, kind: Solve, b: &DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
         self.finish_solve(&mut self.start(Opcode::Solve(kind), 2), b)
     }
@@ -66,6 +69,7 @@ impl<T: Scalar> Factor<T> {
         operation.produce((self.packed.nrows(), b.ncols()))
     }
 
+    #[track_caller]
     pub fn inverse(&self, kind: Solve) -> Op<DeviceMatrix<T>> {
         // If A was not square this fails anyway, and should not first fill a huge matrix.
         let n = self.packed.nrows().min(self.packed.ncols());
@@ -73,6 +77,7 @@ impl<T: Scalar> Factor<T> {
     }
 
     /// Starts making the matrix of the permutation.
+    #[track_caller]
     pub fn permutation(&self) -> Op<DeviceMatrix<T>> {
         let mut operation = self.packed.start(Opcode::Map(Map::Permutation));
         self.perm
@@ -82,6 +87,7 @@ impl<T: Scalar> Factor<T> {
     }
 
     /// Starts copying out one triangle.
+    #[track_caller]
     pub fn triangle(&self, kind: Map) -> Op<DeviceMatrix<T>> {
         let mut operation = self.packed.start(Opcode::Map(kind));
         operation
@@ -91,7 +97,9 @@ impl<T: Scalar> Factor<T> {
     }
 
     /// Starts estimating the reciprocal of the condition number. `finish` submits the last step.
+    #[track_caller]
     pub fn rcond<R>(&self, finish: impl FnOnce(&mut Operation<'_>) -> R) -> R {
+        let _site = call_site::hold();
         let (l, u, solves, power) = match self.perm {
             Some(_) => {
                 let [l, u] =
@@ -117,6 +125,7 @@ impl<T: Scalar> Factor<T> {
     }
 
     /// Starts a reduction over the diagonal.
+    #[track_caller]
     pub fn reduce<S: Scalar>(&self, opcode: Opcode) -> DeviceScalar<S> {
         DeviceScalar::produce(self.start(opcode, 1).lenient())
     }

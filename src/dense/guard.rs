@@ -81,6 +81,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(a.read().await?.as_slice(), [0.0, 0.0, 6.0, 0.0]);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn read(&self) -> impl Future<Output = Result<ReadGuard<T>>> + Send + Unpin + use<T> {
         match self.view.simplified().is_packed(1) || !self.is_host_visible() {
             true => self.guard(false),
@@ -102,6 +103,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// As for `read`.
+    #[track_caller]
     pub fn write(&mut self) -> impl Future<Output = Result<WriteGuard<'_, T>>> + Send + Unpin {
         if self.is_host_visible() {
             self.make_exclusive();
@@ -110,6 +112,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         (self.guard(true)).map_ok(move |elements| WriteGuard { elements, matrix })
     }
 
+    #[track_caller]
     fn guard(
         &self,
         writes: bool,

@@ -31,11 +31,13 @@ impl Integers {
         Self(DeviceMatrix::unwritten(device, len, 1))
     }
 
+    #[track_caller]
     pub fn zeros(device: &Device, len: usize) -> Self {
         Self(DeviceMatrix::zeros(device, len, 1).into_inner())
     }
 
     /// Starts uploading the integers, or fails with the reason that there are none.
+    #[track_caller]
     pub fn upload(device: &Device, integers: Result<Vec<u32>>) -> Op<Self> {
         match integers {
             Ok(integers) => DeviceMatrix::from_vec(device, integers.len(), 1, words(integers)),
@@ -69,6 +71,7 @@ impl Integers {
         Self(self.0.with_view(view))
     }
 
+    #[track_caller]
     pub fn to_host(&self) -> IntegersTransfer {
         IntegersTransfer(self.0.to_host())
     }

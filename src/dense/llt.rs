@@ -40,6 +40,7 @@ impl<T: Scalar> Llt<T> {
     /// [`NotPositiveDefinite`](crate::ErrorKind::NotPositiveDefinite) if a pivot is not positive or is
     /// only rounding noise. A NaN or an infinity in the triangle gives that too. So does every operation
     /// on the factorization.
+    #[track_caller]
     pub fn compute(a: impl Operand<T>, side: Side) -> Op<Self> {
         let upper = side == Side::Upper;
         Factor::compute(a.into(), Opcode::Llt { upper }, false, Self)
@@ -50,6 +51,7 @@ impl<T: Scalar> Llt<T> {
     /// This suits methods that bear a huge error along a null vector, such as the last steps of an
     /// interior-point method. Noise may as well be negative, so a matrix that is singular needs
     /// [`Lu::compute_lenient`](crate::Lu::compute_lenient).
+    #[track_caller]
     pub fn compute_lenient(a: impl Operand<T>, side: Side) -> Op<Self> {
         let upper = side == Side::Upper;
         Factor::compute(a.into(), Opcode::Llt { upper }, true, Self)
@@ -60,31 +62,37 @@ impl<T: Scalar> Llt<T> {
     /// # Errors
     ///
     /// The future fails if `b` has another number of rows than A, or is on another device.
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         self.0.solve(Solve::Llt, &b.into())
     }
 
     /// Starts computing A⁻¹. To apply it, [`solve`](Self::solve) is faster and more accurate.
+    #[track_caller]
     pub fn inverse(&self) -> Op<DeviceMatrix<T>> {
         self.0.inverse(Solve::Llt)
     }
 
     /// Starts copying out the lower factor L, with zeros above the diagonal.
+    #[track_caller]
     pub fn l(&self) -> Op<DeviceMatrix<T>> {
         self.0.packed.map(Map::Lower)
     }
 
     /// Starts copying out the upper factor U = Lᴴ, with zeros below the diagonal.
+    #[track_caller]
     pub fn u(&self) -> Op<DeviceMatrix<T>> {
         self.0.packed.adjoint().map(Map::Upper)
     }
 
     /// Starts computing the natural logarithm of the determinant of A.
+    #[track_caller]
     pub fn log_determinant(&self) -> DeviceScalar<T::Real> {
         self.0.reduce(Opcode::LogDeterminant)
     }
 
     /// Starts estimating the reciprocal of the condition number, as [`Lu::rcond`](crate::Lu::rcond) does.
+    #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
         self.0.rcond(DeviceScalar::produce)
     }

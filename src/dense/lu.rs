@@ -39,6 +39,7 @@ impl<T: Scalar> Lu<T> {
     /// [`Singular`](crate::ErrorKind::Singular) if a pivot is zero or only rounding noise. So does every
     /// operation on the factorization, except that a singular matrix still has its determinant, its
     /// [`rcond`](Self::rcond) and its factors.
+    #[track_caller]
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         Factor::compute(a.into(), Opcode::Lu, false, Self)
     }
@@ -62,6 +63,7 @@ impl<T: Scalar> Lu<T> {
     /// assert!((&a * null_vector).norm().await? < 1e-14);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn compute_lenient(a: impl Operand<T>) -> Op<Self> {
         Factor::compute(a.into(), Opcode::Lu, true, Self)
     }
@@ -71,33 +73,39 @@ impl<T: Scalar> Lu<T> {
     /// # Errors
     ///
     /// The future fails if `b` has another number of rows than A, or is on another device.
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         self.0.solve(Solve::Lu, &b.into())
     }
 
     /// Starts solving Aᵀ·X = B. It fails as [`solve`](Self::solve) does.
+    #[track_caller]
     pub fn solve_transpose(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         self.0.solve(Solve::LuTranspose, &b.into())
     }
 
     /// Starts solving Aᴴ·X = B. It fails as [`solve`](Self::solve) does.
+    #[track_caller]
     pub fn solve_adjoint(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         self.0.solve(Solve::LuAdjoint, &b.into())
     }
 
     /// Starts computing A⁻¹. To apply it, [`solve`](Self::solve) is faster and more accurate.
+    #[track_caller]
     pub fn inverse(&self) -> Op<DeviceMatrix<T>> {
         self.0.inverse(Solve::Lu)
     }
 
     /// Starts computing the determinant of A. It overflows or underflows only if the result itself does.
     /// That of a singular matrix is exactly zero.
+    #[track_caller]
     pub fn determinant(&self) -> DeviceScalar<T> {
         self.0.reduce(Opcode::Determinant)
     }
 
     /// Starts computing the natural logarithm of the determinant's magnitude, which is in range even where
     /// the determinant is not. For a singular matrix it is −∞.
+    #[track_caller]
     pub fn log_abs_determinant(&self) -> DeviceScalar<T::Real> {
         self.0.reduce(Opcode::LogDeterminant)
     }
@@ -118,21 +126,25 @@ impl<T: Scalar> Lu<T> {
     /// assert_eq!(Lu::compute(&a).rcond().await?, 0.125);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
         self.0.rcond(DeviceScalar::produce)
     }
 
     /// Starts copying out L, which is lower triangular with ones on its diagonal.
+    #[track_caller]
     pub fn l(&self) -> Op<DeviceMatrix<T>> {
         self.0.triangle(Map::UnitLower)
     }
 
     /// Starts copying out U, which is upper triangular.
+    #[track_caller]
     pub fn u(&self) -> Op<DeviceMatrix<T>> {
         self.0.triangle(Map::Upper)
     }
 
     /// Starts making the permutation matrix P.
+    #[track_caller]
     pub fn p(&self) -> Op<DeviceMatrix<T>> {
         self.0.permutation()
     }

@@ -153,12 +153,14 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Begins an operation of this type on this matrix's device.
     #[inline]
+    #[track_caller]
     pub(crate) fn start(&self, opcode: Opcode) -> Operation<'_> {
         Operation::new::<T>(self.device(), opcode)
     }
 
     /// A failed matrix that depends on this one.
     #[cold]
+    #[track_caller]
     pub(crate) fn refuse(&self, shape: (usize, usize), error: Error) -> Op<Self> {
         let mut operation = self.start(Opcode::Nop);
         operation.input(1, self).check(Err(error)).produce(shape)
@@ -173,6 +175,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// Starts a decomposition whose first result takes this matrix's storage if no other handle
     /// shares that. `results` adds the others.
     #[inline]
+    #[track_caller]
     pub(crate) fn decompose<R>(
         self,
         opcode: Opcode,

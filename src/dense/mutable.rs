@@ -81,21 +81,25 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Overwrites the matrix with `value`, which has its shape.
+    #[track_caller]
     pub fn assign(&mut self, value: impl Operand<T>) {
         self.whole_mut().assign(value);
     }
 
     /// Sets every element to `value`.
+    #[track_caller]
     pub fn fill(&mut self, value: impl Coefficient<T>) {
         self.whole_mut().fill(value);
     }
 
     /// Adds `value` to every element.
+    #[track_caller]
     pub fn add_scalar(&mut self, value: impl Coefficient<T>) {
         self.whole_mut().add_scalar(value);
     }
 
     /// Makes the matrix `alpha * a * b + beta * self`. With a `beta` of zero it is not read.
+    #[track_caller]
     pub fn gemm(
         &mut self,
         alpha: impl Coefficient<T>,
@@ -108,6 +112,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Makes the `side` triangle that of `alpha * a * a.adjoint() + beta * self`, with a real
     /// diagonal. The other triangle is neither read nor written.
+    #[track_caller]
     pub fn rank_update(&mut self, side: Side, alpha: T::Real, a: impl Operand<T>, beta: T::Real) {
         self.whole_mut().rank_update(side, alpha, a, beta);
     }
@@ -130,32 +135,38 @@ impl<T: Scalar> BlockMut<'_, T> {
     }
 
     /// Overwrites the part with `value`, which has its shape.
+    #[track_caller]
     pub fn assign(&mut self, value: impl Operand<T>) {
         self.accumulate(value.into_term(), Weight::host(T::ZERO));
     }
 
     /// Adds `value`, which has the part's shape. This is `+=`, which Rust allows only on a part that
     /// has a name: `a.col_mut(0) += &b` does not compile.
+    #[track_caller]
     pub fn add_assign(&mut self, value: impl Operand<T>) {
         self.accumulate(value.into_term(), Weight::host(T::ONE));
     }
 
     /// Subtracts `value`, which has the part's shape.
+    #[track_caller]
     pub fn sub_assign(&mut self, value: impl Operand<T>) {
         self.accumulate(value.into_term().negated(), Weight::host(T::ONE));
     }
 
     /// Sets every element to `value`.
+    #[track_caller]
     pub fn fill(&mut self, value: impl Coefficient<T>) {
         self.shift(&value.into_weight(), &Weight::host(T::ZERO));
     }
 
     /// Adds `value` to every element.
+    #[track_caller]
     pub fn add_scalar(&mut self, value: impl Coefficient<T>) {
         self.shift(&value.into_weight(), &Weight::host(T::ONE));
     }
 
     /// As [`DeviceMatrix::gemm`], for the part.
+    #[track_caller]
     pub fn gemm(
         &mut self,
         alpha: impl Coefficient<T>,
@@ -168,6 +179,7 @@ impl<T: Scalar> BlockMut<'_, T> {
     }
 
     /// As [`DeviceMatrix::rank_update`], for the part.
+    #[track_caller]
     pub fn rank_update(&mut self, side: Side, alpha: T::Real, a: impl Operand<T>, beta: T::Real) {
         let is_known = |a: &DeviceMatrix<T>| a.view.is_plain() || a.adjoint().view.is_plain();
         let mut a = a.into().arranged(is_known);
@@ -192,6 +204,7 @@ impl<T: Scalar> BlockMut<'_, T> {
     }
 
     /// Makes the part `term + beta * self`.
+    #[track_caller]
     pub(super) fn accumulate(&mut self, term: Term<T>, mut beta: Weight<T>) {
         let shapes = (self.shape(), term.shape());
         let name = if beta.is(T::ZERO) {
@@ -217,6 +230,7 @@ impl<T: Scalar> BlockMut<'_, T> {
         });
     }
 
+    #[track_caller]
     pub(super) fn multiply(&mut self, factor: Either<T>) {
         match factor {
             Either::Scalar(weight) => self.scale(Combine::Sum, &weight),
@@ -236,6 +250,7 @@ impl<T: Scalar> BlockMut<'_, T> {
     }
 
     /// Multiplies the part by `weight` if `kind` is a sum, or divides it.
+    #[track_caller]
     pub(super) fn scale(&mut self, kind: Combine, weight: &Weight<T>) {
         self.write(Opcode::Combine(kind), true, |operation, own| {
             operation.weight(0, weight).read(1, own.handle, &own.view);
@@ -243,12 +258,14 @@ impl<T: Scalar> BlockMut<'_, T> {
     }
 
     /// Makes the part `value + beta * self`.
+    #[track_caller]
     fn shift(&mut self, value: &Weight<T>, beta: &Weight<T>) {
         self.combine(Combine::Shift, None, value, beta, |_| {});
     }
 
     /// An element-wise write, whose `y` is the part itself.
     #[inline]
+    #[track_caller]
     fn combine(
         &mut self,
         kind: Combine,
@@ -276,6 +293,7 @@ impl<T: Scalar> BlockMut<'_, T> {
 
     /// Submits a command whose first operand is the part. Unless it `reads` that, it overwrites it.
     #[inline]
+    #[track_caller]
     fn write(
         &mut self,
         opcode: Opcode,

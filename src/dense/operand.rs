@@ -120,6 +120,7 @@ macro_rules! operands {
 
         impl<T: Scalar> IntoTerm<T> for $operand {
             #[inline]
+            #[track_caller]
             fn into_term(self) -> Term<T> {
                 $convert(self)
             }
@@ -127,6 +128,7 @@ macro_rules! operands {
 
         impl<T: Scalar> Factor<T> for $operand {
             #[inline]
+            #[track_caller]
             fn into_factor(self) -> Either<T> {
                 Either::Matrix(IntoTerm::into_term(self))
             }
@@ -136,6 +138,7 @@ macro_rules! operands {
             type Sum = Op<DeviceMatrix<T>>;
 
             #[inline]
+            #[track_caller]
             fn add_to(self, left: Term<T>, subtract: bool) -> Self::Sum {
                 let right = IntoTerm::into_term(self);
                 left.plus(if subtract { right.negated() } else { right })
@@ -145,6 +148,7 @@ macro_rules! operands {
         impl<T: Scalar> Multiplier<T> for $operand {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn multiply(self, left: DeviceMatrix<T>) -> Self::Output {
                 Term::from(left).times(IntoTerm::into_term(self)).start()
             }
@@ -153,6 +157,7 @@ macro_rules! operands {
 }
 
 #[inline]
+#[track_caller]
 fn unscaled<T: Scalar>(matrix: impl Into<DeviceMatrix<T>>) -> Term<T> {
     Term::from(matrix.into())
 }
@@ -169,18 +174,21 @@ operands! {
 }
 
 macro_rules! coefficients {
-    ($(<$($generic:ident)?> $coefficient:ty, $element:ty => $convert:expr;)*) => {$(
+    ($(<$($generic:ident)?> $coefficient:ty, $element:ty => |$x:ident| $convert:expr;)*) => {$(
         impl<$($generic: Scalar)?> Coefficient<$element> for $coefficient {}
 
         impl<$($generic: Scalar)?> IntoWeight<$element> for $coefficient {
             #[inline]
+            #[track_caller]
             fn into_weight(self) -> Weight<$element> {
-                $convert(self)
+                let $x = self;
+                $convert
             }
         }
 
         impl<$($generic: Scalar)?> Factor<$element> for $coefficient {
             #[inline]
+            #[track_caller]
             fn into_factor(self) -> Either<$element> {
                 Either::Scalar(self.into_weight())
             }
@@ -190,6 +198,7 @@ macro_rules! coefficients {
             type Output = Scaled<$element>;
 
             #[inline]
+            #[track_caller]
             fn multiply(self, left: DeviceMatrix<$element>) -> Self::Output {
                 Scaled::new(Term::from(left).scaled(self.into_weight()))
             }
@@ -198,19 +207,20 @@ macro_rules! coefficients {
 }
 
 #[inline]
+#[track_caller]
 fn on_device<T: Scalar>(scalar: impl Into<DeviceMatrix<T>>) -> Weight<T> {
     let (host, device) = (T::ONE, Some(scalar.into()));
     Weight { host, device }
 }
 
 coefficients! {
-    <T> T, T => Weight::host;
-    <T> DeviceScalar<T>, T => |x: Self| on_device(x.storage);
-    <T> &DeviceScalar<T>, T => |x: Self| on_device(&x.storage);
-    <> f32, Complex<f32> => |x: Self| Weight::host(x.into());
-    <> f64, Complex<f64> => |x: Self| Weight::host(x.into());
-    <> DeviceScalar<f32>, Complex<f32> => |x: Self| on_device(x.storage.cast());
-    <> &DeviceScalar<f32>, Complex<f32> => |x: Self| on_device(x.storage.cast());
-    <> DeviceScalar<f64>, Complex<f64> => |x: Self| on_device(x.storage.cast());
-    <> &DeviceScalar<f64>, Complex<f64> => |x: Self| on_device(x.storage.cast());
+    <T> T, T => |x| Weight::host(x);
+    <T> DeviceScalar<T>, T => |x| on_device(x.storage);
+    <T> &DeviceScalar<T>, T => |x| on_device(&x.storage);
+    <> f32, Complex<f32> => |x| Weight::host(x.into());
+    <> f64, Complex<f64> => |x| Weight::host(x.into());
+    <> DeviceScalar<f32>, Complex<f32> => |x| on_device(x.storage.cast());
+    <> &DeviceScalar<f32>, Complex<f32> => |x| on_device(x.storage.cast());
+    <> DeviceScalar<f64>, Complex<f64> => |x| on_device(x.storage.cast());
+    <> &DeviceScalar<f64>, Complex<f64> => |x| on_device(x.storage.cast());
 }

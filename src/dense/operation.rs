@@ -41,6 +41,7 @@ pub(crate) struct Operation<'a> {
 impl<'a> Operation<'a> {
     /// An operation over elements of `T` that has no batch among its inputs.
     #[inline]
+    #[track_caller]
     pub fn new<T: Scalar>(device: &'a Device, opcode: Opcode) -> Self {
         Self {
             command: Command::new(device, opcode, T::DTYPE),

@@ -15,6 +15,7 @@ macro_rules! on_the_left {
         impl<T: Scalar, R: Addend<T>> Add<R> for $left {
             type Output = R::Sum;
 
+            #[track_caller]
             fn add(self, right: R) -> Self::Output {
                 right.add_to(IntoTerm::into_term(self), false)
             }
@@ -23,6 +24,7 @@ macro_rules! on_the_left {
         impl<T: Scalar, R: Addend<T>> Sub<R> for $left {
             type Output = R::Sum;
 
+            #[track_caller]
             fn sub(self, right: R) -> Self::Output {
                 right.add_to(IntoTerm::into_term(self), true)
             }
@@ -31,6 +33,7 @@ macro_rules! on_the_left {
         impl<T: Scalar> Neg for $left {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn neg(self) -> Self::Output {
                 IntoTerm::into_term(self).negated().start()
             }
@@ -39,6 +42,7 @@ macro_rules! on_the_left {
         impl<T: Scalar, R: Coefficient<T>> Div<R> for $left {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn div(self, right: R) -> Self::Output {
                 DeviceMatrix::from(self).divide(&right.into_weight())
             }
@@ -54,6 +58,7 @@ macro_rules! on_the_left {
             type Output = Scaled<T>;
 
             #[inline]
+            #[track_caller]
             fn mul(self, matrix: $matrix) -> Scaled<T> {
                 Scaled::new(IntoTerm::into_term(matrix).scaled(IntoWeight::<T>::into_weight(self)))
             }
@@ -78,6 +83,7 @@ macro_rules! products {
             type Output = R::Output;
 
             #[inline]
+            #[track_caller]
             fn mul(self, right: R) -> R::Output {
                 right.multiply(self.into())
             }
@@ -87,6 +93,7 @@ macro_rules! products {
             type Output = Scaled<T>;
 
             #[inline]
+            #[track_caller]
             fn mul(self, right: R) -> Scaled<T> {
                 let left = IntoTerm::into_term(self);
                 Scaled::new(match right.into_factor() {
@@ -103,24 +110,28 @@ products!(DeviceMatrix<T>, &DeviceMatrix<T>, Op<DeviceMatrix<T>>, &Op<DeviceMatr
 macro_rules! in_place {
     ($($target:ty => $block:ident;)*) => {$(
         impl<T: Scalar, R: Operand<T>> AddAssign<R> for $target {
+            #[track_caller]
             fn add_assign(&mut self, right: R) {
                 BlockMut::add_assign(&mut self.$block(), right);
             }
         }
 
         impl<T: Scalar, R: Operand<T>> SubAssign<R> for $target {
+            #[track_caller]
             fn sub_assign(&mut self, right: R) {
                 BlockMut::sub_assign(&mut self.$block(), right);
             }
         }
 
         impl<T: Scalar, R: Factor<T>> MulAssign<R> for $target {
+            #[track_caller]
             fn mul_assign(&mut self, right: R) {
                 self.$block().multiply(right.into_factor());
             }
         }
 
         impl<T: Scalar, R: Coefficient<T>> DivAssign<R> for $target {
+            #[track_caller]
             fn div_assign(&mut self, right: R) {
                 self.$block().scale(Combine::Divide, &right.into_weight());
             }

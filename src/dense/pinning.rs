@@ -18,6 +18,7 @@ impl<T: Scalar> HostMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the shape is too large, or that much memory cannot be had or locked.
+    #[track_caller]
     pub fn zeros_in(device: &Device, rows: usize, cols: usize, kind: HostMemory) -> Job<Self> {
         let owner = device.clone();
         let make = move || {
@@ -38,6 +39,7 @@ impl<T: Scalar> HostMatrix<T> {
     ///
     /// The future fails if that much memory cannot be had or locked.
     /// [`Error::into_host_matrix`](crate::Error::into_host_matrix) then gives the matrix back.
+    #[track_caller]
     pub fn into_memory(self, device: &Device, kind: HostMemory) -> Job<Self> {
         let owner = device.clone();
         Job::start(device, unblock(move || self.moved(&owner, kind)))
@@ -50,12 +52,12 @@ impl<T: Scalar> HostMatrix<T> {
         }
         if kind == HostMemory::Pinned {
             let pinned = Self::pinned(device, (rows, cols), Some(self.as_slice()));
-            return pinned.map_err(|error| error.with_host_matrix(self));
+            return pinned.map_err(|error| error.with_partial(self));
         }
         if !self.is_vec()
             && let Err(error) = room::check(size_of_val(self.as_slice()))
         {
-            return Err(error.with_host_matrix(self));
+            return Err(error.with_partial(self));
         }
         let mut data = self.into_vec();
         if kind == HostMemory::Pageable {
@@ -70,7 +72,7 @@ impl<T: Scalar> HostMatrix<T> {
                 // SAFETY: the registration owns the `Vec`, and never touches its elements.
                 Ok(unsafe { Self::from_owner((rows, cols), address, owner, lock) })
             }
-            Err(error) => Err(error.with_host_matrix(Self::from_vec(rows, cols, data)?)),
+            Err(error) => Err(error.with_partial(Self::from_vec(rows, cols, data)?)),
         }
     }
 

@@ -6,7 +6,7 @@ use super::DeviceMatrix;
 use super::integers::Integers;
 use super::operation::Operation;
 use crate::backend::{Factoring, Map, Opcode, notes_len};
-use crate::{Op, Operand, Scalar};
+use crate::{Op, Operand, Scalar, call_site};
 
 /// The factorization A = Q·R of a matrix of any shape, by Householder reflections.
 ///
@@ -45,6 +45,7 @@ struct Reflectors<T: Scalar> {
 }
 
 impl<T: Scalar> Reflectors<T> {
+    #[track_caller]
     fn compute(a: DeviceMatrix<T>, kind: Factoring) -> Op<Self> {
         let len = notes_len(T::DTYPE, a.nrows().min(a.ncols()));
         let (packed, notes, waiter) = a.decompose(Opcode::Qr(kind), |operation| {
@@ -58,11 +59,13 @@ impl<T: Scalar> Reflectors<T> {
     }
 
     /// The rows that hold R.
+    #[track_caller]
     fn top(&self) -> DeviceMatrix<T> {
         (self.packed.block(0, 0, self.count(), self.packed.ncols())).into()
     }
 
     /// The factors of R with its columns back in their places.
+    #[track_caller]
     fn unpivoted(&self) -> Self {
         let top = self.top();
         let mut operation = top.start(Opcode::Qr(Factoring::Unpivoted));
@@ -74,6 +77,7 @@ impl<T: Scalar> Reflectors<T> {
     }
 
     /// The first `cols` columns of Q. With pivots, that needs the `unpivoted` factors.
+    #[track_caller]
     fn q(&self, unpivoted: Option<Self>, cols: usize) -> Op<DeviceMatrix<T>> {
         let Self { packed, notes } = self;
         let inputs =
@@ -100,6 +104,7 @@ impl<T: Scalar> Qr<T> {
     ///
     /// The future fails with [`NotFinite`](crate::ErrorKind::NotFinite) if `a` holds a NaN or an
     /// infinity, or R overflows. So does every operation on the factorization.
+    #[track_caller]
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         let a = a.into();
         let (tall, wide): (DeviceMatrix<T>, _) = match a.nrows() < a.ncols() {
@@ -126,6 +131,7 @@ impl<T: Scalar> Qr<T> {
     /// [`RankDeficient`](crate::ErrorKind::RankDeficient) if a column of A (of a wide A, a row) is,
     /// up to rounding, a combination of others. It names the first, unless the factorization pivoted.
     /// Scaling rows or columns makes none dependent. [`Svd`](crate::Svd) solves such problems.
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         let (Reflectors { packed, notes }, b, adjoint) =
             (&self.factors, b.into(), self.wide.is_some());
@@ -145,10 +151,12 @@ impl<T: Scalar> Qr<T> {
     }
 
     /// The factors of A, if it is wide.
+    #[track_caller]
     fn of_wide(&self) -> Option<Reflectors<T>> {
         Some(Reflectors::compute(self.wide.clone()?, Factoring::Plain).into_inner())
     }
 
+    #[track_caller]
     fn form_q(&self, cols: usize) -> Op<DeviceMatrix<T>> {
         match self.of_wide() {
             Some(factors) => factors.q(None, cols),
@@ -160,18 +168,22 @@ impl<T: Scalar> Qr<T> {
     ///
     /// Solving needs neither factor formed. For a wide matrix, which is stored for its solves,
     /// each of `q`, `full_q` and `r` factors it anew.
+    #[track_caller]
     pub fn q(&self) -> Op<DeviceMatrix<T>> {
         self.form_q(self.factors.count())
     }
 
     /// Starts forming the square, unitary Q, whose first columns are those of [`q`](Self::q).
+    #[track_caller]
     pub fn full_q(&self) -> Op<DeviceMatrix<T>> {
         self.form_q(self.shape().0)
     }
 
     /// Starts copying out R, which is upper triangular and has the lesser of A's dimensions as its
     /// rows. The signs, or complex phases, of its rows may differ between devices.
+    #[track_caller]
     pub fn r(&self) -> Op<DeviceMatrix<T>> {
+        let _site = call_site::hold();
         let factors = self.of_wide().unwrap_or_else(|| self.factors.unpivoted());
         factors.top().map(Map::Upper)
     }

@@ -23,6 +23,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(x.dot(&x).await?, 25.0);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn dot(&self, other: impl Operand<T>) -> DeviceScalar<T> {
         let other = other.into();
         let mut operation = self.start(Opcode::Reduce(Reduction::Dot));
@@ -32,26 +33,31 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Starts computing the Euclidean norm, which for a matrix is Frobenius's. It overflows or
     /// underflows only if the result itself does.
+    #[track_caller]
     pub fn norm(&self) -> DeviceScalar<T::Real> {
         self.reduce(Reduction::Norm)
     }
 
     /// Starts computing the sum of the elements' squared magnitudes.
+    #[track_caller]
     pub fn squared_norm(&self) -> DeviceScalar<T::Real> {
         self.reduce(Reduction::SquaredNorm)
     }
 
     /// Starts computing the sum of the elements.
+    #[track_caller]
     pub fn sum(&self) -> DeviceScalar<T> {
         self.reduce(Reduction::Sum)
     }
 
     /// Starts finding the largest magnitude of an element.
+    #[track_caller]
     pub fn max_abs(&self) -> DeviceScalar<T::Real> {
         self.reduce(Reduction::MaxAbs)
     }
 
     /// Starts computing the sum of the diagonal. The matrix need not be square.
+    #[track_caller]
     pub fn trace(&self) -> DeviceScalar<T> {
         self.diagonal().sum()
     }
@@ -61,10 +67,12 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the matrix has no such element.
+    #[track_caller]
     pub fn element(&self, row: usize, col: usize) -> DeviceScalar<T> {
         self.block(row, col, 1, 1).sum()
     }
 
+    #[track_caller]
     fn reduce<S: Scalar>(&self, kind: Reduction) -> DeviceScalar<S> {
         DeviceScalar::produce(self.start(Opcode::Reduce(kind)).input(1, self))
     }

@@ -10,7 +10,7 @@ use super::DeviceMatrix;
 use super::matrix::{check_fit, check_shape};
 use crate::backend::Opcode;
 use crate::runtime::Waiter;
-use crate::{Error, Result, Scalar};
+use crate::{Error, Result, Scalar, call_site};
 
 /// The future of a [`reserve`](DeviceMatrix::reserve) or a [`resize`](DeviceMatrix::resize), which
 /// tells whether the matrix got its memory. If it fails, it leaves the matrix as it was before the call.
@@ -93,6 +93,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     ///
     /// As for [`resize`](Self::resize). But room that is past the device's
     /// [limit](crate::Device::memory_limit) leaves the matrix as it is, awaited or not.
+    #[track_caller]
     pub fn reserve(&mut self, rows: usize, cols: usize) -> Resizing<'_, T> {
         let (shape, capacity) = (self.shape(), self.capacity());
         let wanted = (rows.max(capacity.0), cols.max(capacity.1));
@@ -100,12 +101,13 @@ impl<T: Scalar> DeviceMatrix<T> {
             check_shape::<T>(wanted.0, wanted.1)?;
             check_fit::<T>(self.device(), 1, wanted)
         };
-        let moved = (wanted != capacity)
-            .then(possible)
-            .map(|possible| match possible {
-                Ok(()) => self.move_to(wanted, shape),
-                Err(error) => (Waiter::failed(error), self.clone()),
-            });
+        let moved = match (wanted != capacity).then(possible) {
+            None => None,
+            Some(Ok(())) => Some(self.move_to(wanted, shape)),
+            Some(Err(error)) => {
+                Some((Waiter::failed(error.at(call_site::current())), self.clone()))
+            }
+        };
         Resizing {
             matrix: self,
             moved,
@@ -120,6 +122,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// The future fails if the shape is too large or memory runs out, and puts the matrix back as it was.
     /// If it is not awaited the matrix fails instead, and that error has the
     /// [matrix from before](Error::matrix_before_resize).
+    #[track_caller]
     pub fn resize(&mut self, rows: usize, cols: usize) -> Resizing<'_, T> {
         let (kept_rows, kept_cols) = (rows.min(self.nrows()), cols.min(self.ncols()));
         let (capacity, mut moved) = (self.capacity(), None);
@@ -141,6 +144,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Moves the elements that lie within `shape` to new storage of this `capacity`. Gives the
     /// allocation's future and the old matrix.
+    #[track_caller]
     fn move_to(&mut self, capacity: (usize, usize), shape: (usize, usize)) -> (Waiter, Self) {
         let (rows, cols) = (shape.0.min(self.nrows()), shape.1.min(self.ncols()));
         let mut operation = self.start(Opcode::Nop);

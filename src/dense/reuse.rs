@@ -43,7 +43,7 @@ impl<T: Scalar> Lent<T> {
         let host = self.0.lock().take_if(|_| stopped).map(Deferred::into_inner);
         match (outcome, host) {
             (Ok(_), host) => host.ok_or_else(super::download::already_given),
-            (Err(error), Some(host)) => Err(error.with_host_matrix(host)),
+            (Err(error), Some(host)) => Err(error.with_partial(host)),
             (Err(error), None) => Err(error),
         }
     }
@@ -58,6 +58,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// The future fails if the matrix has, or if the shapes differ. The error's
     /// [`into_host_matrix`](crate::Error::into_host_matrix) then gives `host` back, whose elements
     /// may have changed.
+    #[track_caller]
     pub fn to_host_into(&self, host: HostMatrix<T>) -> HostTransfer<T> {
         let source = self.clone().packed();
         let mut operation = source.start(Opcode::Transfer);
@@ -98,6 +99,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// }
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn copy_from_host(&mut self, host: HostMatrix<T>) -> HostTransfer<T> {
         let (shape, device) = (self.shape(), self.device().clone());
         let mut operation = Operation::new::<T>(&device, Opcode::Transfer);

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use super::DeviceMatrix;
 use super::term::Term;
-use crate::{Op, Result, Scalar};
+use crate::{Op, Result, Scalar, call_site};
 
 /// `alpha * &a` or `alpha * &a * &b`, as a description that has not been started.
 ///
@@ -57,6 +57,7 @@ impl<T: Scalar> Scaled<T> {
     }
 
     /// Starts it, and takes the matrix without waiting, as [`Op::into_inner`] does.
+    #[track_caller]
     pub fn into_inner(self) -> DeviceMatrix<T> {
         self.into()
     }
@@ -87,7 +88,9 @@ impl<T: Scalar> Clone for Scaled<T> {
 impl<T: Scalar> Deref for Scaled<T> {
     type Target = DeviceMatrix<T>;
 
+    #[track_caller]
     fn deref(&self) -> &DeviceMatrix<T> {
+        let _site = call_site::hold();
         self.started.get_or_init(|| Box::new(self.term.start()))
     }
 }
@@ -96,13 +99,17 @@ impl<T: Scalar> IntoFuture for Scaled<T> {
     type Output = Result<DeviceMatrix<T>>;
     type IntoFuture = Op<DeviceMatrix<T>>;
 
+    #[track_caller]
     fn into_future(self) -> Op<DeviceMatrix<T>> {
-        let started = self.started.into_inner();
-        started.map_or_else(|| self.term.start(), |op| *op)
+        match self.started.into_inner() {
+            Some(op) => *op,
+            None => self.term.start(),
+        }
     }
 }
 
 impl<T: Scalar> From<Scaled<T>> for DeviceMatrix<T> {
+    #[track_caller]
     fn from(scaled: Scaled<T>) -> Self {
         scaled.into_future().into_inner()
     }

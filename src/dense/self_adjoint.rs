@@ -44,6 +44,7 @@ impl<T: Scalar> SelfAdjoint<T> {
     /// # Errors
     ///
     /// The future fails if the matrix is not square, as that of a product with it does.
+    #[track_caller]
     pub fn to_dense(&self) -> Op<DeviceMatrix<T>> {
         let lower = match self.side {
             Side::Lower => &self.matrix,
@@ -55,6 +56,7 @@ impl<T: Scalar> SelfAdjoint<T> {
     }
 
     /// Starts the product with `other`, which is on the left if this matrix is on the `right`.
+    #[track_caller]
     fn product(&self, other: DeviceMatrix<T>, right: bool) -> Op<DeviceMatrix<T>> {
         let (own, other) = (self.matrix.clone().plain(), other.plain());
         let (a, b) = if right {
@@ -75,6 +77,7 @@ macro_rules! products {
         impl<T: Scalar, R: Operand<T>> Mul<R> for $view {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn mul(self, right: R) -> Self::Output {
                 self.product(right.into(), false)
             }
@@ -83,6 +86,7 @@ macro_rules! products {
         impl<T: Scalar> Multiplier<T> for $view {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn multiply(self, left: DeviceMatrix<T>) -> Self::Output {
                 self.product(left, true)
             }

@@ -10,6 +10,7 @@ use crate::backend::{Combine, Indexed, Opcode, View};
 
 impl<T: Scalar> DeviceMatrix<T> {
     /// The same items without gaps, and with NaNs for those that have failed.
+    #[track_caller]
     pub(crate) fn masked(&self) -> Self {
         match self.begin_mask() {
             Some(mut operation) => operation.produce(self.shape()).into_inner(),
@@ -18,6 +19,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Overwrites the failed items with NaNs. No other handle shares the storage.
+    #[track_caller]
     pub(crate) fn mask(&self) {
         if let Some(mut operation) = self.begin_mask() {
             operation.reuse(self);
@@ -25,6 +27,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         }
     }
 
+    #[track_caller]
     fn begin_mask(&self) -> Option<Operation<'_>> {
         let statuses = self.items.as_ref()?.statuses.as_ref()?;
         let mut operation = self.start(Opcode::Combine(Combine::Masked));
@@ -47,6 +50,7 @@ pub(super) fn each(statuses: &Statuses) -> View {
 }
 
 /// Starts finding the first of so many statuses that is not zero.
+#[track_caller]
 pub(super) fn first_failure(statuses: &Statuses, count: u32) -> Statuses {
     let opcode = Opcode::Indexed(Indexed::FirstFailure);
     let mut operation = Operation::new::<Word>(statuses.device(), opcode);
@@ -58,6 +62,7 @@ pub(super) fn first_failure(statuses: &Statuses, count: u32) -> Statuses {
 impl Items {
     /// So many items that are computed from `sources` in a way that is not known. Each fails with
     /// the item in its place in a source of as many, and with any item of another source.
+    #[track_caller]
     pub(crate) fn derived<'a>(count: u32, sources: impl Iterator<Item = &'a Self>) -> Arc<Self> {
         let (mut statuses, mut seen) = (None::<Statuses>, Vec::new());
         for source in sources.filter(|source| source.count > 0 && count > 0) {

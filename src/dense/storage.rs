@@ -10,7 +10,7 @@ use super::DeviceMatrix;
 use super::operation::Operation;
 use crate::backend::{Combine, Opcode, Space, View};
 use crate::runtime::{self, Command, Handle, Memory, Payload, Safeguard, omits};
-use crate::{Device, Op, Result, Scalar, Stream};
+use crate::{Device, Op, Result, Scalar, Stream, call_site};
 
 /// The kinds of memory that a [`DeviceMatrix`] can live in. On the CPU they are all the same.
 ///
@@ -46,12 +46,14 @@ impl DeviceMemory {
 
 impl<T: Scalar> DeviceMatrix<T> {
     /// Starts making a matrix of zeros in this `kind` of memory.
+    #[track_caller]
     pub fn zeros_in(device: &Device, rows: usize, cols: usize, kind: DeviceMemory) -> Op<Self> {
         let mut operation = Operation::new::<T>(device, Opcode::Combine(Combine::Shift));
         operation.place(kind.space()).produce((rows, cols))
     }
 
     /// Starts copying the matrix into new storage in this `kind` of memory.
+    #[track_caller]
     pub fn copy_in(&self, kind: DeviceMemory) -> Op<Self> {
         let mut operation = self.start(Opcode::Combine(Combine::Sum));
         operation.constant(0, (1.0, 0.0));
@@ -90,6 +92,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Makes the matrix packed and writable, if need be by a copy.
+    #[track_caller]
     pub(crate) fn make_exclusive(&mut self) {
         if !self.stays_for_write(self.view.is_packed(self.count())) {
             *self = self.copy_in(self.memory_kind()).into_inner();
@@ -98,6 +101,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Gives the matrix's address and a share in its buffer, once all earlier writes are done and, if
     /// the caller `writes`, all reads. It fails if `check` has.
+    #[track_caller]
     pub(crate) fn locate(
         &self,
         writes: bool,
@@ -128,7 +132,9 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(doubled.to_device(&cpu).dot(&a).await?, 10.0);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn to_device(&self, target: &Device) -> Op<Self> {
+        let _site = call_site::hold();
         let source = self.device();
         if source == target {
             return Op::new(self.clone(), self.handle.written());
@@ -156,6 +162,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// The elements with no gaps, `in_place` or on the host.
+    #[track_caller]
     fn export(&self, in_place: bool) -> futures::future::BoxFuture<'static, Result<Memory>> {
         if in_place {
             // A share in adopted memory would keep writes from it.
@@ -174,6 +181,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 }
 
+#[track_caller]
 fn locate(
     handle: Handle,
     view: &View,

@@ -7,7 +7,7 @@ use futures::TryFutureExt;
 use super::DeviceMatrix;
 use super::operation::Operation;
 use crate::backend::{Combine, Opcode};
-use crate::{Error, ErrorKind, Op, Operand, Precision, Result, Scalar};
+use crate::{Error, ErrorKind, Op, Operand, Precision, Result, Scalar, call_site};
 
 /// The decomposition A = U·Σ·Vᴴ of a matrix of any shape and rank, left on the device.
 ///
@@ -34,12 +34,14 @@ pub struct Svd<T: Scalar> {
 }
 
 /// Begins the decomposition of a matrix that is not wide, and gives its values.
+#[track_caller]
 fn begin<T: Scalar>(tall: &DeviceMatrix<T>) -> (Operation<'_>, DeviceMatrix<T::Real>) {
     let mut operation = tall.start(Opcode::Svd);
     let values = operation.input(1, tall).create(0, (tall.ncols(), 1));
     (operation, values)
 }
 
+#[track_caller]
 fn not_wide<T: Scalar>(a: &DeviceMatrix<T>) -> DeviceMatrix<T> {
     if a.nrows() < a.ncols() {
         a.adjoint().into()
@@ -57,23 +59,27 @@ impl<T: Scalar> Svd<T> {
     /// a singular value overflows, and with [`NoConvergence`](ErrorKind::NoConvergence) if the
     /// iteration does not converge, which a GPU may report as `NotFinite` too. So does every
     /// operation on the decomposition.
+    #[track_caller]
     pub fn compute(a: impl Operand<T>) -> Op<Self> {
         Self::start(&a.into(), false)
     }
 
     /// As [`compute`](Self::compute), but U and V are square.
+    #[track_caller]
     pub fn compute_full(a: impl Operand<T>) -> Op<Self> {
         Self::start(&a.into(), true)
     }
 
     /// As [`compute`](Self::compute), but gives only the [`values`](Self::values). That is faster, except
     /// for a large matrix on a GPU, whose method needs the vectors anyway.
+    #[track_caller]
     pub fn compute_values(a: impl Operand<T>) -> Op<DeviceMatrix<T::Real>> {
         let tall = not_wide(&a.into());
         let (mut operation, values) = begin(&tall);
         Op::new(values, operation.submit())
     }
 
+    #[track_caller]
     fn start(a: &DeviceMatrix<T>, full: bool) -> Op<Self> {
         let tall = not_wide(a);
         let ((m, n), (mut operation, values)) = (tall.shape(), begin(&tall));
@@ -135,6 +141,7 @@ impl<T: Scalar> Svd<T> {
 
     /// Starts counting the singular values above the [threshold](Self::with_threshold). They are
     /// downloaded, and counted on the host.
+    #[track_caller]
     pub fn rank(&self) -> impl Future<Output = Result<usize>> + Send + Unpin + use<T> {
         let threshold = self.threshold;
         self.values.to_host().and_then(move |values| {
@@ -151,11 +158,13 @@ impl<T: Scalar> Svd<T> {
     /// # Errors
     ///
     /// The future fails if `b` has another number of rows than A.
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         self.filter(&b.into(), usize::MAX, 0.0)
     }
 
     /// As [`solve`](Self::solve), with no more than the `rank` largest singular values.
+    #[track_caller]
     pub fn solve_truncated(&self, b: impl Operand<T>, rank: usize) -> Op<DeviceMatrix<T>> {
         self.filter(&b.into(), rank, 0.0)
     }
@@ -165,12 +174,15 @@ impl<T: Scalar> Svd<T> {
     /// # Errors
     ///
     /// The future fails if `b` has another number of rows than A, or `lambda` is negative or NaN.
+    #[track_caller]
     pub fn solve_tikhonov(&self, b: impl Operand<T>, lambda: T::Real) -> Op<DeviceMatrix<T>> {
         self.filter(&b.into(), usize::MAX, lambda.re_im().0)
     }
 
     /// V·f(Σ)·Uᴴ·B.
+    #[track_caller]
     fn filter(&self, b: &DeviceMatrix<T>, rank: usize, lambda: f64) -> Op<DeviceMatrix<T>> {
+        let _site = call_site::hold();
         let ((m, n), rank) = (
             (self.u.nrows(), self.v.nrows()),
             rank.min(self.values.nrows()),

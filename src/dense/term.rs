@@ -27,6 +27,7 @@ impl<T: Scalar> Weight<T> {
     }
 
     #[inline]
+    #[track_caller]
     pub(crate) fn times(self, other: Self) -> Self {
         let device = match (self.device, other.device) {
             (Some(x), Some(y)) => Some(x.cwise_mul(y).into_inner()),
@@ -121,6 +122,7 @@ impl<T: Scalar> Term<T> {
     }
 
     /// The product of a sparse matrix with `right`.
+    #[track_caller]
     pub(crate) fn sparse(layout: Arc<Layout>, values: DeviceMatrix<T>, right: Self) -> Self {
         let Self { weight, a: b, .. } = right.single();
         Self {
@@ -163,6 +165,7 @@ impl<T: Scalar> Term<T> {
     }
 
     #[inline]
+    #[track_caller]
     pub(crate) fn scaled(self, weight: Weight<T>) -> Self {
         let weight = self.weight.times(weight);
         Self { weight, ..self }
@@ -176,6 +179,7 @@ impl<T: Scalar> Term<T> {
 
     /// The same term, with its product started if it has one.
     #[inline]
+    #[track_caller]
     pub(crate) fn single(self) -> Self {
         match self.b {
             None => self,
@@ -185,17 +189,19 @@ impl<T: Scalar> Term<T> {
 
     /// The product with another term. Of three or four matrices, the outer pairs are started.
     #[inline]
+    #[track_caller]
     pub(crate) fn times(self, other: Self) -> Self {
         let (left, right) = (self.single(), other.single());
-        let factor = |a: DeviceMatrix<T>| a.arranged(|a| !a.is_bare_conjugate());
+        let suits = |a: &DeviceMatrix<T>| !a.is_bare_conjugate();
         Self {
             weight: left.weight.times(right.weight),
-            a: factor(left.a),
-            b: Some((factor(right.a), Left::Dense(Precision::current()))),
+            a: left.a.arranged(suits),
+            b: Some((right.a.arranged(suits), Left::Dense(Precision::current()))),
         }
     }
 
     /// Starts the sum with another term.
+    #[track_caller]
     pub(crate) fn plus(self, other: Self) -> Op<DeviceMatrix<T>> {
         let (left, right) = match (&self.b, &other.b) {
             (None, None) => (self, other),
@@ -211,6 +217,7 @@ impl<T: Scalar> Term<T> {
             .produce(left.shape())
     }
 
+    #[track_caller]
     fn then_add(self, product: Self) -> Op<DeviceMatrix<T>> {
         let mut sum = self.start();
         sum.whole_mut().accumulate(product, Weight::host(T::ONE));
@@ -218,6 +225,7 @@ impl<T: Scalar> Term<T> {
     }
 
     /// Starts computing the term, into a new matrix.
+    #[track_caller]
     pub(crate) fn start(&self) -> Op<DeviceMatrix<T>> {
         let opcode = self.product();
         let mut operation = self

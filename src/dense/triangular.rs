@@ -89,6 +89,7 @@ impl<T: Scalar> Triangular<T> {
     ///
     /// The future fails if A is not square or `b` has another number of rows, and with
     /// [`Singular`](crate::ErrorKind::Singular) if X has elements and A has a zero on its diagonal.
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         let (a, b) = (&self.matrix, b.into());
         if a.is_bare_conjugate() {
@@ -112,6 +113,7 @@ impl<T: Scalar> Triangular<T> {
     /// # Errors
     ///
     /// As for [`solve`](Self::solve), but it is the columns of `b` that must match A.
+    #[track_caller]
     pub fn solve_right(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         let b = b.into();
         let ((m, n), (rows, cols)) = (self.matrix.shape(), b.shape());
@@ -128,6 +130,7 @@ impl<T: Scalar> Triangular<T> {
     }
 
     /// Starts copying out the triangle, with zeros elsewhere. The matrix need not be square.
+    #[track_caller]
     pub fn to_dense(&self) -> Op<DeviceMatrix<T>> {
         self.matrix.map(match (self.side, self.unit) {
             (Side::Lower, false) => Map::Lower,

@@ -27,6 +27,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the shape is too large or memory runs out.
+    #[track_caller]
     pub fn from_fn(
         device: &Device,
         rows: usize,
@@ -50,6 +51,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if the rows differ in length.
+    #[track_caller]
     pub fn from_rows(device: &Device, rows: &[impl AsRef<[T]>]) -> Op<Self> {
         let cols = rows.first().map_or(0, |row| row.as_ref().len());
         let mut lengths = rows.iter().map(|row| row.as_ref().len()).enumerate();
@@ -69,6 +71,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if `data` does not hold `rows * cols` elements.
+    #[track_caller]
     pub fn from_slice(device: &Device, rows: usize, cols: usize, data: &[T]) -> Op<Self> {
         let fill = |elements: &mut [MaybeUninit<T>]| {
             for (element, &value) in elements.iter_mut().zip(data) {
@@ -90,6 +93,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// # Errors
     ///
     /// The future fails if `data` does not hold `rows * cols` elements.
+    #[track_caller]
     pub fn from_vec(device: &Device, rows: usize, cols: usize, data: Vec<T>) -> Op<Self> {
         if size_of_val(data.as_slice()) <= INLINE_COPY {
             return Self::from_slice(device, rows, cols, &data);
@@ -113,6 +117,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// assert_eq!(a.to_host().await?, host);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn from_host(device: &Device, matrix: HostMatrix<T>) -> Op<Self> {
         let (rows, cols) = matrix.shape();
         if size_of_val(matrix.as_slice()) <= INLINE_COPY {
@@ -128,6 +133,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Starts uploading the column of `len` elements that `make` gives, on a worker thread.
+    #[track_caller]
     pub(crate) fn from_worker(
         device: &Device,
         len: usize,
@@ -146,6 +152,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         column
     }
 
+    #[track_caller]
     pub(crate) fn upload(
         device: &Device,
         rows: usize,

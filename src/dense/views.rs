@@ -92,26 +92,31 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// The `rows` × `cols` block whose first element is at (`top`, `left`). To write to it, use
     /// [`block_mut`](Self::block_mut).
+    #[track_caller]
     pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> MatrixView<T> {
         MatrixView(self.region(Region::Block([top, left, rows, cols])))
     }
 
     /// Row `i`, as a matrix of one row. To write to it, use [`row_mut`](Self::row_mut).
+    #[track_caller]
     pub fn row(&self, i: usize) -> MatrixView<T> {
         self.block(i, 0, 1, self.ncols())
     }
 
     /// Column `j`. To write to it, use [`col_mut`](Self::col_mut).
+    #[track_caller]
     pub fn col(&self, j: usize) -> MatrixView<T> {
         self.block(0, j, self.nrows(), 1)
     }
 
     /// The diagonal, as a column. The matrix need not be square. To write to it, use
     /// [`diagonal_mut`](Self::diagonal_mut).
+    #[track_caller]
     pub fn diagonal(&self) -> MatrixView<T> {
         MatrixView(self.region(Region::Diagonal))
     }
 
+    #[track_caller]
     pub(crate) fn region(&self, region: Region) -> Self {
         match region.of(self.view) {
             Ok(view) => self.with_view(view),
@@ -127,6 +132,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// The same matrix, copied if it would otherwise not be `suitable`.
     #[inline]
+    #[track_caller]
     pub(crate) fn arranged(mut self, suitable: impl Fn(&Self) -> bool) -> Self {
         if !suitable(&self) {
             self.view = self.view.simplified();
@@ -139,11 +145,13 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// The same matrix, neither transposed nor conjugated in memory.
     #[inline]
+    #[track_caller]
     pub(crate) fn plain(self) -> Self {
         self.arranged(|matrix| matrix.view.is_plain())
     }
 
     /// The same matrix, plain and without gaps.
+    #[track_caller]
     pub(crate) fn packed(self) -> Self {
         self.arranged(|matrix| matrix.view.is_packed(matrix.count()))
     }

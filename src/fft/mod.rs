@@ -34,21 +34,25 @@ where
     /// assert_eq!(spectrum.ifft().to_host().await?, x.to_host().await?);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn fft(&self) -> Op<Self> {
         start::<R, _>(self, Fourier::Forward, false).produce(self.shape())
     }
 
     /// Starts the inverse of [`fft`](Self::fft).
+    #[track_caller]
     pub fn ifft(&self) -> Op<Self> {
         start::<R, _>(self, Fourier::Inverse, false).produce(self.shape())
     }
 
     /// Starts the two-dimensional Fourier transform: that of each column, and then of each row.
+    #[track_caller]
     pub fn fft2(&self) -> Op<Self> {
         start::<R, _>(self, Fourier::Forward, true).produce(self.shape())
     }
 
     /// Starts the inverse of [`fft2`](Self::fft2).
+    #[track_caller]
     pub fn ifft2(&self) -> Op<Self> {
         start::<R, _>(self, Fourier::Inverse, true).produce(self.shape())
     }
@@ -62,6 +66,7 @@ where
     /// # Errors
     ///
     /// The future fails unless the matrix has `rows / 2 + 1` rows, or both numbers are zero.
+    #[track_caller]
     pub fn irfft(&self, rows: usize) -> Op<DeviceMatrix<R>> {
         self.inverse_real(rows, false)
     }
@@ -72,10 +77,12 @@ where
     /// # Errors
     ///
     /// As for [`irfft`](Self::irfft).
+    #[track_caller]
     pub fn irfft2(&self, rows: usize) -> Op<DeviceMatrix<R>> {
         self.inverse_real(rows, true)
     }
 
+    #[track_caller]
     fn inverse_real(&self, rows: usize, plane: bool) -> Op<DeviceMatrix<R>> {
         let (found, wanted) = (self.nrows(), half(rows));
         start::<R, _>(self, Fourier::InverseReal, plane)
@@ -113,17 +120,20 @@ where
     /// assert_eq!(spectrum.irfft(4).to_host().await?, x.to_host().await?);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn rfft(&self) -> Op<DeviceMatrix<Complex<R>>> {
         start::<R, _>(self, Fourier::Real, false).produce((half(self.nrows()), self.ncols()))
     }
 
     /// Starts the two-dimensional Fourier transform, and keeps its first `nrows / 2 + 1` rows.
+    #[track_caller]
     pub fn rfft2(&self) -> Op<DeviceMatrix<Complex<R>>> {
         start::<R, _>(self, Fourier::Real, true).produce((half(self.nrows()), self.ncols()))
     }
 }
 
 #[inline]
+#[track_caller]
 fn start<R, T: Scalar>(from: &DeviceMatrix<T>, kind: Fourier, plane: bool) -> Operation<'_>
 where
     Complex<R>: Scalar,

@@ -64,6 +64,7 @@ pub(super) enum Inverse<T: Scalar> {
 
 impl<T: Scalar> Inverse<T> {
     /// `x` is a column of the system's order.
+    #[track_caller]
     pub fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
         match self {
             Self::Identity | Self::Columns => x.clone(),
@@ -162,6 +163,7 @@ impl<T: Scalar> Preconditioner<T> {
 }
 
 /// `a`, with each column divided by its norm.
+#[track_caller]
 fn with_unit_columns<T: Scalar>(a: &SparseMatrix<T>) -> SparseMatrix<T> {
     let inverses = reciprocals(&row_norms(&a.transpose()));
     let columns = a.pattern().block(a.nrows() + 1, 0, a.nnz(), 1);

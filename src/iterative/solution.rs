@@ -94,7 +94,7 @@ impl<T: Scalar> Solution<T> {
             "{name} {event} after {iterations}, at a relative residual of {residual:.2e}{scaled} \
              (tolerance {tolerance:.2e}){advice}{hint}"
         );
-        Error::with_partial(kind, message, self)
+        Error::new(kind, message).with_partial(self)
     }
 }
 

@@ -94,6 +94,7 @@ impl<T: Scalar> Iterative<T> {
     ///
     /// The future fails if `a` is not square and the method is not LSQR, or if the preconditioner
     /// cannot be made. So does every solve.
+    #[track_caller]
     pub fn compute(
         method: Method,
         a: impl Into<SparseMatrix<T>>,
@@ -114,6 +115,7 @@ impl<T: Scalar> Iterative<T> {
     /// keep a matrix, pass `a.clone()`. The Jacobi preconditioners need a sparse matrix, and fail here.
     /// Each solve first finds the sizes of the rows, from four products with random columns, or 16 if
     /// they are uneven. LSQR does the same for the columns.
+    #[track_caller]
     pub fn from_operator(
         device: &Device,
         method: Method,
@@ -124,6 +126,7 @@ impl<T: Scalar> Iterative<T> {
         Self::start(device, method, a, None, preconditioner)
     }
 
+    #[track_caller]
     fn start(
         device: &Device,
         method: Method,
@@ -208,16 +211,19 @@ impl<T: Scalar> Iterative<T> {
     /// holds a NaN or an infinity. If the tolerance is missed it fails with
     /// [`NoConvergence`](ErrorKind::NoConvergence) or [`Breakdown`](ErrorKind::Breakdown), and
     /// [`Error::solution`] has [the x that it reached](crate::Solution::x).
+    #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Solving<T> {
         self.begin(b.into(), None)
     }
 
     /// As [`solve`](Self::solve), from x = `guess`.
+    #[track_caller]
     pub fn solve_from(&self, b: impl Operand<T>, guess: impl Operand<T>) -> Solving<T> {
         self.begin(b.into(), Some(guess.into()))
     }
 
     /// A future that fails with the first cause, if the operands do not fit.
+    #[track_caller]
     fn refusal(
         &self,
         b: &DeviceMatrix<T>,
@@ -252,6 +258,7 @@ impl<T: Scalar> Iterative<T> {
         Some(operation.produce((0, 0)))
     }
 
+    #[track_caller]
     fn begin(&self, b: DeviceMatrix<T>, guess: Option<DeviceMatrix<T>>) -> Solving<T> {
         let ((reporter, progress), solver) = (progress::channel(), self.clone());
         let job = Job::start(&self.device, async move {

@@ -135,6 +135,7 @@ fn decode(parts: &[Part], record: &mut Record, keys: &mut Keys) -> bool {
                 (call.opcode, call.dtype, call.count) = (header.opcode, header.dtype, header.count);
                 (call.has_status, record.returns) = (header.has_status, header.returns);
                 (record.insists, record.weight) = (header.insists, header.weight);
+                record.location = header.location;
                 return header.has_extra;
             }
         }

@@ -11,7 +11,7 @@ use super::intake::{Access, Attachment, Extra, Header, Operand, Part, Returns};
 use super::{Device, Gate, Handle, Memory, Waiter, backlog, stream, trace};
 use crate::backend::{MAX_ARGS, Opcode, Procedure, STATUS, Space, View};
 use crate::scalar::Dtype;
-use crate::{Error, ErrorKind, Result, room};
+use crate::{Error, ErrorKind, Result, call_site, room};
 
 /// A command that is being given its operands, each at the index where its [`Opcode`] lists it.
 ///
@@ -27,6 +27,7 @@ pub(crate) struct Command<'a> {
 
 impl<'a> Command<'a> {
     #[inline]
+    #[track_caller]
     pub fn new(device: &'a Device, opcode: Opcode, dtype: Dtype) -> Self {
         let header = Header {
             opcode,
@@ -37,6 +38,7 @@ impl<'a> Command<'a> {
             has_extra: false,
             insists: false,
             weight: 1,
+            location: call_site::current(),
         };
         Self {
             device,
@@ -48,6 +50,7 @@ impl<'a> Command<'a> {
     }
 
     /// A command that runs `procedure`. It takes any number of operands, and no host memory.
+    #[track_caller]
     pub fn procedure(device: &'a Device, procedure: Arc<dyn Procedure>) -> Self {
         let mut command = Self::new(device, Opcode::Procedure, Dtype::F32);
         command.attach(procedure);
@@ -253,7 +256,8 @@ impl<'a> Command<'a> {
     pub fn enqueue(&mut self) -> Waiter {
         if self.turned_away {
             let shared = self.device.shared();
-            return Waiter::failed(shared.check().err().unwrap_or_else(backlog::overloaded));
+            let error = shared.check().err().unwrap_or_else(backlog::overloaded);
+            return Waiter::failed(error.at(self.header.location));
         }
         let _scope = trace::is_on()
             .then(|| trace::command(self.device, &self.parts, &mut self.header, &mut self.extra));

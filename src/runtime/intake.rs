@@ -13,6 +13,7 @@ use super::trace::Trace;
 use super::{Handle, Memory, Waiter};
 use crate::Error;
 use crate::backend::{Opcode, Procedure, Space, View};
+use crate::call_site::CallSite;
 use crate::scalar::Dtype;
 
 /// How many bytes of parts ahead their cache lines are fetched.
@@ -81,6 +82,8 @@ pub(super) struct Header {
     pub insists: bool,
     /// What it adds to the [backlog](super::backlog).
     pub weight: u32,
+    /// The user's call.
+    pub location: CallSite,
 }
 
 /// A [`View`] without its address, and the buffer that it lies in.

@@ -22,7 +22,7 @@ use super::turn::Turn;
 use super::{Command, Device, relay, stream};
 use crate::backend::Opcode;
 use crate::scalar::Dtype;
-use crate::{Error, ErrorKind, Precision, Result};
+use crate::{Error, ErrorKind, Precision, Result, call_site};
 
 thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
@@ -90,11 +90,12 @@ pub struct Job<T> {
 }
 
 impl<T: Send + 'static> Job<T> {
+    #[track_caller]
     pub(crate) fn start(
         device: &Device,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Self {
-        let (mut gate, mut refusal) = (None, None);
+        let (mut gate, mut refusal, location) = (None, None, call_site::current());
         stream::with_current(|current| {
             let mut command = Command::new(device, Opcode::Nop, Dtype::F32);
             match current.token.device() == device {
@@ -106,9 +107,10 @@ impl<T: Send + 'static> Job<T> {
         let (held, work) = (device.clone(), in_scope(work));
         let task = async move {
             if let Some(mut refusal) = refusal {
-                poll_fn(|cx| refusal.poll(cx)).await?;
+                let refusal = poll_fn(|cx| refusal.poll(cx)).await;
+                refusal.map_err(|error| error.at(location))?;
             }
-            let result = work.await;
+            let result = work.await.map_err(|error| error.at(location));
             if let (Some(gate), Err(error)) = (&mut gate, &result) {
                 gate.set(Err(error.bare()));
             }

@@ -9,6 +9,7 @@ use super::ledger::{BufferId, Failure, Ledger};
 use super::memory::block_size;
 use super::trace::Trace;
 use crate::backend::{Call, Invocation, MAX_ARGS, Opcode, SMALL_DOWNLOAD};
+use crate::call_site::CallSite;
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind};
 
@@ -63,6 +64,8 @@ pub(super) struct Record {
     pub kept: Option<Arc<dyn Any + Send + Sync>>,
     /// Goes to the flight.
     pub trace: Option<Box<Trace>>,
+    /// The user's call.
+    pub location: CallSite,
     /// Its operands' addresses are offsets into their buffers. It is last, as few passes need it.
     pub call: Call,
 }
@@ -84,6 +87,7 @@ impl Record {
             refusal: None,
             kept: None,
             trace: None,
+            location: std::panic::Location::caller(),
         }
     }
 
@@ -219,10 +223,10 @@ impl Record {
             failure.is_readable = false;
         }
         let is_lu = self.call.opcode == Opcode::Lu;
-        let own = |mut error: Error| {
-            let kept = self.kept.take();
+        let own = |error: Error| {
+            let (mut error, kept) = (error.at(self.location), self.kept.take());
             if let Some(kept) = &kept {
-                error = Error::with_partial(error.kind(), error.to_string(), Arc::downgrade(kept));
+                error = error.with_partial(Arc::downgrade(kept));
             }
             Failure {
                 order,

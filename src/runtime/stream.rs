@@ -175,6 +175,7 @@ impl IntoFuture for Stream {
     type Output = Result<()>;
     type IntoFuture = Op<()>;
 
+    #[track_caller]
     fn into_future(self) -> Op<()> {
         (&self).into_future()
     }

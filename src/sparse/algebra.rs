@@ -90,6 +90,7 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// Starts adding `other`, or subtracting it.
+    #[track_caller]
     pub(super) fn sum(self, other: Self, subtract: bool) -> Job<Self> {
         Job::start(&self.device().clone(), async move {
             let (a, b, shapes) = (
@@ -124,6 +125,7 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// Starts the product with `other`.
+    #[track_caller]
     pub(crate) fn product(self, other: Self) -> Job<Self> {
         Job::start(&self.device().clone(), async move {
             let (a, b, shapes) = (

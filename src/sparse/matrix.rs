@@ -8,7 +8,7 @@ use super::structure::{Structure, check_room, off_stream, on_host};
 use crate::backend::{Opcode, Sparse};
 use crate::dense::Term;
 use crate::host_sparse::check_size;
-use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar};
+use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar, call_site};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
@@ -60,6 +60,7 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// An `Op` that waits for the pattern and the values.
+    #[track_caller]
     pub(super) fn into_op(self) -> Op<Self> {
         let mut operation = self.values.start(Opcode::Nop);
         let waiter = operation
@@ -75,6 +76,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// # Errors
     ///
     /// The future fails if memory runs out.
+    #[track_caller]
     pub fn from_host(device: &Device, matrix: HostSparse<T>) -> Op<Self> {
         let values = DeviceMatrix::from_vec(device, matrix.nnz(), 1, matrix.values);
         let structure = Structure::new(device, matrix.pattern, matrix.targets);
@@ -87,6 +89,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// # Errors
     ///
     /// The future fails if a triplet lies outside the matrix. The failed matrix has no rows.
+    #[track_caller]
     pub fn from_triplets(
         device: &Device,
         rows: usize,
@@ -105,6 +108,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// # Errors
     ///
     /// The future fails if `n` is too large. The failed matrix has no rows.
+    #[track_caller]
     pub fn identity(device: &Device, n: usize) -> Op<Self> {
         if let Err(error) = check_size((n, n), n).and_then(|()| check_room(2 * n)) {
             return Self::failed(device, error);
@@ -113,6 +117,7 @@ impl<T: Scalar> SparseMatrix<T> {
         Self::new(Structure::diagonal(device, n), ones).into_op()
     }
 
+    #[track_caller]
     fn failed(device: &Device, error: Error) -> Op<Self> {
         let values = DeviceMatrix::upload(device, 0, 1, Err(error)).into_inner();
         Self::new(Structure::diagonal(device, 0), values).into_op()
@@ -158,7 +163,9 @@ impl<T: Scalar> SparseMatrix<T> {
     /// share it, and the values on the device. Both are kept, so later calls cost nothing,
     /// and the work is no part of any [`Stream`](crate::Stream).
     #[must_use]
+    #[track_caller]
     pub fn transpose(&self) -> Self {
+        let _site = call_site::hold();
         let transpose = match self.structure.transpose() {
             Ok(transpose) => transpose,
             Err(error) => return Self::failed(self.device(), error).into_inner(),
@@ -172,6 +179,7 @@ impl<T: Scalar> SparseMatrix<T> {
 
     /// The conjugate of the [`transpose`](Self::transpose).
     #[must_use]
+    #[track_caller]
     pub fn adjoint(&self) -> Self {
         let mut adjoint = self.transpose();
         adjoint.values = adjoint.values.conjugate().into();
@@ -179,12 +187,14 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// The values with these indices.
+    #[track_caller]
     pub(super) fn gather(&self, indices: &DeviceMatrix<f32>) -> DeviceMatrix<T> {
         let mut operation = self.values.start(Opcode::Sparse(Sparse::Gather));
         operation.input(1, &self.values).input(2, indices);
         operation.produce(indices.shape()).into_inner()
     }
 
+    #[track_caller]
     pub(crate) fn times(&self, right: Term<T>) -> Term<T> {
         Term::sparse(
             Arc::clone(&self.structure.layout),
@@ -196,6 +206,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// Starts copying out the diagonal, as a column, with zeros where it has no entry. To change
     /// the diagonal, add a multiple of the [`identity`](Self::identity), or use
     /// [`with_sorted_values`](Self::with_sorted_values).
+    #[track_caller]
     pub fn diagonal(&self) -> MatrixView<T> {
         let row = (1, self.nrows().min(self.ncols()));
         let row = self.expand(Sparse::Blocks { padded: false }, row);
@@ -207,10 +218,12 @@ impl<T: Scalar> SparseMatrix<T> {
     /// # Errors
     ///
     /// The future fails if that is too large for the device.
+    #[track_caller]
     pub fn to_dense(&self) -> Op<DeviceMatrix<T>> {
         self.expand(Sparse::Dense, self.shape())
     }
 
+    #[track_caller]
     pub(crate) fn expand(&self, kind: Sparse, shape: (usize, usize)) -> Op<DeviceMatrix<T>> {
         let values = self.values.clone().plain();
         let mut operation = values.start(Opcode::Sparse(kind));
@@ -221,6 +234,7 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// Starts copying the matrix to the host.
+    #[track_caller]
     pub fn to_host(&self) -> Job<HostSparse<T>> {
         let (values, host) = (self.values.to_host(), Arc::clone(&self.structure.host));
         let (work, targets) = (self.structure.work(), self.structure.targets.clone());

@@ -38,6 +38,7 @@ pub struct ScaledSparse<T: Scalar> {
 }
 
 impl<T: Scalar> From<ScaledSparse<T>> for SparseMatrix<T> {
+    #[track_caller]
     fn from(ScaledSparse { weight, matrix }: ScaledSparse<T>) -> Self {
         matrix.with_sorted_values(Term::from(matrix.values().clone()).scaled(weight).start())
     }
@@ -46,6 +47,7 @@ impl<T: Scalar> From<ScaledSparse<T>> for SparseMatrix<T> {
 impl<T: Scalar, R: Operand<T>> Mul<R> for ScaledSparse<T> {
     type Output = Scaled<T>;
 
+    #[track_caller]
     fn mul(self, right: R) -> Scaled<T> {
         Scaled::new(self.matrix.times(right.into_term()).scaled(self.weight))
     }
@@ -64,6 +66,7 @@ macro_rules! multipliers {
         $(impl<T: Scalar> SparseMultiplier<T> for $dense {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn multiply_sparse(self, left: SparseMatrix<T>) -> Self::Output {
                 left.times(IntoTerm::into_term(self)).start()
             }
@@ -72,6 +75,7 @@ macro_rules! multipliers {
         $(impl<$($generic: Scalar)?> SparseMultiplier<$element> for $coefficient {
             type Output = ScaledSparse<$element>;
 
+            #[track_caller]
             fn multiply_sparse(self, matrix: SparseMatrix<$element>) -> Self::Output {
                 let weight = self.into_weight();
                 ScaledSparse { weight, matrix }
@@ -91,6 +95,7 @@ macro_rules! sums {
         impl<T: Scalar, R: Into<SparseMatrix<T>>> Add<R> for $left {
             type Output = Job<SparseMatrix<T>>;
 
+            #[track_caller]
             fn add(self, right: R) -> Self::Output {
                 SparseMatrix::from(self).sum(right.into(), false)
             }
@@ -99,6 +104,7 @@ macro_rules! sums {
         impl<T: Scalar, R: Into<SparseMatrix<T>>> Sub<R> for $left {
             type Output = Job<SparseMatrix<T>>;
 
+            #[track_caller]
             fn sub(self, right: R) -> Self::Output {
                 SparseMatrix::from(self).sum(right.into(), true)
             }
@@ -115,6 +121,7 @@ macro_rules! operators {
         impl<T: Scalar> Neg for $sparse {
             type Output = Op<SparseMatrix<T>>;
 
+            #[track_caller]
             fn neg(self) -> Self::Output {
                 self.with_sorted_values(-self.values()).into_op()
             }
@@ -123,6 +130,7 @@ macro_rules! operators {
         impl<T: Scalar, R: SparseMultiplier<T>> Mul<R> for $sparse {
             type Output = R::Output;
 
+            #[track_caller]
             fn mul(self, right: R) -> R::Output {
                 right.multiply_sparse(self.into())
             }
@@ -131,6 +139,7 @@ macro_rules! operators {
         impl<T: Scalar> SparseMultiplier<T> for $sparse {
             type Output = Job<SparseMatrix<T>>;
 
+            #[track_caller]
             fn multiply_sparse(self, left: SparseMatrix<T>) -> Self::Output {
                 left.product(self.into())
             }
@@ -139,6 +148,7 @@ macro_rules! operators {
         impl<T: Scalar> Multiplier<T> for $sparse {
             type Output = Op<DeviceMatrix<T>>;
 
+            #[track_caller]
             fn multiply(self, left: DeviceMatrix<T>) -> Self::Output {
                 let transposed = self.transpose().times(left.transpose().into_term());
                 transposed.start().wrap(|product| product.transpose().into())
@@ -154,6 +164,7 @@ macro_rules! operators {
         {
             type Output = ScaledSparse<T>;
 
+            #[track_caller]
             fn mul(self, matrix: $sparse) -> ScaledSparse<T> {
                 let (weight, matrix) = (IntoWeight::<T>::into_weight(self), matrix.into());
                 ScaledSparse { weight, matrix }

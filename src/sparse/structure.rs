@@ -6,7 +6,7 @@ use super::algebra::Plans;
 use super::kept::Kept;
 use crate::dense::Layout;
 use crate::host_sparse::{Pattern, check_size};
-use crate::{Device, DeviceMatrix, Result, Stream, room};
+use crate::{Device, DeviceMatrix, Result, Stream, call_site, room};
 
 /// The most integers that the caller's thread copies or rearranges itself.
 pub(super) const INLINE_WORK: usize = 1 << 12;
@@ -50,6 +50,7 @@ pub(super) fn check_room(len: usize) -> Result<()> {
 }
 
 /// Starts uploading `len` integers, which take `work` to make.
+#[track_caller]
 pub(super) fn upload(
     device: &Device,
     (len, work): (usize, usize),
@@ -69,6 +70,7 @@ pub(super) fn off_stream<R>(device: &Device, start: impl FnOnce() -> R) -> R {
 }
 
 impl Structure {
+    #[track_caller]
     pub fn new(
         device: &Device,
         pattern: Arc<Pattern>,
@@ -83,12 +85,14 @@ impl Structure {
     }
 
     /// That of the identity, whose size has been checked.
+    #[track_caller]
     pub fn diagonal(device: &Device, n: usize) -> Arc<Self> {
         let host = lazy(move || Arc::new(Pattern::diagonal(n)));
         Self::start(device, ((n, n), n), host, 0).into()
     }
 
     /// A pattern for this one to keep. Matrices get it through [`lend`](Self::lend).
+    #[track_caller]
     pub fn derive(&self, pattern: Pattern) -> Arc<Self> {
         let (size, device) = ((pattern.shape(), pattern.entries()), self.device());
         Self::start(device, size, lazy(|| Arc::new(pattern)), self.depth + 1).into()
@@ -115,6 +119,7 @@ impl Structure {
         self.layout.pattern.device()
     }
 
+    #[track_caller]
     fn start(
         device: &Device,
         (shape, entries): ((usize, usize), usize),
@@ -143,7 +148,9 @@ impl Structure {
     }
 
     /// The pattern whose matrix of ones turns values in the input's order into those of the entries.
+    #[track_caller]
     pub fn scatter(&self, targets: &Arc<Vec<u32>>) -> Result<Arc<Self>> {
+        let _site = call_site::hold();
         if let Some(scatter) = self.scatter.get() {
             return Ok(scatter);
         }

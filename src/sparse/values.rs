@@ -20,6 +20,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// has failed with [`InvalidInput`](ErrorKind::InvalidInput): call that or
     /// [`with_input_values`](Self::with_input_values).
     #[must_use]
+    #[track_caller]
     pub fn with_values(&self, values: impl Operand<T>) -> Self {
         let values = values.into();
         match &self.structure.targets {
@@ -45,6 +46,7 @@ impl<T: Scalar> SparseMatrix<T> {
     ///
     /// It has failed unless `values` is a column with an element for each entry, on this device.
     #[must_use]
+    #[track_caller]
     pub fn with_sorted_values(&self, values: impl Operand<T>) -> Self {
         let (values, nnz) = (values.into(), self.nnz());
         let check = check_column(&values, nnz, || format!("of {}", counted(nnz, "entry")));
@@ -77,6 +79,7 @@ impl<T: Scalar> SparseMatrix<T> {
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
     #[must_use]
+    #[track_caller]
     pub fn with_input_values(&self, values: impl Operand<T>) -> Self {
         let Some(targets) = &self.structure.targets else {
             return self.with_sorted_values(values);
@@ -94,6 +97,7 @@ impl<T: Scalar> SparseMatrix<T> {
     }
 
     /// This pattern with values that have failed, for a `check` or for being on another device.
+    #[track_caller]
     fn refused(&self, values: &DeviceMatrix<T>, check: Result<()>) -> Self {
         let mut operation = self.pattern().start(Opcode::Nop);
         // A matrix that could not be made has no entries, and its own failure is the cause.

@@ -28,6 +28,7 @@ mod least_squares;
 mod limits;
 mod llt;
 mod loading;
+mod locations;
 mod long_sums;
 mod lu;
 mod matrix_market;

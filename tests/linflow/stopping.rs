@@ -193,7 +193,8 @@ async fn penalties_at_the_ends_of_a_chain_hide_nothing<T: Scalar>() -> Result<()
 async fn penalties_on_a_grid_hide_nothing<T: Scalar>() -> Result<()> {
     const SIDE: usize = 7;
     const N: usize = SIDE * SIDE;
-    let on_edge: fn(usize) -> bool = |i| i / SIDE % (SIDE - 1) == 0 || i % SIDE % (SIDE - 1) == 0;
+    let on_edge: fn(usize) -> bool =
+        |i| (i / SIDE).is_multiple_of(SIDE - 1) || (i % SIDE).is_multiple_of(SIDE - 1);
     let mut rng = Rng::with_seed(1);
     for (is_fixed, penalty, value, scale) in [
         (on_edge, 1e30, 1.0, 1.0),

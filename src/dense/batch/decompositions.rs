@@ -23,31 +23,37 @@ pub struct BatchLlt<T: Scalar>(Llt<T>);
 
 impl<T: Scalar> BatchLlt<T> {
     /// Starts the factorizations, as [`Llt::compute`] does.
+    #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>, side: Side) -> Op<Self> {
         Llt::compute(a.into().0, side).wrap(Self)
     }
 
     /// Starts the factorizations, as [`Llt::compute_lenient`] does.
+    #[track_caller]
     pub fn compute_lenient(a: impl Into<Batch<T>>, side: Side) -> Op<Self> {
         Llt::compute_lenient(a.into().0, side).wrap(Self)
     }
 
     /// Starts solving each system, with its own item of `b`.
+    #[track_caller]
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.0.solve(b.into().0).wrap(Batch)
     }
 
     /// Starts copying out the lower factors.
+    #[track_caller]
     pub fn l(&self) -> Op<Batch<T>> {
         self.0.l().wrap(Batch)
     }
 
     /// Starts computing the inverses.
+    #[track_caller]
     pub fn inverse(&self) -> Op<Batch<T>> {
         self.0.inverse().wrap(Batch)
     }
 
     /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
+    #[track_caller]
     pub fn rcond(&self) -> Op<Batch<T::Real>> {
         self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
     }
@@ -74,26 +80,31 @@ pub struct BatchLu<T: Scalar>(Lu<T>);
 
 impl<T: Scalar> BatchLu<T> {
     /// Starts the factorizations, as [`Lu::compute`] does.
+    #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>) -> Op<Self> {
         Lu::compute(a.into().0).wrap(Self)
     }
 
     /// Starts the factorizations, as [`Lu::compute_lenient`] does.
+    #[track_caller]
     pub fn compute_lenient(a: impl Into<Batch<T>>) -> Op<Self> {
         Lu::compute_lenient(a.into().0).wrap(Self)
     }
 
     /// Starts solving each system, with its own item of `b`.
+    #[track_caller]
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.0.solve(b.into().0).wrap(Batch)
     }
 
     /// Starts computing the inverses.
+    #[track_caller]
     pub fn inverse(&self) -> Op<Batch<T>> {
         self.0.inverse().wrap(Batch)
     }
 
     /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
+    #[track_caller]
     pub fn rcond(&self) -> Op<Batch<T::Real>> {
         self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
     }
@@ -122,21 +133,25 @@ pub struct BatchQr<T: Scalar>(Qr<T>);
 
 impl<T: Scalar> BatchQr<T> {
     /// Starts the factorizations, as [`Qr::compute`] does.
+    #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>) -> Op<Self> {
         Qr::compute(a.into().0).wrap(Self)
     }
 
     /// Starts solving each least-squares problem, with its own item of `b`.
+    #[track_caller]
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.0.solve(b.into().0).wrap(Batch)
     }
 
     /// Starts forming the thin orthonormal factors.
+    #[track_caller]
     pub fn q(&self) -> Op<Batch<T>> {
         self.0.q().wrap(Batch)
     }
 
     /// Starts copying out the triangular factors.
+    #[track_caller]
     pub fn r(&self) -> Op<Batch<T>> {
         self.0.r().wrap(Batch)
     }
@@ -167,16 +182,19 @@ pub struct BatchSvd<T: Scalar> {
 
 impl<T: Scalar> BatchSvd<T> {
     /// Starts the thin decompositions, as [`Svd::compute`] does.
+    #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>) -> Op<Self> {
         Svd::compute(a.into().0).wrap(Self::new)
     }
 
     /// Starts the decompositions with square U and V.
+    #[track_caller]
     pub fn compute_full(a: impl Into<Batch<T>>) -> Op<Self> {
         Svd::compute_full(a.into().0).wrap(Self::new)
     }
 
     /// Starts finding only the singular values.
+    #[track_caller]
     pub fn compute_values(a: impl Into<Batch<T>>) -> Op<Batch<T::Real>> {
         Svd::compute_values(a.into().0).wrap(Batch)
     }
@@ -205,16 +223,19 @@ impl<T: Scalar> BatchSvd<T> {
     }
 
     /// Starts finding each shortest least-squares solution, with its own item of `b`.
+    #[track_caller]
     pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
         self.svd.solve(b.into().0).wrap(Batch)
     }
 
     /// As [`solve`](Self::solve), with no more than the `rank` largest singular values of each item.
+    #[track_caller]
     pub fn solve_truncated(&self, b: impl Into<Batch<T>>, rank: usize) -> Op<Batch<T>> {
         self.svd.solve_truncated(b.into().0, rank).wrap(Batch)
     }
 
     /// Starts finding, for each item, the X that minimises ‖A·X − B‖² + λ²‖X‖².
+    #[track_caller]
     pub fn solve_tikhonov(&self, b: impl Into<Batch<T>>, lambda: T::Real) -> Op<Batch<T>> {
         self.svd.solve_tikhonov(b.into().0, lambda).wrap(Batch)
     }
@@ -252,6 +273,7 @@ pub struct BatchEigen<T: Scalar> {
 
 impl<T: Scalar> BatchEigen<T> {
     /// Starts the decompositions, as [`SelfAdjointEigen::compute`] does.
+    #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>, side: Side) -> Op<Self> {
         SelfAdjointEigen::compute(a.into().0, side).wrap(|eigen| Self {
             values: Batch(eigen.values().clone()),
@@ -260,6 +282,7 @@ impl<T: Scalar> BatchEigen<T> {
     }
 
     /// Starts finding only the eigenvalues.
+    #[track_caller]
     pub fn compute_values(a: impl Into<Batch<T>>, side: Side) -> Op<Batch<T::Real>> {
         SelfAdjointEigen::compute_values(a.into().0, side).wrap(Batch)
     }

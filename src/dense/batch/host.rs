@@ -130,6 +130,7 @@ pub struct BatchTransfer<T: Scalar> {
 
 impl<T: Scalar> Batch<T> {
     /// Starts copying the items and their statuses to the host.
+    #[track_caller]
     pub fn to_host(&self) -> BatchTransfer<T> {
         BatchTransfer {
             columns: self.columns().to_host(),

@@ -11,7 +11,7 @@ use crate::dense::operation::{Items, Operation, Statuses, check_batch, merged};
 use crate::dense::statuses::each;
 use crate::error::counted;
 use crate::runtime::Handle;
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
+use crate::{DeviceMatrix, Error, ErrorKind, Op, Result, Scalar, call_site};
 
 /// The items of a batch or its statuses, as an operand of a call that is no batch.
 type Source<'a> = Option<(&'a Handle, View)>;
@@ -22,7 +22,9 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails unless the batch has as many items as the indices' bound.
+    #[track_caller]
     pub fn gather(&self, indices: &Indices) -> Op<Self> {
+        let _site = call_site::hold();
         let (list, count) = (&*indices.0, indices.len());
         let fits = check_count("a gather", self.len(), indices.bound(), "their bound");
         let statuses = self.statuses().map(|_| {
@@ -42,7 +44,9 @@ impl<T: Scalar> Batch<T> {
     /// marks the batch. It fails unless `items` has an item for each index, of this batch's shape, and
     /// this batch as many as the bound. It also fails if an index is repeated: to add such items up,
     /// use [`segment_sums`](Self::segment_sums).
+    #[track_caller]
     pub fn scatter(&mut self, indices: &Indices, items: impl Into<Self>) {
+        let _site = call_site::hold();
         let (list, items, count) = (&*indices.0, items.into(), self.len());
         let fits = check_count("a scatter", count, indices.bound(), "their bound")
             .and_then(|()| check_count("a scatter", items.len(), indices.len(), "their number"))
@@ -82,6 +86,7 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails unless the batch has an item for each index.
+    #[track_caller]
     pub fn segment_sums(&self, indices: &Indices) -> Op<Self> {
         let fits = check_count("a segmented sum", self.len(), indices.len(), "their number");
         let statuses = indices
@@ -104,6 +109,7 @@ impl<T: Scalar> Batch<T> {
     ///
     /// The future fails unless the batches have as many items as their bounds say, and their shapes
     /// can be multiplied.
+    #[track_caller]
     pub fn sum_products(&self, other: impl Into<Self>, pairings: &Pairings) -> Op<Self> {
         let (list, other, name) = (&*pairings.0, other.into(), "a sum of products");
         let fits = check_count(name, self.len(), list.bounds[1], "their second bound")
@@ -150,6 +156,7 @@ fn status_source(statuses: &Statuses) -> Source<'_> {
 
 impl Segments {
     /// Begins an operation on `x` and `y`, which fails unless they fit the list.
+    #[track_caller]
     fn begin<T: Scalar>(
         &self,
         kind: Indexed,
@@ -187,6 +194,7 @@ impl Segments {
     /// Runs every level of the sums. `first` has its factors, and the others are of the kind `rest`.
     /// `produce` submits a level with so many results, and is told if it is the last. `source` says where
     /// they lie.
+    #[track_caller]
     fn levels<'a, T: Scalar, R>(
         &'a self,
         first: Operation<'a>,
@@ -208,6 +216,7 @@ impl Segments {
     }
 
     /// The sums, which have this `shape`. `first` has its factors.
+    #[track_caller]
     fn add<'a, T: Scalar>(
         &'a self,
         first: Operation<'a>,
@@ -221,7 +230,9 @@ impl Segments {
     }
 
     /// The statuses of the sums, unless no term can have failed.
+    #[track_caller]
     fn first_failures(&self, statuses: [Source<'_>; 2], fits: &Result<()>) -> Option<Statuses> {
+        let _site = call_site::hold();
         statuses.iter().any(Option::is_some).then(|| {
             let first = self.begin::<Word>(Indexed::FirstFailure, statuses, fits);
             let produce =

@@ -39,6 +39,7 @@ impl Indices {
     ///
     /// The future fails if an index is not below the bound, if the list or the bound is too large,
     /// or if memory runs out. So does every operation that uses the list.
+    #[track_caller]
     pub fn new(
         device: &Device,
         bound: usize,
@@ -102,6 +103,7 @@ impl Pairings {
     ///
     /// The future fails if an index is not below its bound, if the list or a bound is too large, or
     /// if memory runs out. So does every operation that uses the list.
+    #[track_caller]
     pub fn new(
         device: &Device,
         bounds: [usize; 3],

@@ -24,7 +24,7 @@ use super::operation::{Items, Statuses, check_batch};
 use super::{BatchView, DeviceMatrix, MatrixView};
 use crate::backend::View;
 use crate::error::counted;
-use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
+use crate::{Device, Error, ErrorKind, Op, Result, Scalar, call_site};
 
 /// Many matrices of one shape, for counts at which even a future for each costs too much.
 ///
@@ -65,6 +65,7 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails if the shape is too large or memory runs out. An item holds under 4 GiB.
+    #[track_caller]
     pub fn from_fn(
         device: &Device,
         count: usize,
@@ -72,6 +73,7 @@ impl<T: Scalar> Batch<T> {
         cols: usize,
         mut f: impl FnMut(usize, usize, usize) -> T,
     ) -> Op<Self> {
+        let _site = call_site::hold();
         Self::upload(device, count, rows, cols, |len| {
             DeviceMatrix::from_fn(device, len, count, |at, k| f(k, at % rows, at / rows))
         })
@@ -83,6 +85,7 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails if `data` does not hold `count * rows * cols` elements.
+    #[track_caller]
     pub fn from_slice(
         device: &Device,
         count: usize,
@@ -90,6 +93,7 @@ impl<T: Scalar> Batch<T> {
         cols: usize,
         data: &[T],
     ) -> Op<Self> {
+        let _site = call_site::hold();
         let checked = check_len(count, rows, cols, data.len());
         Self::upload(device, count, rows, cols, |len| match checked {
             Ok(()) => DeviceMatrix::from_slice(device, len, count, data),
@@ -98,6 +102,7 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// As [`from_slice`](Self::from_slice), but the call takes no longer for a large batch.
+    #[track_caller]
     pub fn from_vec(
         device: &Device,
         count: usize,
@@ -105,6 +110,7 @@ impl<T: Scalar> Batch<T> {
         cols: usize,
         data: Vec<T>,
     ) -> Op<Self> {
+        let _site = call_site::hold();
         if check_len(count, rows, cols, data.len()).is_err() {
             return Self::from_slice(device, count, rows, cols, &data);
         }
@@ -118,13 +124,16 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails if the shape is too large or memory runs out.
+    #[track_caller]
     pub fn zeros(device: &Device, count: usize, rows: usize, cols: usize) -> Op<Self> {
+        let _site = call_site::hold();
         Self::upload(device, count, rows, cols, |len| {
             DeviceMatrix::zeros(device, len, count)
         })
     }
 
     /// `columns` makes the items as the columns of a matrix, whose rows it is given.
+    #[track_caller]
     fn upload(
         device: &Device,
         count: usize,
@@ -183,26 +192,31 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The diagonal of each item, as a column, with no copy.
+    #[track_caller]
     pub fn diagonal(&self) -> BatchView<T> {
         BatchView(Self(self.0.diagonal().into()))
     }
 
     /// The complex conjugate of each item, with no copy.
+    #[track_caller]
     pub fn conjugate(&self) -> BatchView<T> {
         BatchView(Self(self.0.conjugate().into()))
     }
 
     /// The transpose of each item, with no copy.
+    #[track_caller]
     pub fn transpose(&self) -> BatchView<T> {
         BatchView(Self(self.0.transpose().into()))
     }
 
     /// The conjugate transpose of each item, with no copy.
+    #[track_caller]
     pub fn adjoint(&self) -> BatchView<T> {
         BatchView(Self(self.0.adjoint().into()))
     }
 
     /// The same [block](DeviceMatrix::block) of each item, with no copy.
+    #[track_caller]
     pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> BatchView<T> {
         BatchView(Self(self.0.block(top, left, rows, cols).into()))
     }
@@ -211,6 +225,7 @@ impl<T: Scalar> Batch<T> {
     ///
     /// It is a view, with no copy. But where items can have failed, as after a decomposition, the
     /// device checks the item's status and copies it.
+    #[track_caller]
     pub fn item(&self, index: usize) -> MatrixView<T> {
         let mut item = self.0.clone();
         item.items = None;
@@ -233,6 +248,7 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The items from left to right, as one matrix, whatever their statuses.
+    #[track_caller]
     pub(crate) fn side_by_side(&self) -> DeviceMatrix<T> {
         let ((rows, cols), columns) = (self.shape(), self.columns());
         let view = View::packed::<T>(clamp(rows), clamp(cols * self.len()));
@@ -247,6 +263,7 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The items as the columns of one matrix.
+    #[track_caller]
     fn columns(&self) -> DeviceMatrix<T> {
         let mut columns = self.0.clone().packed();
         let view = View::packed::<T>(clamp(columns.view.len()), columns.count());

@@ -35,6 +35,7 @@ pub trait IntoItems<T: Scalar>: Sized {
     fn into_items(self) -> DeviceMatrix<T>;
 
     #[doc(hidden)]
+    #[track_caller]
     fn into_summand(self) -> Term<T> {
         self.into_items().into()
     }
@@ -49,6 +50,7 @@ pub trait BatchFactor<T: Scalar> {
 macro_rules! shared {
     ($(<$($generic:ident)?> $factor:ty),*; $($matrix:ty),*) => {
         $(impl<T: Scalar, $($generic: Scalar)?> BatchFactor<T> for $factor where Self: Factor<T> {
+            #[track_caller]
             fn into_batch_factor(self) -> Either<T> {
                 self.into_factor()
             }
@@ -57,12 +59,14 @@ macro_rules! shared {
         $(impl<T: Scalar> BatchOperand<T> for $matrix {}
 
         impl<T: Scalar> IntoItems<T> for $matrix {
+            #[track_caller]
             fn into_items(self) -> DeviceMatrix<T> {
                 self.into()
             }
         }
 
         impl<T: Scalar> BatchFactor<T> for $matrix {
+            #[track_caller]
             fn into_batch_factor(self) -> Either<T> {
                 Either::Matrix(self.into_summand())
             }
@@ -79,6 +83,7 @@ macro_rules! operators {
         impl<T: Scalar> BatchOperand<T> for $batch {}
 
         impl<T: Scalar> IntoItems<T> for $batch {
+            #[track_caller]
             fn into_items(self) -> DeviceMatrix<T> {
                 Batch::from(self).0
             }
@@ -87,6 +92,7 @@ macro_rules! operators {
         impl<T: Scalar> Addend<T> for $batch {
             type Sum = Op<Batch<T>>;
 
+            #[track_caller]
             fn add_to(self, left: Term<T>, subtract: bool) -> Op<Batch<T>> {
                 let right = self.into_summand();
                 // Started, since a product cannot be added into a batch.
@@ -95,6 +101,7 @@ macro_rules! operators {
         }
 
         impl<T: Scalar> BatchFactor<T> for $batch {
+            #[track_caller]
             fn into_batch_factor(self) -> Either<T> {
                 Either::Matrix(self.into_summand())
             }
@@ -103,6 +110,7 @@ macro_rules! operators {
         impl<T: Scalar> Multiplier<T> for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn multiply(self, left: DeviceMatrix<T>) -> Op<Batch<T>> {
                 Term::from(left).times(self.into_summand()).start().wrap(Batch)
             }
@@ -111,6 +119,7 @@ macro_rules! operators {
         impl<T: Scalar, R: BatchOperand<T>> Add<R> for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn add(self, right: R) -> Op<Batch<T>> {
                 self.into_summand().plus(right.into_summand()).wrap(Batch)
             }
@@ -119,6 +128,7 @@ macro_rules! operators {
         impl<T: Scalar, R: BatchOperand<T>> Sub<R> for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn sub(self, right: R) -> Op<Batch<T>> {
                 self.into_summand().plus(right.into_summand().negated()).wrap(Batch)
             }
@@ -127,6 +137,7 @@ macro_rules! operators {
         impl<T: Scalar> Neg for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn neg(self) -> Op<Batch<T>> {
                 self.into_summand().negated().start().wrap(Batch)
             }
@@ -135,6 +146,7 @@ macro_rules! operators {
         impl<T: Scalar, R: BatchFactor<T>> Mul<R> for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn mul(self, right: R) -> Op<Batch<T>> {
                 let term = match right.into_batch_factor() {
                     Either::Matrix(term) => self.into_summand().times(term),
@@ -147,6 +159,7 @@ macro_rules! operators {
         impl<T: Scalar, R: Coefficient<T>> Div<R> for $batch {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn div(self, right: R) -> Op<Batch<T>> {
                 Batch::from(self).0.divide(&right.into_weight()).wrap(Batch)
             }
@@ -161,6 +174,7 @@ macro_rules! operators {
         {
             type Output = Op<Batch<T>>;
 
+            #[track_caller]
             fn mul(self, batch: $batch) -> Op<Batch<T>> {
                 batch.into_summand().scaled(IntoWeight::<T>::into_weight(self)).start().wrap(Batch)
             }
@@ -180,6 +194,7 @@ operators!(
 impl<T: Scalar> Batch<T> {
     /// Makes the batch α times itself, plus β times any `other`; or itself divided by α. It writes in
     /// place unless something shares its storage.
+    #[track_caller]
     fn combine(&mut self, kind: Combine, alpha: &Weight<T>, other: Option<(T, DeviceMatrix<T>)>) {
         let in_place = self
             .0
@@ -207,6 +222,7 @@ impl<T: Scalar> Batch<T> {
 macro_rules! in_place {
     ($($target:ty),*) => {$(
         impl<T: Scalar, R: BatchOperand<T>> AddAssign<R> for $target {
+            #[track_caller]
             fn add_assign(&mut self, right: R) {
                 let other = Some((T::ONE, right.into_items()));
                 self.combine(Combine::Sum, &Weight::host(T::ONE), other);
@@ -214,6 +230,7 @@ macro_rules! in_place {
         }
 
         impl<T: Scalar, R: BatchOperand<T>> SubAssign<R> for $target {
+            #[track_caller]
             fn sub_assign(&mut self, right: R) {
                 let other = Some((-T::ONE, right.into_items()));
                 self.combine(Combine::Sum, &Weight::host(T::ONE), other);
@@ -221,6 +238,7 @@ macro_rules! in_place {
         }
 
         impl<T: Scalar, R: BatchFactor<T>> MulAssign<R> for $target {
+            #[track_caller]
             fn mul_assign(&mut self, right: R) {
                 let batch: &mut Batch<T> = self;
                 match right.into_batch_factor() {
@@ -238,6 +256,7 @@ macro_rules! in_place {
         }
 
         impl<T: Scalar, R: Coefficient<T>> DivAssign<R> for $target {
+            #[track_caller]
             fn div_assign(&mut self, right: R) {
                 self.combine(Combine::Divide, &right.into_weight(), None);
             }

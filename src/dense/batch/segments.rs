@@ -42,6 +42,7 @@ pub(super) struct Layout {
 
 impl Segments {
     /// A row has one index, or three.
+    #[track_caller]
     pub fn start<const N: usize>(
         device: &Device,
         bounds: [usize; N],
@@ -65,6 +66,7 @@ impl Segments {
         Self::upload(device, &bounds, len, checked.map(|()| flat))
     }
 
+    #[track_caller]
     fn upload(
         device: &Device,
         given: &[usize],

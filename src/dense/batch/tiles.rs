@@ -8,7 +8,7 @@ use crate::dense::matrix::{check_shape, clamp};
 use crate::dense::operation::{Items, Statuses, check_batch};
 use crate::dense::statuses::first_failure;
 use crate::error::counted;
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar};
+use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar, call_site};
 
 impl<T: Scalar> Batch<T> {
     /// Starts cutting `matrix` into tiles of `rows` × `cols`, which are counted downwards first.
@@ -33,6 +33,7 @@ impl<T: Scalar> Batch<T> {
     /// assert_eq!(halves.to_matrix(1).shape(), (2, 2));
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn from_matrix(matrix: impl Operand<T>, rows: usize, cols: usize) -> Op<Self> {
         let matrix = matrix.into();
         let (m, n) = matrix.shape();
@@ -70,6 +71,7 @@ impl<T: Scalar> Batch<T> {
     ///
     /// The future fails if any item has failed, with the cause of the first, and unless the number
     /// of items is a multiple of `down`.
+    #[track_caller]
     pub fn to_matrix(&self, down: usize) -> Op<DeviceMatrix<T>> {
         let (items, (rows, cols), count) = (&self.0, self.shape(), self.len());
         let across = count.checked_div(down).unwrap_or(0);
@@ -108,7 +110,9 @@ impl<T: Scalar> Batch<T> {
     ///
     /// The future fails with the cause of the first item that has failed. To learn which that is,
     /// download this batch and ask for its [`failures`](crate::HostBatch::failures).
+    #[track_caller]
     pub fn checked(&self) -> Op<Self> {
+        let _site = call_site::hold();
         let (Some(status), (rows, cols)) = (self.first_failure(), self.shape()) else {
             return Op::new(self.clone(), self.0.handle.written());
         };
@@ -118,12 +122,14 @@ impl<T: Scalar> Batch<T> {
     }
 
     /// The status of the first item that has failed, unless none can have.
+    #[track_caller]
     fn first_failure(&self) -> Option<Statuses> {
         Some(first_failure(self.statuses()?, self.0.count()))
     }
 }
 
 /// Starts a copy that fails with `status`, unless that is zero.
+#[track_caller]
 pub(super) fn copy_unless<T: Scalar>(
     matrix: &DeviceMatrix<T>,
     status: &Statuses,

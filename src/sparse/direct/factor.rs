@@ -26,6 +26,7 @@ fn pattern_of<T: Scalar>(a: &SparseMatrix<T>) -> PatternSource {
 }
 
 impl<T: Scalar> Factor<T> {
+    #[track_caller]
     pub fn compute(
         a: SparseMatrix<T>,
         decomposition: Decomposition,
@@ -48,6 +49,7 @@ impl<T: Scalar> Factor<T> {
         Op::new(factor, waiter)
     }
 
+    #[track_caller]
     pub fn refactor(&mut self, a: SparseMatrix<T>) {
         if !self.token.is_writable() {
             let Factorization { form, pattern, .. } = &**self.factorization;
@@ -59,6 +61,7 @@ impl<T: Scalar> Factor<T> {
         self.factor(&a);
     }
 
+    #[track_caller]
     fn start(&self, kind: TaskKind) -> Operation<'_> {
         let mut operation = self.token.start(Opcode::Procedure);
         let factorization = Arc::clone(&self.factorization) as _;
@@ -70,6 +73,7 @@ impl<T: Scalar> Factor<T> {
     }
 
     /// No other handle shares the token, and the values are those of `a`.
+    #[track_caller]
     fn factor(&self, a: &SparseMatrix<T>) -> Waiter {
         let mut operation = self.start(TaskKind::Factor(pattern_of(a)));
         operation
@@ -80,6 +84,7 @@ impl<T: Scalar> Factor<T> {
         operation.submit()
     }
 
+    #[track_caller]
     pub fn solve(&self, b: DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
         let b = b.packed();
         let mut operation = self.start(TaskKind::Solve);
@@ -91,6 +96,7 @@ impl<T: Scalar> Factor<T> {
             .produce((self.shape.1, b.ncols()))
     }
 
+    #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
         let mut operation = self.start(TaskKind::Rcond);
         operation.input(2, &self.token).input(1, &self.values);

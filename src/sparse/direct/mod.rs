@@ -38,6 +38,7 @@ impl<T: Scalar> SparseLlt<T> {
     ///
     /// The future fails with [`NotPositiveDefinite`](crate::ErrorKind::NotPositiveDefinite), or as
     /// that of [`SparseLdlt::compute`] does. So does every solve.
+    #[track_caller]
     pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Llt, side, false).wrap(Self)
     }
@@ -45,6 +46,7 @@ impl<T: Scalar> SparseLlt<T> {
     /// As [`compute`](Self::compute), but it takes any positive pivots, even if they are rounding noise,
     /// and so does [`refactor`](Self::refactor). Noise may as well be negative, so a matrix that is
     /// singular needs [`SparseLdlt::compute_lenient`].
+    #[track_caller]
     pub fn compute_lenient(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Llt, side, true).wrap(Self)
     }
@@ -85,12 +87,14 @@ impl<T: Scalar> SparseLdlt<T> {
     /// The future fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if `a` has only the
     /// other triangle, if it has both and they do not agree to rounding, or if its diagonal is not
     /// real. It also fails as that of [`SparseLu::compute`] does. So does every solve.
+    #[track_caller]
     pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Ldlt, side, false).wrap(Self)
     }
 
     /// As [`compute`](Self::compute), but a singular matrix is no failure, as for
     /// [`SparseLu::compute_lenient`].
+    #[track_caller]
     pub fn compute_lenient(a: impl Into<SparseMatrix<T>>, side: Side) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Ldlt, side, true).wrap(Self)
     }
@@ -133,6 +137,7 @@ impl<T: Scalar> SparseLu<T> {
     /// It fails with [`Singular`](crate::ErrorKind::Singular) if `a` is singular, or within the
     /// rounding of its entries of being so, and with [`Inaccurate`](crate::ErrorKind::Inaccurate) if the
     /// factors are too poor to refine with. So does every solve.
+    #[track_caller]
     pub fn compute(a: impl Into<SparseMatrix<T>>) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Lu, Side::Lower, false).wrap(Self)
     }
@@ -159,6 +164,7 @@ impl<T: Scalar> SparseLu<T> {
     /// assert!(lu.rcond().await? < 1e-15);
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
+    #[track_caller]
     pub fn compute_lenient(a: impl Into<SparseMatrix<T>>) -> Op<Self> {
         Factor::compute(a.into(), Decomposition::Lu, Side::Lower, true).wrap(Self)
     }
@@ -175,6 +181,7 @@ macro_rules! shared {
             /// [`compute`](Self::compute) does, or if the pattern is another, and then so do solves
             /// until the next call. An earlier numerical failure does not matter to it. But if the
             /// first matrix could not even be made, there is no pattern: use `compute`.
+            #[track_caller]
             pub fn refactor(&mut self, a: impl Into<SparseMatrix<T>>) {
                 self.0.refactor(a.into());
             }
@@ -190,6 +197,7 @@ macro_rules! shared {
             /// [`NotFinite`](crate::ErrorKind::NotFinite) if `b` or the solution is not finite, and with
             /// [`Inaccurate`](crate::ErrorKind::Inaccurate) if a column misses that bound. The
             /// factorization stays good.
+            #[track_caller]
             pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
                 self.0.solve(b.into())
             }
@@ -200,6 +208,7 @@ macro_rules! shared {
             /// The estimate is seldom more than three times too high. It takes up to ten solves,
             /// with **host work** between them. cuDSS cannot solve with the adjoint of an LU, so
             /// for its LU the host first factors the matrix again.
+            #[track_caller]
             pub fn rcond(&self) -> DeviceScalar<T::Real> {
                 self.0.rcond()
             }

@@ -129,7 +129,9 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             return group.run_calls(kernel, calls, item);
         }
         group.itemize(calls, |group, calls| match method(&calls[0]) {
-            Some(_) => group.fan_out(calls, |group, index, _| solve::run(group, &calls[index], item(&calls[index]))),
+            Some(_) => group.fan_out(calls, |group, index, _| {
+                solve::run(group, &calls[index], item(&calls[index]))
+            }),
             None => factor::run(group, calls),
         })
     }
