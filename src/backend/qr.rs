@@ -7,7 +7,13 @@
 //!
 //! Beside each element, the elimination keeps its *noise*: the size of the largest number whose
 //! rounding can have reached it. An element that is lost in its noise is no pivot, and a column that
-//! has no other elements left depends on those already eliminated.
+//! has no other elements left depends on those already eliminated. A square matrix's L·U must
+//! also pass the test of [`noise`](super::noise).
+//!
+//! Without pivots, a column depends on others if its diagonal element is within [`rank_tolerance`] of its
+//! own norm, or is lost in the rounding of larger columns that cancel in it. With R's columns scaled to a
+//! norm of one, the second means that its column of R⁻¹ has a norm of at least 1 / [`noise`](super::noise::noise).
+//! One solve with Rᵀ estimates all those norms, and at most two are then computed.
 //!
 //! A factor's `notes` are 32-bit words. They hold an element, tau, for each reflector, and then:
 //!

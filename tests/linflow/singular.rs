@@ -6,10 +6,10 @@ use std::path::Path;
 
 use fastrand::Rng;
 use futures::future::join_all;
-use linflow::ErrorKind::{self, NotFinite, NotPositiveDefinite, Singular};
+use linflow::ErrorKind::{self, NotFinite, NotPositiveDefinite, RankDeficient, Singular};
 use linflow::{
-    Batch, BatchLlt, BatchLu, Device, DeviceMatrix, HostMatrix, Llt, Lu, Result, Scalar, Side,
-    matrix_market,
+    Batch, BatchLlt, BatchLu, BatchQr, Device, DeviceMatrix, HostMatrix, Llt, Lu, Qr, Result,
+    Scalar, Side, matrix_market,
 };
 
 use crate::common::*;
@@ -23,6 +23,8 @@ for_every_scalar!(
     a_singular_matrix_has_factors_and_a_determinant_of_zero,
     a_lenient_factorization_finds_the_null_vector,
     a_lenient_factorization_still_refuses_nan,
+    qr_refuses_a_column_in_which_larger_ones_cancel,
+    qr_refuses_a_free_chain_and_solves_a_held_one,
 );
 
 /// An order for each of a GPU's kernels, and last one for the vendor's routines.
@@ -459,4 +461,79 @@ async fn public_matrices_are_solved() -> Result<()> {
         solve_public::<f32>(&format!("{name}.mtx"), 0.05).await?;
     }
     solve_public::<linflow::Complex<f32>>("young1c.mtx", 1e-4).await
+}
+
+/// How `Qr` fails to solve with `a`, which it must do alike alone and in a batch.
+async fn qr_failure<T: Scalar>(device: &Device, a: &HostMatrix<T>) -> Result<Option<ErrorKind>> {
+    let b = from_fn(a.nrows(), 1, |_, _| T::ONE);
+    let alone = failure(
+        Qr::compute(upload(device, a))
+            .solve(upload(device, &b))
+            .await,
+    );
+    let [a, b] = [a, &b].map(|x| upload_batch(device, &[x.clone(), x.clone()], x.shape()));
+    let batched = BatchQr::compute(a).solve(b).to_host().await?;
+    assert_eq!(failure(batched.get(1)), alone);
+    Ok(alone)
+}
+
+async fn qr_refuses_a_column_in_which_larger_ones_cancel<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(1);
+    for device in devices() {
+        for (rows, epoch) in [(5, 1000), (30, 1000), (30, 10_000), (3000, 10_000)] {
+            // Starts, ends and durations, which are all exact.
+            let times = (0..rows).map(|_| (rng.u32(epoch..2 * epoch), rng.u32(1..20)));
+            let times = Vec::from_iter(times.map(|(s, d)| [s, s + d, d].map(f64::from)));
+            let mut a = from_rows::<T, 3>(&times);
+            assert_eq!(
+                qr_failure(device, &a).await?,
+                Some(RankDeficient { index: 2 })
+            );
+            assert_eq!(
+                qr_failure(device, &adjoint(&a)).await?,
+                Some(RankDeficient { index: 2 })
+            );
+
+            (0..rows).for_each(|i| a[(i, 2)] += real(10.0 * rng.f64()));
+            assert_eq!(qr_failure(device, &a).await?, None);
+        }
+    }
+    Ok(())
+}
+
+async fn qr_refuses_a_free_chain_and_solves_a_held_one<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(2);
+    for device in devices() {
+        let mut chains = Vec::from_iter((0..30).map(|k| chain::<T>(4 + k % 7, 3.0, &mut rng)));
+        // This one is graded, so it is eliminated first.
+        let n = if is_single::<T>() { 12 } else { 24 };
+        chains.push(laplacian(
+            n,
+            (1..n).map(|i| (i - 1, i, 0.45_f64.powi(i as i32))),
+        ));
+        for a in chains {
+            let found = qr_failure(device, &a).await?;
+            assert!(matches!(found, Some(RankDeficient { .. })), "{a:?}");
+
+            let (a, b) = (
+                grounded(a.clone(), 1.0),
+                random::<T>(a.nrows(), 1, &mut rng),
+            );
+            let x = Qr::compute(upload(device, &a)).solve(upload(device, &b));
+            assert_solves(&a, &x.to_host().await?, &b, "a held chain");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn qr_takes_subnormal_columns() -> Result<()> {
+    let t = f64::MIN_POSITIVE / 256.0;
+    for device in devices() {
+        let a = DeviceMatrix::from_rows(device, &[[2.0 * t, t], [t, 2.0 * t]]);
+        let b = DeviceMatrix::from_rows(device, &[[4.0 * t], [5.0 * t]]);
+        let x = Qr::compute(a).solve(b).to_host().await?;
+        assert!((x[(0, 0)] - 1.0).abs() + (x[(1, 0)] - 2.0).abs() < 1e-11);
+    }
+    Ok(())
 }

@@ -7,11 +7,16 @@ use smallvec::SmallVec;
 
 use super::elimination::{eliminate, is_graded, source};
 use super::householder::{self, FEW, apply, triangulate};
+use super::noise::in_lu;
 use super::power::{Power, normalize};
 use super::reduce::quotient;
-use super::views::{Element, Input, narrow, widen};
+use super::views::{Element, Input, Wide, narrow, widen};
+use crate::backend::noise::noise;
 use crate::backend::report::Cause;
 use crate::backend::{Factoring, rank_tolerance};
+
+/// A column is examined if the estimate of its noise is at least this share of its diagonal element.
+const SUSPECT: f64 = 1.0 / 1024.0;
 
 /// A factor, and what its notes say.
 #[derive(Clone, Copy)]
@@ -47,7 +52,10 @@ impl<'a, T: Element> Factors<'a, T> {
             return (self.dependent != u32::MAX).then_some(self.dependent as usize);
         }
         let tolerance = rank_tolerance(T::DTYPE, self.qr.nrows() as u32);
-        (0..self.qr.ncols()).find(|&j| is_dependent(self.qr.get(..j + 1, j), tolerance))
+        let n = self.qr.ncols();
+        let scales = (0..n).map_while(|j| unit_scale(self.qr.get(..j + 1, j), tolerance));
+        let scales = SmallVec::<[_; 32]>::from_iter(scales);
+        cancelled(self.qr, &scales).or((scales.len() < n).then_some(scales.len()))
     }
 }
 
@@ -108,6 +116,9 @@ fn triangulate_with_pivots<T: Element>(
     let (m, n) = qr.shape();
     let (row_swaps, column_swaps) = pivots[2..][..2 * n].split_at_mut(n);
     let dependent = eliminate(qr.rb_mut(), powers, [row_swaps, column_swaps], par);
+    // Noise can also pass whole through many steps, as along a chain of ever softer springs.
+    let noisy = || Some(source(column_swaps, (m == n).then(|| in_lu(qr.rb()))??));
+    let dependent = dependent.or_else(noisy);
     let u = Mat::from_fn(n, n, |i, j| match i <= j {
         true => std::mem::replace(&mut qr[(i, j)], if i == j { T::ONE } else { T::ZERO }),
         false => T::ZERO,
@@ -244,14 +255,46 @@ fn substitute<T: Element>(lower: Input<'_, T>, mut y: MatMut<'_, T>, par: Par) {
     }
 }
 
-/// Whether the last element of a column of R is lost in the column's norm.
-fn is_dependent<T: Element>(column: ColRef<'_, T>, tolerance: f64) -> bool {
+/// Two factors that bring a column of R to a norm of one, unless its last element is lost in that norm.
+fn unit_scale<T: Element>(column: ColRef<'_, T>, tolerance: f64) -> Option<[f64; 2]> {
     let diagonal = widen(column[column.nrows() - 1]);
-    // In this unit, a square can only overflow if the answer is yes. A zero makes a NaN.
-    let inverse = 1.0 / diagonal.re.abs().max(diagonal.im.abs());
+    // In this unit, a square can only overflow if the element is lost.
+    let inverse = 1.0 / (diagonal.re.abs().max(diagonal.im.abs())).max(f64::MIN_POSITIVE);
     let sum: f64 = column
         .iter()
         .map(|&x| (widen(x) * inverse).norm_sqr())
         .sum();
-    !sum.is_finite() || (diagonal * inverse).norm_sqr() <= tolerance * tolerance * sum
+    ((diagonal * inverse).norm_sqr() > tolerance * tolerance * sum)
+        .then(|| [inverse, sum.sqrt().recip()])
+}
+
+/// A column of R whose diagonal element is lost in the rounding of larger columns that cancel in it.
+/// It looks at the columns that have `scales`, which bring their norms to one.
+fn cancelled<T: Element>(r: MatRef<'_, T>, scales: &[[f64; 2]]) -> Option<usize> {
+    let at = |i, j: usize| widen(r[(i, j)]) * scales[j][0] * scales[j][1];
+    let noise = noise(T::DTYPE);
+    // Element k is column k of the inverse times irregular weights, so it is about that column's norm.
+    let mut probe = SmallVec::<[Wide; 32]>::new();
+    for k in 0..scales.len() {
+        let weight = 1.0 + (k as f64 * 0.618_033_988_749_895).fract();
+        let sum: Wide = (0..k).map(|i| at(i, k) * probe[i]).sum();
+        // This sign keeps the two from cancelling.
+        probe.push((sum + weight.copysign(sum.re)) / -at(k, k));
+    }
+    let is_lost = |&k: &usize| {
+        let mut z = vec![Wide::ZERO; k + 1];
+        z[k] = Wide::ONE;
+        for j in (0..=k).rev() {
+            let x = z[j] / at(j, j);
+            z[j] = x;
+            (0..j).for_each(|i| z[i] -= at(i, j) * x);
+        }
+        let squares: f64 = z.iter().map(Wide::norm_sqr).sum();
+        squares.is_nan() || squares * noise * noise >= 1.0
+    };
+    let size = |k: usize| probe[k].l1_norm() * noise;
+    let suspects = (0..probe.len()).filter(|&k| size(k) >= SUSPECT);
+    let first = suspects.clone().find(|&k| size(k) >= 1.0);
+    let greatest = suspects.max_by(|&i, &j| size(i).total_cmp(&size(j)));
+    first.into_iter().chain(greatest).find(is_lost)
 }

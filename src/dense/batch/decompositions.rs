@@ -61,7 +61,8 @@ impl<T: Scalar> BatchLlt<T> {
 
 /// The [`Lu`] of each item of a [`Batch`].
 ///
-/// Each method does what its namesake of `Lu` does, but a numerical failure is an item's own.
+/// Each method does what its namesake of `Lu` does, but a numerical failure is an item's own, and
+/// a singular item fails in [`rcond`](Self::rcond) too. After [`compute_lenient`](Self::compute_lenient) it has one.
 ///
 /// # Examples
 ///
