@@ -95,7 +95,13 @@ impl<T: Scalar> Attempt<T> {
         // Factors that do not fit leave room for an iterative method.
         let filled_in =
             |error: &Error| solver.is_sparse_direct() && error.kind() == ErrorKind::OutOfMemory;
+        let is_factored_by_half = solver.is_sparse_direct() && solver.needs_self_adjoint();
         match result {
+            // The method does not suit the matrix, which is no fault of the file.
+            Err(error) if is_factored_by_half && error.kind() == ErrorKind::InvalidInput => {
+                attempt.failure =
+                    Some("the matrix differs from its adjoint; use --method lu".into());
+            }
             Err(error) if !is_numerical(&error) && !filled_in(&error) => return Err(error),
             Err(error) => attempt.failure = Some(explain(&error)),
             Ok(()) => {}
