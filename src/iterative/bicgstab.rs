@@ -30,7 +30,9 @@ pub(super) async fn run<T: Scalar>(
         let s = r - &alpha * &v;
         let z = cycle.precondition(&s);
         let t = cycle.stage.scaled.apply(&z);
-        let omega = t.dot(&s) / t.dot(&t);
+        // The square of this length is out of range for a matrix of very large or small entries.
+        let length = t.norm().cast::<T>();
+        let omega = t.dot(&s) / &length / &length;
         r = (&s - &omega * t).into_inner();
         let (half, whole, next) = (s.norm(), r.norm(), shadow.dot(&r));
         let (rho_next, rho_now) = (wide(&next).await?, wide(&rho).await?);
