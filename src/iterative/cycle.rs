@@ -33,6 +33,8 @@ pub(super) struct Cycle<'a, T: Scalar> {
     /// The norm that r stands for, relative to that of b.
     pub scale: f64,
     pub goal: Goal,
+    /// The factor by which r is greater than its part in the light rows, or one.
+    pub excess: f64,
 }
 
 impl<T: Scalar> Cycle<'_, T> {

@@ -79,7 +79,9 @@ impl<T: Scalar> Driver<T> {
                 best = found.clone();
             }
             if self.idle > 0 {
-                let closest = if found.error(EVEN) < best.error(EVEN) {
+                // The best x of a stage with weights solves another problem, however small its errors.
+                let is_flatter = self.stage.seeks_least_squares() && found.gradient < best.gradient;
+                let closest = if is_flatter || found.error(EVEN) < best.error(EVEN) {
                     &found
                 } else {
                     &best

@@ -47,6 +47,7 @@ pub(super) async fn cycle<T: Scalar>(
         stage,
         scale,
         goal,
+        excess: stage.weights().map_or(start.excess, |_| 1.0),
     };
     let (correction, end) = match method {
         Method::Cg => cg::run(cycle, r).await?,

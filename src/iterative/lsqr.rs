@@ -69,6 +69,8 @@ pub(super) async fn run<T: Scalar>(
         let (cos, sin) = (rho_bar / rho, beta / rho);
         x += &w * narrow::<T>(cos * phi_bar / rho);
         (phi_bar, rho_bar, turn) = (sin * phi_bar, -cos * alpha, sin * alpha / rho);
+        // While heavy rows keep the residual large, they make the other rows' gradient look small.
+        let depth = (depth / (cycle.excess * phi_bar).max(1.0)).max(T::DTYPE.epsilon());
         let flat = cos.abs() * p_norm <= depth * a_norm;
         if let Some(end) = cycle.step(phi_bar).or(flat.then_some(End::Flat)) {
             return Ok((x, end));

@@ -136,8 +136,10 @@ impl Rule {
             && !rounding.looks_singular
             && is_met(checked.residual, self.tolerance, rounding.noise)
             && is_met(checked.scaled, EVEN * self.tolerance, rounding.scaled_noise);
-        // The noise in the residual has a gradient of its own.
-        let floor = (MARGIN * rounding.noise / checked.residual).max(self.tolerance);
+        // The noise in the residual has a gradient of its own, and heavy rows magnify the rounding of x.
+        let heavy = MARGIN * T::DTYPE.epsilon() * system.scales.stiffness.max(checked.excess);
+        let least = heavy.min(self.small).max(self.tolerance);
+        let floor = (MARGIN * rounding.noise / checked.residual).max(least);
         let is_least = gradient <= self.small && checked.gradient <= floor;
         Ok((solves || is_least).then_some(stop))
     }

@@ -96,9 +96,12 @@ impl<T: Scalar> Sizes<T> {
         Ok(low)
     }
 
-    /// These, with none below the one of this `rank`.
-    async fn raised_to(self, rank: usize) -> Result<Self> {
-        let least = self.ranked(rank).await?;
+    /// These, with none below the one of this `rank`, unless some column has only rows as `light` as that.
+    async fn raised_to(self, rank: usize, light: Option<f64>) -> Result<Self> {
+        let ranked = self.ranked(rank).await?;
+        let least = light
+            .filter(|light| EVEN * light < ranked)
+            .unwrap_or(ranked);
         let values = hypot((1.0, &self.values), (least, None));
         Ok(Self {
             inverses: reciprocals(&values),
@@ -123,8 +126,11 @@ pub(super) struct Scales<T: Scalar> {
     /// The size of its largest row.
     pub largest: f64,
     /// `None` if they are even. In a tall matrix of n columns, the n heaviest rows can settle x, so
-    /// lighter rows count as being as heavy as the last of those.
+    /// lighter rows count as being as heavy as the last of those, unless a column needs them.
     pub rows: Option<Sizes<T>>,
+    /// For each column of a tall matrix, the size of the rows that hold it, as a share of the largest.
+    /// `None` if heavy rows have a part in every column.
+    pub holders: Option<Sizes<T>>,
     /// `None` if they are even and the preconditioner does not scale them, or if the method is not LSQR.
     pub columns: Option<Sizes<T>>,
     /// For LSQR, the factor by which heavy rows hide the others' share of the gradient, or one.
@@ -171,8 +177,14 @@ impl<T: Scalar> Scales<T> {
         keeps_columns: bool,
     ) -> Result<Self> {
         let (m, n) = a.shape();
-        if m > n && !rows.are_even() {
-            rows = rows.raised_to(n).await?;
+        let mut holders = None;
+        if let Some(columns) = columns.as_ref().filter(|_| m > n && !rows.are_even()) {
+            let shares = hypot((1.0 / rows.largest, &rows.values), (0.0, None));
+            let held = Sizes::of_columns(device, a, Some(&shares)).await?;
+            let sizes = Sizes::new(weighed(Some(&columns.inverses), &held.values)).await?;
+            holders = Some(sizes).filter(|sizes| sizes.least > 0.0 && EVEN * sizes.least < 1.0);
+            let light = holders.as_ref().map(|sizes| sizes.least * rows.largest);
+            rows = rows.raised_to(n, light).await?;
         }
         let (largest, rows) = (rows.largest, Some(rows).filter(|rows| !rows.are_even()));
         let stiffness = match (&rows, &columns) {
@@ -181,6 +193,7 @@ impl<T: Scalar> Scales<T> {
         };
         Ok(Self {
             largest,
+            holders: holders.filter(|_| rows.is_some()),
             rows,
             columns: columns.filter(|columns| keeps_columns || !columns.are_even()),
             stiffness,

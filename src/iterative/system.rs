@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::preconditioner::Inverse;
 use super::progress::Reporter;
-use super::scales::{Scales, adjoint};
-use super::vectors::{narrow, real, weighed};
+use super::scales::{EVEN, Scales, adjoint};
+use super::vectors::{hypot, narrow, real, weighed};
 use super::{LinearOperator, Method};
 use crate::{DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
 
@@ -37,7 +37,10 @@ pub(super) struct Checked<T: Scalar> {
     /// The same with the rows scaled to one size, or zero if they are even.
     pub scaled: f64,
     /// For LSQR, ‖Aᴴ·r‖ / (‖A‖·‖r‖) with the columns scaled to one size, and otherwise infinite.
+    /// A column of light rows is compared with their part of r alone.
     pub gradient: f64,
+    /// The factor by which r is greater than that part, or one.
+    pub excess: f64,
     /// What LSQR's recurrence has brought that gradient under, or infinity.
     pub depth: f64,
     /// ‖x‖ / ‖b‖.
@@ -52,6 +55,7 @@ impl<T: Scalar> Checked<T> {
             residual,
             scaled: 0.0,
             gradient: f64::INFINITY,
+            excess: 1.0,
             depth: f64::INFINITY,
             growth,
         }
@@ -128,7 +132,7 @@ impl<T: Scalar> System<T> {
         let (length, norms) = (x.norm(), self.norms(&r));
         let norm = norms.0.clone();
         let [residual, scaled] = self.relative(norms).await?;
-        let (norm, [b_norm, _]) = (real(&norm).await?, self.norms_of_b().await?);
+        let (norm, [b_norm, b_scaled]) = (real(&norm).await?, self.norms_of_b().await?);
         let growth = real(&length).await? / b_norm;
         let mut checked = Checked {
             scaled,
@@ -137,10 +141,20 @@ impl<T: Scalar> System<T> {
         if self.method == Method::Lsqr && norm > 0.0 {
             let columns = self.scales.columns.as_ref().map(|sizes| &sizes.inverses);
             let image = adjoint(&*self.a, &(&r / narrow::<T>(norm)))?;
-            let slope = real(&weighed(columns, &image).norm()).await?;
+            let slopes = weighed(columns, &image);
+            let mut slope = real(&slopes.norm()).await?;
             // A scaled column has a norm of one.
             let least = if columns.is_some() { 1.0 } else { 0.0 };
             self.a_norm = self.a_norm.max(slope).max(least);
+            if let Some(holders) = &self.scales.holders {
+                // The size of the rows in which r lies, as a share of the largest.
+                let share = (norm / self.scales.largest / (scaled * b_scaled)).min(1.0);
+                if scaled > 0.0 && share > EVEN * holders.least {
+                    let factors = hypot((share, &holders.inverses), (1.0, None));
+                    slope = real(&slopes.cwise_mul(factors).norm()).await?;
+                    checked.excess = share / holders.least;
+                }
+            }
             checked.gradient = if slope == 0.0 {
                 0.0
             } else {

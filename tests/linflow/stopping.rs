@@ -17,6 +17,8 @@ for_every_scalar!(
     heavy_equations_hide_nothing,
     least_squares_take_columns_of_any_scale,
     least_squares_see_past_heavy_rows_or_fail,
+    heavy_rows_that_repeat_or_disagree_hide_nothing,
+    square_systems_take_any_scale,
     the_best_x_of_a_singular_system_is_sound,
     conjugate_gradients_that_are_cut_short_still_gain,
     conjugate_gradients_take_either_sign,
@@ -287,8 +289,8 @@ async fn least_squares_take_columns_of_any_scale<T: Scalar>() -> Result<()> {
 }
 
 async fn least_squares_see_past_heavy_rows_or_fail<T: Scalar>() -> Result<()> {
-    let within_reach = if is_single::<T>() { 1e3 } else { 1e10 };
-    for weight in [1e3, 1e5, 2e6, 1e9, 1e10, 1e13, 1e15, 1e30] {
+    let within_reach = if is_single::<T>() { 1e4 } else { 1e10 };
+    for weight in [1e3, 1e4, 1e5, 2e6, 1e9, 1e10, 1e13, 1e15, 1e30] {
         let entries = vec![(0, 0, weight), (0, 1, weight), (1, 0, 1.0), (2, 1, 1.0)];
         // The first cannot be met, and the second can.
         for (b, is_exact) in [
@@ -309,6 +311,84 @@ async fn least_squares_see_past_heavy_rows_or_fail<T: Scalar>() -> Result<()> {
                         }
                     }
                 }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Points on a line, from the gaps between them and from heavy measurements of the first.
+async fn heavy_rows_that_repeat_or_disagree_hide_nothing<T: Scalar>() -> Result<()> {
+    let (within_reach, weights) = match is_single::<T>() {
+        true => (1e4, [1e2, 1e4, 1e6, 1e12]),
+        false => (1e10, [1e4, 1e10, 1e13, 1e20]),
+    };
+    let x = Vec::from_iter((0..8).map(|i| 3.0 + f64::from(i * i) / 16.0));
+    for weight in weights {
+        for (count, miss) in [(2, 1.0), (20, 1.0), (20, 0.0)] {
+            let gaps = (0..7).flat_map(|i| [(i, i, -1.0), (i, i + 1, 1.0)]);
+            let entries = Vec::from_iter(gaps.chain((0..count).map(|k| (7 + k, 0, weight))));
+            let mut b = times(&entries, &x, 7 + count);
+            (0..count).for_each(|k| b[7 + k] += weight * [miss, -miss][k % 2]);
+            let system = System::<T>::new(8, &entries, &b);
+            for device in devices() {
+                for (name, lsqr) in system.solvers(device, Method::Lsqr) {
+                    let case = format!("{name}, {count} rows of {weight:e} that miss by {miss}");
+                    match lsqr.solve(upload(device, &system.b)).await {
+                        Ok(found) => {
+                            let error = error(&found, &x, |i| x[i]).await?;
+                            let most = if is_single::<T>() { 0.05 } else { 1e-3 };
+                            assert!(error <= most, "{case}: {error:e}, {found:?}");
+                        }
+                        Err(error) => {
+                            assert!(weight > within_reach && miss > 0.0, "{case}: {error}")
+                        }
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn square_systems_take_any_scale<T: Scalar>() -> Result<()> {
+    let x = Vec::from_iter((0..9).map(|i| f64::from(i % 4)));
+    let large = if is_single::<T>() { 1e25 } else { 1e200 };
+    for scale in [large, 1.0 / large] {
+        let entries = Vec::from_iter(laplacian(3).iter().map(|&(i, j, v)| (i, j, v * scale)));
+        let system = System::<T>::new(9, &entries, &times(&entries, &x, 9));
+        assert_found(
+            &system,
+            &SQUARE_METHODS,
+            (&x, &[None]),
+            &format!("{scale:e}"),
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// The residual meets the tolerance at once, but no x fits the light rows.
+#[tokio::test]
+async fn noise_of_one_size_in_heavy_and_light_rows_has_a_least_squares_solution() -> Result<()> {
+    for seed in 0..8 {
+        let (mut rng, mut entries, mut b) = (Rng::with_seed(seed), Entries::new(), Vec::new());
+        for i in 0..16 {
+            let (weight, first) = if i < 8 { (1e9, 0) } else { (1.0, 2) };
+            let row = [(); 2].map(|()| weight * (rng.f64() - 0.5));
+            entries.extend([(i, first, row[0]), (i, first + 1, row[1])]);
+            b.push(1.3 * row[0] + 1.7 * row[1] + 1e-3 * (rng.f64() - 0.5));
+        }
+        let system = System::<f64>::new(4, &entries, &b);
+        for device in devices() {
+            let (a, b) = (
+                SparseMatrix::from_host(device, system.a.clone()),
+                upload(device, &system.b),
+            );
+            let x = Qr::compute(a.to_dense()).solve(&b).to_host().await?;
+            for (name, lsqr) in system.solvers(device, Method::Lsqr) {
+                let error = error(&lsqr.solve(&b).await?, x.as_slice(), |_| 1.0).await?;
+                assert!(error <= 1e-6, "{name}, seed {seed}: {error:e}");
             }
         }
     }
