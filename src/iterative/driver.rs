@@ -79,8 +79,11 @@ impl<T: Scalar> Driver<T> {
                 best = found.clone();
             }
             if self.idle > 0 {
-                // The best x of a stage with weights solves another problem, however small its errors.
-                let is_flatter = self.stage.seeks_least_squares() && found.gradient < best.gradient;
+                // Near a least-squares solution, residuals tie and only gradients differ. And the best x of a
+                // stage with weights solves another problem, however small its errors.
+                let is_near = found.error(EVEN) < 2.0 * best.error(EVEN);
+                let is_flatter =
+                    found.gradient < best.gradient && (is_near || self.stage.seeks_least_squares());
                 let closest = if is_flatter || found.error(EVEN) < best.error(EVEN) {
                     &found
                 } else {

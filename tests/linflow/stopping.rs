@@ -395,6 +395,29 @@ async fn noise_of_one_size_in_heavy_and_light_rows_has_a_least_squares_solution(
     Ok(())
 }
 
+/// The residual is less than the gradient that rounding leaves, and the same for several x.
+#[tokio::test]
+async fn a_close_fit_in_single_precision_ends_at_the_limit_of_rounding() -> Result<()> {
+    for seed in 0..40 {
+        let (mut rng, mut entries, mut b) = (Rng::with_seed(seed), Entries::new(), Vec::new());
+        for i in 0..24 {
+            let (weight, first) = if i < 12 { (5e4, 0) } else { (1.0, 3) };
+            let row = [(); 3].map(|()| weight * (rng.f64() - 0.5));
+            entries.extend((0..3).map(|j| (i, first + j, row[j])));
+            b.push(row.iter().sum::<f64>() + 2e-4 * weight * (rng.f64() - 0.5));
+        }
+        let system = System::<f32>::new(6, &entries, &b);
+        for device in devices() {
+            for (name, lsqr) in system.solvers(device, Method::Lsqr) {
+                let found = lsqr.solve(upload(device, &system.b)).await?;
+                let error = error(&found, &[1.0; 6], |_| 1.0).await?;
+                assert!(error <= 1e-3, "{name}, seed {seed}: {error:e}");
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Rows that fade to nothing, and columns in many units, are ordinary in least squares.
 #[tokio::test]
 async fn uneven_least_squares_agree_with_qr() -> Result<()> {
