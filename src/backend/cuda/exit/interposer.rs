@@ -60,6 +60,14 @@ unsafe extern "C" fn register(
     unsafe {
         if next.is_null() {
             next = libc::dlsym(libc::RTLD_NEXT, c"__cxa_atexit".as_ptr());
+            if next.is_null() {
+                // glibc is ahead of a shared library that the executable needs only through another.
+                let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+                let glibc = libc::dlopen(c"libc.so.6".as_ptr(), flags);
+                if !glibc.is_null() {
+                    next = libc::dlsym(glibc, c"__cxa_atexit".as_ptr());
+                }
+            }
             NEXT.store(next, Relaxed);
         }
         let Some(next) = mem::transmute::<*mut c_void, Option<Register>>(next) else {
