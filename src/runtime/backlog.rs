@@ -8,10 +8,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 
 use super::Device;
 use super::cache::Padded;
+use super::sync::Mutex;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const BYTES: usize = 64 << 10;

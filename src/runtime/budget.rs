@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::memory::{Block, Pool, Usage, janitor};
+use super::sync::Mutex;
 use super::{Command, Device, Job, Op};
 use crate::backend::{Backend, Charge, Opcode, Space};
 use crate::scalar::Dtype;

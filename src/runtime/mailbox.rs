@@ -137,12 +137,8 @@ impl<M: Default> Mailbox<M> {
 
     /// Sleeps until there is news, or for at most `limit`.
     pub fn sleep(&self, limit: Option<Duration>) {
-        let mut inner = lock(&self.inner);
         let quiet = |inner: &mut Inner<M>| !inner.raised;
-        match limit {
-            Some(limit) => _ = self.bell.wait_while_for(&mut inner, quiet, limit),
-            None => self.bell.wait_while(&mut inner, quiet),
-        }
+        self.bell.wait_while(lock(&self.inner), quiet, limit);
     }
 
     /// Waits for news: briefly awake, since waking a thread takes longer than most work here.

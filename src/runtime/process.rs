@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::{Error, ErrorKind, Result};
 
-/// The number of forks between the process that opened the first device and this one.
+/// The number of forks between the process that began to open the first device and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// The process in which a value was made.
@@ -39,15 +39,32 @@ impl Process {
     }
 }
 
-/// Counts the forks from now on.
+/// Counts the forks from now on, and keeps the locks that all devices share usable in a child.
 pub(super) fn watch_for_forks() {
     #[cfg(unix)]
     {
+        use std::any::Any;
+        use std::cell::Cell;
+
+        thread_local! {
+            static LOCKS: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
+        }
+        extern "C" fn before() {
+            let take = || Box::new((super::memory::janitor::pause(), super::relay::pause()));
+            _ = LOCKS.try_with(|locks| locks.set(Some(take())));
+        }
+        extern "C" fn in_parent() {
+            _ = LOCKS.try_with(Cell::take);
+        }
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Relaxed);
+            in_parent();
         }
         static REGISTERED: std::sync::Once = std::sync::Once::new();
-        // SAFETY: the handler only adds to an atomic integer, which is allowed right after a fork.
-        REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        // SAFETY: the handlers do not unwind. The thread that forks releases the locks that it took, and
+        // allocators are usable by the time that handlers registered so late run in the child.
+        REGISTERED.call_once(|| unsafe {
+            libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
+        });
     }
 }

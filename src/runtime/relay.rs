@@ -26,6 +26,12 @@ statics! {
     static OFFER: Mutex<Vec<Waker>> = Mutex::new(Vec::new());
 }
 
+/// Keeps other threads from the offer until the result is dropped.
+#[cfg(unix)]
+pub(super) fn pause() -> impl Sized {
+    OFFER.lock()
+}
+
 pub(super) fn wake_here(wakers: impl IntoIterator<Item = Waker>) {
     for waker in wakers {
         // One executor's panic must not keep the others waiting.

@@ -1,20 +1,23 @@
 //! Finding and opening devices.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{env, thread};
 
 use futures::channel::oneshot;
 
 use super::Device;
-use super::process::Process;
+use super::process::{self, Process};
 use crate::backend::cpu::Cpu;
 use crate::backend::{gpu_count, guard_exit_from_this_thread, open_gpu};
 use crate::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "LINFLOW_DEVICE";
 
-/// The process that first opened a GPU.
+/// The process that first began to load the driver.
 static USED_CUDA: OnceLock<Process> = OnceLock::new();
+/// Whether that has ended, and found no GPU.
+static HAS_NO_GPU: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Choice {
@@ -72,10 +75,7 @@ impl Device {
     /// driver, cuBLAS, cuSOLVER or NVRTC, or the crate was built without its `cuda` feature.
     pub async fn cuda(ordinal: usize) -> Result<Self> {
         guard_exit_from_this_thread();
-        check_not_forked()?;
-        let device = off_thread(move || Ok(Self::start(open_gpu(ordinal)?, None))).await?;
-        USED_CUDA.get_or_init(Process::default);
-        Ok(device)
+        off_thread(move || Ok(Self::start(open_gpu(ordinal)?, None))).await
     }
 
     /// Opens every GPU that the driver shows, and last the CPU. It ignores `LINFLOW_DEVICE`.
@@ -84,7 +84,6 @@ impl Device {
     ///
     /// Fails if the driver shows a GPU that cannot be opened. Having no driver is no error.
     pub async fn all() -> Result<Vec<Self>> {
-        check_not_forked()?;
         let mut devices = Vec::new();
         for ordinal in 0..off_thread(|| Ok(gpu_count())).await? {
             devices.push(Self::cuda(ordinal).await?);
@@ -94,10 +93,14 @@ impl Device {
     }
 }
 
-fn check_not_forked() -> Result<()> {
+/// Notes that this process uses the driver, unless one that it was forked from has. An opening counts
+/// from its start, even if it fails or its future is dropped.
+fn claim_driver() -> Result<()> {
+    process::watch_for_forks();
     let message = "this process was forked from one that had opened a GPU, and CUDA does not work after \
                    that; fork first, or start the child as a new program";
-    match USED_CUDA.get().is_none_or(|process| process.is_current()) {
+    match USED_CUDA.get_or_init(Process::default).is_current() || HAS_NO_GPU.load(Ordering::Acquire)
+    {
         true => Ok(()),
         false => Err(Error::new(ErrorKind::Unavailable, message)),
     }
@@ -107,9 +110,13 @@ fn check_not_forked() -> Result<()> {
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    claim_driver()?;
     let (sender, receiver) = oneshot::channel();
     let builder = thread::Builder::new().name("linflow-open".into());
-    builder.spawn(move || _ = sender.send(work()))?;
+    builder.spawn(move || {
+        HAS_NO_GPU.store(gpu_count() == 0, Ordering::Release);
+        _ = sender.send(work());
+    })?;
     let panicked = |_| {
         Err(Error::new(
             ErrorKind::Unavailable,

@@ -6,8 +6,6 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::QUEUES;
 use super::backlog::Backlog;
 use super::budget::{PINNED_LIMIT, Pools};
@@ -18,6 +16,7 @@ use super::job_threads::JobThreads;
 use super::mailbox::{Mailbox, Tray};
 use super::memory::{Allowance, janitor};
 use super::process::Process;
+use super::sync::Mutex;
 use crate::backend::Backend;
 use crate::{Error, ErrorKind, Result};
 

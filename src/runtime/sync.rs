@@ -2,11 +2,77 @@
 //!
 //! The modules that import this are compiled a second time in `handshakes`, over loom's primitives.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{PoisonError, TryLockError};
+use std::time::Duration;
+
+pub(super) use std::sync::MutexGuard;
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(super) use std::time::Instant;
 pub(super) use std::{hint, thread};
 
-pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
+/// The standard library's mutex, without poisoning.
+///
+/// parking_lot lists its sleeping threads in one table for the process. A forked child inherits entries
+/// that point into the stacks which its own threads then take, and so it would lose wake-ups.
+#[derive(Default)]
+pub(super) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub const fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The standard library's condition variable, which makes no system call while no thread sleeps.
+#[derive(Default)]
+pub(super) struct Condvar {
+    bell: std::sync::Condvar,
+    /// It goes up under the mutex, so whoever changes the condition afterwards sees that.
+    sleepers: AtomicU32,
+}
+
+impl Condvar {
+    #[inline]
+    pub fn notify_one(&self) {
+        if self.sleepers.load(Relaxed) > 0 {
+            self.bell.notify_one();
+        }
+    }
+
+    /// Sleeps while `waits` holds, for at most `limit`, and then unlocks the mutex.
+    pub fn wait_while<T>(
+        &self,
+        guard: MutexGuard<'_, T>,
+        waits: impl Fn(&mut T) -> bool,
+        limit: Option<Duration>,
+    ) {
+        self.sleepers.fetch_add(1, Relaxed);
+        match limit {
+            Some(limit) => drop(self.bell.wait_timeout_while(guard, limit, waits)),
+            None => drop(self.bell.wait_while(guard, waits)),
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+    }
+}
 
 /// How a thread waits for a lock that many threads each hold for a moment.
 #[derive(Clone, Copy)]

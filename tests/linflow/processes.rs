@@ -209,3 +209,38 @@ fn a_forked_child_gets_errors_from_its_parents_devices_and_can_open_its_own() ->
     }
     Ok(())
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_that_is_forked_while_threads_sleep_loses_no_wake_up() {
+    if env::var(CHILD).is_err() {
+        in_child("fork", |child| child);
+        return;
+    }
+    let open_and_work = || {
+        [(); 3].map(|()| {
+            let device = Device::cpu();
+            for _ in 0..6 {
+                let a = DeviceMatrix::filled(&device, 150, 150, 1.0_f64);
+                for sum in [(); 4].map(|()| (&a * &a).sum()) {
+                    assert_eq!(block_on(sum.into_future()).unwrap(), 3_375_000.0);
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+            device
+        })
+    };
+    let _asleep = open_and_work();
+    for _ in 0..4 {
+        // SAFETY: the child only uses linflow, and ends without unwinding or running exit handlers.
+        // `status` can be written.
+        unsafe {
+            let (child, mut status) = (libc::fork(), -1);
+            if child == 0 {
+                libc::alarm(60);
+                libc::_exit(std::panic::catch_unwind(open_and_work).is_err().into());
+            }
+            assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+        }
+    }
+}

@@ -14,6 +14,7 @@ mod janitor;
 #[expect(dead_code)]
 #[path = "../mailbox.rs"]
 mod mailbox;
+#[cfg_attr(unix, expect(dead_code))]
 #[path = "../relay.rs"]
 mod relay;
 #[expect(dead_code)]

@@ -1,9 +1,9 @@
 //! loom's primitives, with the methods of those that they stand in for.
 
 use std::cell::Cell;
-use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+pub use loom::sync::MutexGuard;
 pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 pub use loom::thread;
 
@@ -24,35 +24,18 @@ pub(super) use statics;
 #[derive(Default)]
 pub struct Mutex<T>(loom::sync::Mutex<T>);
 
-/// Empty only during a wait.
-pub struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
-
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
         Self(loom::sync::Mutex::new(value))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        MutexGuard(Some(self.0.lock().unwrap()))
+        self.0.lock().unwrap()
     }
 }
 
 pub fn lock_busy<T>(mutex: &Mutex<T>, _: Manner, _: impl Fn() -> bool) -> MutexGuard<'_, T> {
     mutex.lock()
-}
-
-impl<T> Deref for MutexGuard<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.0.as_ref().unwrap()
-    }
-}
-
-impl<T> DerefMut for MutexGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.0.as_mut().unwrap()
-    }
 }
 
 #[derive(Default)]
@@ -63,20 +46,16 @@ impl Condvar {
         self.0.notify_one();
     }
 
-    pub fn wait_while<T>(&self, guard: &mut MutexGuard<'_, T>, waits: impl Fn(&mut T) -> bool) {
-        while waits(guard) {
-            guard.0 = Some(self.0.wait(guard.0.take().unwrap()).unwrap());
-        }
-    }
-
-    /// Times out at once.
-    pub fn wait_while_for<T>(
+    /// With a limit, it times out at once.
+    pub fn wait_while<T>(
         &self,
-        _: &mut MutexGuard<'_, T>,
-        _: impl Fn(&mut T) -> bool,
-        _: Duration,
-    ) -> bool {
-        true
+        mut guard: MutexGuard<'_, T>,
+        waits: impl Fn(&mut T) -> bool,
+        limit: Option<Duration>,
+    ) {
+        while limit.is_none() && waits(&mut guard) {
+            guard = self.0.wait(guard).unwrap();
+        }
     }
 }
 

@@ -28,9 +28,8 @@ fn wait(waiter: &mut Waiter) -> Result<Payload> {
         if let Poll::Ready(outcome) = waiter.poll(&mut Context::from_waker(&waker)) {
             return outcome;
         }
-        let mut rung = bell.0.lock();
-        bell.1.wait_while(&mut rung, |rung| !*rung);
-        *rung = false;
+        bell.1
+            .wait_while(bell.0.lock(), |rung| !std::mem::take(rung), None);
     }
 }
 

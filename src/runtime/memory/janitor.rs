@@ -60,6 +60,12 @@ impl<T: Send + 'static> Drop for Deferred<T> {
     }
 }
 
+/// Keeps other threads from the chores until the result is dropped.
+#[cfg(unix)]
+pub(in crate::runtime) fn pause() -> impl Sized {
+    CHORES.lock()
+}
+
 pub(in crate::runtime) fn is_idle() -> bool {
     (CHORES.lock().as_ref()).is_none_or(|(process, _)| !process.is_current())
 }

@@ -7,11 +7,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 
 use super::janitor;
 use super::process::Process;
+use super::sync::{Mutex, MutexGuard};
 use crate::Result;
 use crate::backend::{Backend, Space};
 
