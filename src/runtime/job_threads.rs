@@ -14,6 +14,7 @@ use std::time::Duration;
 use async_task::{Runnable, Task};
 
 use super::mailbox::Mailbox;
+use super::memory::Deferred;
 use super::shared::Shared;
 
 /// How long a spare thread waits for a job before it ends.
@@ -55,10 +56,15 @@ pub(super) fn spawn<T: Send + 'static>(
     if shared.process.is_current() {
         shared.jobs.started.call_once(|| add_thread(shared));
     }
-    let shared = Arc::downgrade(shared);
-    async_task::spawn(work, move |runnable| {
+    let (process, shared) = (shared.process, Arc::downgrade(shared));
+    async_task::spawn(work, move |runnable: Runnable| {
+        if !process.is_current() {
+            return std::mem::forget(runnable);
+        }
+        // A job that is turned away is not dropped here: its destructor may need a lock that the waker holds.
+        let runnable = Deferred::new(runnable);
         if let Some(shared) = Weak::upgrade(&shared) {
-            shared.jobs.ready.post(|ready| ready.push_back(runnable));
+            (shared.jobs.ready).post(|ready| ready.push_back(runnable.into_inner()));
         }
     })
 }
