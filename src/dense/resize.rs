@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, ready};
 
 use super::DeviceMatrix;
@@ -32,7 +32,21 @@ use crate::{Error, Result, Scalar, call_site};
 pub struct Resizing<'a, T: Scalar> {
     matrix: &'a mut DeviceMatrix<T>,
     /// The allocation, unless none was needed, and the matrix from before it.
-    moved: Option<(Waiter, DeviceMatrix<T>)>,
+    moved: Option<(Waiter, Arc<Before<T>>)>,
+}
+
+/// A matrix from before it moved. It is handed over and never cloned, since a write to a matrix that
+/// is shared needs memory for a copy.
+struct Before<T: Scalar>(Mutex<Option<DeviceMatrix<T>>>);
+
+impl<T: Scalar> Before<T> {
+    fn new(matrix: Option<DeviceMatrix<T>>) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(matrix)))
+    }
+
+    fn take(&self) -> Option<DeviceMatrix<T>> {
+        self.0.lock().ok()?.take()
+    }
 }
 
 impl<T: Scalar> Future for Resizing<'_, T> {
@@ -43,7 +57,8 @@ impl<T: Scalar> Future for Resizing<'_, T> {
             return Poll::Ready(Ok(()));
         };
         let outcome = ready!(allocation.poll(cx)).map(drop);
-        if let (Some((_, before)), Err(_)) = (self.moved.take(), &outcome) {
+        let before = self.moved.take().and_then(|(_, before)| before.take());
+        if let (Some(before), Err(_)) = (before, &outcome) {
             *self.matrix = before;
         }
         Poll::Ready(outcome)
@@ -57,12 +72,13 @@ impl<T: Scalar> fmt::Debug for Resizing<'_, T> {
 }
 
 impl Error {
-    /// The matrix as it was before a [`resize`](DeviceMatrix::resize) or a
+    /// Takes the matrix as it was before a [`resize`](DeviceMatrix::resize) or a
     /// [`reserve`](DeviceMatrix::reserve) that was not awaited, if that caused this error and its
-    /// elements are `T`s. It is kept until the failed matrix is dropped or overwritten.
+    /// elements are `T`s. It is kept until the failed matrix is dropped or overwritten, and only the
+    /// first call gets it.
     pub fn matrix_before_resize<T: Scalar>(&self) -> Option<DeviceMatrix<T>> {
         let kept = self.partial::<Weak<dyn Any + Send + Sync>>()?.upgrade()?;
-        kept.downcast_ref().cloned()
+        kept.downcast_ref::<Before<T>>()?.take()
     }
 }
 
@@ -104,9 +120,10 @@ impl<T: Scalar> DeviceMatrix<T> {
         let moved = match (wanted != capacity).then(possible) {
             None => None,
             Some(Ok(())) => Some(self.move_to(wanted, shape)),
-            Some(Err(error)) => {
-                Some((Waiter::failed(error.at(call_site::current())), self.clone()))
-            }
+            Some(Err(error)) => Some((
+                Waiter::failed(error.at(call_site::current())),
+                Before::new(None),
+            )),
         };
         Resizing {
             matrix: self,
@@ -145,10 +162,15 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// Moves the elements that lie within `shape` to new storage of this `capacity`. Gives the
     /// allocation's future and the old matrix.
     #[track_caller]
-    fn move_to(&mut self, capacity: (usize, usize), shape: (usize, usize)) -> (Waiter, Self) {
+    fn move_to(
+        &mut self,
+        capacity: (usize, usize),
+        shape: (usize, usize),
+    ) -> (Waiter, Arc<Before<T>>) {
         let (rows, cols) = (shape.0.min(self.nrows()), shape.1.min(self.ncols()));
         let mut operation = self.start(Opcode::Nop);
-        operation.keep_on_failure(Arc::new(self.clone()));
+        let before = Before::new(Some(self.clone()));
+        operation.keep_on_failure(Arc::clone(&before) as _);
         let mut larger: Self = operation.place(self.home()).create(0, capacity);
         let allocation = operation.submit();
         drop(operation);
@@ -156,6 +178,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         if shape != capacity {
             (larger.view.rows, larger.view.cols) = (rows as u32, cols as u32);
         }
-        (allocation, std::mem::replace(self, larger))
+        *self = larger;
+        (allocation, before)
     }
 }

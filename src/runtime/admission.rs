@@ -6,7 +6,7 @@ use super::board::Resolver;
 use super::cache::prefetch;
 use super::graph::{Graph, Newcomer};
 use super::handle::Key;
-use super::intake::{AHEAD, Access, Attachment, Extra, Mail, Part, Returns};
+use super::intake::{AHEAD, Access, Attachment, Extra, FROM_JOB, INSISTS, Mail, Part, Returns};
 use super::ledger::{BufferId, Ledger};
 use super::record::{Appendix, Record, Seat, Use};
 use crate::backend::{Backend, Invocation, MAX_ARGS, Opcode, Pace, Plan, Space, View};
@@ -134,7 +134,8 @@ fn decode(parts: &[Part], record: &mut Record, keys: &mut Keys) -> bool {
             Part::End(header) => {
                 (call.opcode, call.dtype, call.count) = (header.opcode, header.dtype, header.count);
                 (call.has_status, record.returns) = (header.has_status, header.returns);
-                (record.insists, record.weight) = (header.insists, header.weight);
+                (record.insists, record.weight) = (header.marks & INSISTS != 0, header.weight);
+                record.is_from_job = header.marks & FROM_JOB != 0;
                 record.location = header.location;
                 return header.has_extra;
             }

@@ -7,8 +7,8 @@ use num_complex::Complex;
 use smallvec::SmallVec;
 
 use super::handle::next_key;
-use super::intake::{Access, Attachment, Extra, Header, Operand, Part, Returns};
-use super::{Device, Gate, Handle, Memory, Waiter, backlog, stream, trace};
+use super::intake::{Access, Attachment, Extra, FROM_JOB, Header, INSISTS, Operand, Part, Returns};
+use super::{Device, Gate, Handle, Memory, Waiter, backlog, job, stream, trace};
 use crate::backend::{MAX_ARGS, Opcode, Procedure, STATUS, Space, View};
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result, call_site, room};
@@ -36,7 +36,7 @@ impl<'a> Command<'a> {
             returns: Returns::Nothing,
             has_status: false,
             has_extra: false,
-            insists: false,
+            marks: if job::is_inside() { FROM_JOB } else { 0 },
             weight: 1,
             location: call_site::current(),
         };
@@ -73,7 +73,7 @@ impl<'a> Command<'a> {
 
     /// Makes the command run even if no one can see its results.
     pub fn insist(&mut self) {
-        self.header.insists = true;
+        self.header.marks |= INSISTS;
     }
 
     /// Keeps `value` for as long as a buffer carries the command's own failure, if it has one. The

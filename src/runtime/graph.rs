@@ -7,7 +7,7 @@
 //! Thousands of commands outgrow the cache. So a command's serial number, node and record are in
 //! separate tables, and each pass touches only what it needs, and fetches that ahead.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -81,6 +81,12 @@ pub(super) struct Graph {
     pub done: u64,
     /// The commands whose gates are closed.
     gated: FxHashMap<Key, u32>,
+    /// How many unfinished commands are from jobs.
+    from_jobs: usize,
+    /// The places in program order of the unfinished commands that [keep](Record::kept) a value.
+    keepers: BTreeSet<u64>,
+    /// Whether such a command has retired since the scheduler last took the releases of handles.
+    pub has_let_go: bool,
     /// Commands whose predecessors have all been issued, oldest first.
     pub ready: VecDeque<u32>,
 }
@@ -170,6 +176,11 @@ impl Graph {
     pub fn admit(&mut self, plan: Plan, before: Links, gate: Option<Key>) {
         let (id, mut unissued) = (self.ids.take() as u32, 0);
         self.serials[id as usize] = Some(self.admitted as u32);
+        let record = &self.records[id as usize];
+        self.from_jobs += usize::from(record.is_from_job);
+        if record.kept.is_some() {
+            self.keepers.insert(self.admitted);
+        }
         self.admitted += 1;
         self.warm(self.ids.next() as u32);
         if let Some(gate) = gate.filter(|_| !omits(Safeguard::Gates)) {
@@ -254,6 +265,15 @@ impl Graph {
             .map(|id| self.order(id as u32))
             .min()
             .unwrap_or(u64::MAX)
+    }
+
+    pub fn has_commands_from_jobs(&self) -> bool {
+        self.from_jobs > 0
+    }
+
+    /// Whether a command from before this place in program order keeps a value, which may have handles.
+    pub fn has_older_keeper(&self, order: u64) -> bool {
+        self.keepers.first().is_some_and(|&first| first < order)
     }
 
     /// Sets `id` aside until it is [released](Self::release).
@@ -389,6 +409,10 @@ impl Graph {
     /// parked behind it.
     #[inline]
     pub fn retire(&mut self, id: u32) {
+        if !self.keepers.is_empty() {
+            self.has_let_go |= self.keepers.remove(&self.order(id));
+        }
+        self.from_jobs -= usize::from(self.get(id).is_from_job);
         self.ids.give_back(id as usize);
         self.serials[id as usize] = None;
         self.done += u64::from(self.record(id).weight);

@@ -70,6 +70,11 @@ pub(super) enum Part {
 
 const _: () = assert!(size_of::<Part>() == 32);
 
+/// Marks a command that runs even if no one can see its results.
+pub(super) const INSISTS: u8 = 1;
+/// Marks one that a job submitted. Earlier commands may be waiting for that job at a gate.
+pub(super) const FROM_JOB: u8 = 2;
+
 #[derive(Clone, Copy)]
 pub(super) struct Header {
     pub opcode: Opcode,
@@ -78,8 +83,8 @@ pub(super) struct Header {
     pub returns: Returns,
     pub has_status: bool,
     pub has_extra: bool,
-    /// Whether it runs even if no one can see its results.
-    pub insists: bool,
+    /// [`INSISTS`] and [`FROM_JOB`], which have only one byte's room.
+    pub marks: u8,
     /// What it adds to the [backlog](super::backlog).
     pub weight: u32,
     /// The user's call.

@@ -30,6 +30,7 @@ thread_local! {
 
 /// Whether this thread is polling a job. Its thread stays awake anyway, so it leaves the turn to
 /// the future that waits for it.
+#[inline]
 pub(super) fn is_inside() -> bool {
     INSIDE.get()
 }

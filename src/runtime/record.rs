@@ -53,6 +53,8 @@ pub(super) struct Record {
     pub echo: Option<Seat>,
     /// Whether it can still take on such a download.
     pub may_echo: bool,
+    /// Whether a job submitted it.
+    pub is_from_job: bool,
     /// Whether it runs even if no one can see its results.
     pub insists: bool,
     pub returns: Returns,
@@ -83,6 +85,7 @@ impl Record {
             seat,
             echo: None,
             may_echo: false,
+            is_from_job: false,
             output_bytes: 0,
             refusal: None,
             kept: None,

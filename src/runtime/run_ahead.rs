@@ -6,7 +6,9 @@
 //! a command is held if its result would only wait for an older command. And one that needs much of the
 //! free memory waits for all older ones, so that what fits in program order does fit.
 //!
-//! Invariant: a command is held only for older commands, or for a moment. So nothing deadlocks.
+//! Invariant: a command is held only for older commands, or for a moment. An older command may be at a
+//! gate, waiting for a job whose commands are younger, so no job is left waiting for a held one. So
+//! nothing deadlocks.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -35,6 +37,8 @@ pub(super) struct RunAhead {
     held: BTreeMap<u64, (u32, usize)>,
     /// [`Graph::oldest_active`], until a command retires.
     oldest: Option<u64>,
+    /// The place in program order of the last command that was let go for the sake of a job.
+    excused: Option<u64>,
     /// The commands before this place in program order were admitted at least a tick ago.
     aged: u64,
     /// When the last tick was, and how many commands had been admitted then.
@@ -55,6 +59,7 @@ impl RunAhead {
             slack: 0,
             held: BTreeMap::new(),
             oldest: None,
+            excused: None,
             aged: 0,
             tick: (now, 0),
             seen: (now, 0),
@@ -143,17 +148,40 @@ impl RunAhead {
         let (order, temporary) = (graph.order(id), ledger.temporary_bytes());
         let free = self.room.saturating_sub(ledger.bytes_with_handles());
         if bytes > free {
-            // No wait could help it, so it fails at once.
-            return false;
+            // It fails at once, unless handles that only commands keep are about to go.
+            let is_kept = graph.has_older_keeper(order) && !self.excuses(id, graph);
+            return bytes <= self.room && (is_kept || graph.has_let_go);
         }
         let ahead = temporary + self.promised + bytes;
         let is_tight = ahead > free || (ahead > free / 4 && bytes > self.room / 256);
-        if is_tight && *self.oldest.get_or_insert_with(|| graph.oldest_active()) < order {
+        // The result of a resize has a handle until the next one has begun, and only then is temporary.
+        let outruns = graph.get(id).kept.is_some() && temporary + self.promised > self.budget;
+        if (is_tight || outruns) && self.oldest(graph) < order {
             return true;
         }
         // Temporaries like its result are piling up, and what will use that may not have arrived yet.
         let piles_up = temporary > self.budget && bytes >= ledger.mean_temporary() / 16;
-        (piles_up && order >= self.aged) || would_wait(id, bytes, graph, ledger)
+        (piles_up && order >= self.aged)
+            || (would_wait(id, bytes, graph, ledger) && !self.excuses(id, graph))
+    }
+
+    fn oldest(&mut self, graph: &Graph) -> u64 {
+        *self.oldest.get_or_insert_with(|| graph.oldest_active())
+    }
+
+    /// Whether a command must go because the older ones that it would wait for may be waiting for a job.
+    /// That is so if it is a job's and nothing older moves, or if a job has commands and nothing moves.
+    fn excuses(&mut self, id: u32, graph: &Graph) -> bool {
+        let order = graph.order(id);
+        let still_before = if graph.get(id).is_from_job {
+            order
+        } else {
+            u64::MAX
+        };
+        if graph.has_commands_from_jobs() && self.oldest(graph) >= still_before {
+            self.excused = Some(order);
+        }
+        self.excused == Some(order)
     }
 }
 

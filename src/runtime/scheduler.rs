@@ -107,6 +107,7 @@ impl Scheduler {
             }
         }
         self.pauses = turn::pauses();
+        self.placement.graph.has_let_go = false;
         // Releases are taken only now, since each look takes their lock's line from the callers.
         let (intake, released) = (&self.shared.intake, &self.shared.released);
         let open = released.take_with(&mut self.released, intake, |intake| {

@@ -186,6 +186,81 @@ async fn a_matrix_that_cannot_grow_keeps_its_elements() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_matrix_that_could_not_grow_is_written_in_place() -> Result<()> {
+    for device in own_devices().await? {
+        device.set_memory_limit(16 * MIB);
+        let mut a = DeviceMatrix::filled(&device, MIB / 8, 10, 1.0_f64).await?;
+        let refused = a.resize(MIB / 8, 11).await;
+        assert_eq!(failure(refused), Some(ErrorKind::OutOfMemory));
+        a.add_scalar(1.0);
+        a.resize(MIB / 8, 11);
+        a = a.ready().await.unwrap_err().matrix_before_resize().unwrap();
+        a.add_scalar(1.0);
+        assert_eq!(a.max_abs().await?, 3.0, "{device}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_matrix_grows_many_times_in_the_memory_of_two() -> Result<()> {
+    for device in own_devices().await? {
+        for (limit, awaits) in [(16, true), (16, false), (4096, false)] {
+            device.trim().await?;
+            device.set_memory_limit(limit * MIB);
+            let mut a = DeviceMatrix::filled(&device, 1024, 700, 1.0_f64).await?;
+            for cols in 701..if limit == 16 { 720 } else { 900 } {
+                let resizing = a.resize(1024, cols);
+                if awaits {
+                    resizing.await?;
+                }
+            }
+            let (mut sum, mut most) = (a.sum().into_future(), 0);
+            let sum = loop {
+                most = most.max(device.stats().bytes_in_use);
+                match futures::poll!(&mut sum) {
+                    std::task::Poll::Ready(sum) => break sum?,
+                    std::task::Poll::Pending => std::thread::yield_now(),
+                }
+            };
+            assert_eq!(sum, 1024.0 * 700.0, "{device}");
+            let bound = if device.is_gpu() { 800 } else { 200 };
+            assert!(most < bound * MIB as u64, "{device}: {most}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_solve_is_not_held_for_work_that_waits_for_it() -> Result<()> {
+    for device in own_devices().await? {
+        device.set_memory_limit(64 * MIB);
+        let log = DeviceMatrix::<f64>::zeros(&device, MIB / 8, 10).await?;
+        let log = Arc::new(Mutex::new(log));
+        let (shared, first) = (Arc::clone(&log), std::sync::Once::new());
+        let identity = Closure(move |x: &DeviceMatrix<f64>| {
+            let mut y = x.clone();
+            first.call_once(|| {
+                let ones = DeviceMatrix::filled(x.device(), MIB / 8, 10, 1.0);
+                *shared.lock().unwrap() += &ones;
+                y = (ones.max_abs() * x).into_inner();
+            });
+            y
+        });
+        let cg = Iterative::from_operator(&device, Method::Cg, identity, Preconditioner::None);
+        let b = DeviceMatrix::filled(&device, 3, 1, 2.0);
+        let solving = {
+            // This write waits for the solve, and the operator's write waits for this one.
+            let mut log = log.lock().unwrap();
+            Stream::new(&device).run(|| (cg.solve(&b), log.add_scalar(1.0)).0)
+        };
+        assert!((solving.await?.x.sum().await? - 6.0).abs() < 1e-12);
+        let largest = log.lock().unwrap().max_abs();
+        assert_eq!(largest.await?, 2.0, "{device}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_write_to_adopted_memory_goes_there_or_fails() -> Result<()> {
     for device in devices() {
         let mut memory = DeviceMatrix::filled(device, 2, 2, 1.0_f64).await?;
