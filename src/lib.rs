@@ -74,6 +74,7 @@ mod fft;
 mod host;
 mod host_sparse;
 mod iterative;
+mod locks;
 pub mod matrix_market;
 #[cfg(test)]
 mod promises;

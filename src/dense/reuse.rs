@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::matrix::{check_shape, clamp};
 use super::operation::Operation;
 use super::{DeviceMatrix, HostTransfer};
 use crate::backend::{Opcode, View};
+use crate::locks::Mutex;
 use crate::runtime::{Deferred, Memory, Payload};
 use crate::{ErrorKind, HostMatrix, Result, Scalar};
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::Stream;
-use parking_lot::Mutex;
+
+use crate::locks::Mutex;
 
 /// The most steps that are kept for a reader who has fallen behind.
 const KEPT: usize = 256;

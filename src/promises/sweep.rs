@@ -56,8 +56,8 @@ fn run(device: &Device, sparse: &SparseMatrix<f64>, case: &str) -> Vec<crate::Er
 
 fn sweep(how: Sabotage, kinds: &[ErrorKind]) {
     for backend in backends().into_iter().take(2) {
-        let mut seen = Vec::new();
-        for call in 0.. {
+        let (mut seen, mut call, mut passes) = (Vec::new(), 0, 1);
+        loop {
             let (backend, controls) = Controlled::wrap(Arc::clone(&backend));
             let device = Device::start(backend, None);
             let case = format!("{device}, call {call}");
@@ -85,12 +85,17 @@ fn sweep(how: Sabotage, kinds: &[ErrorKind]) {
             } else {
                 assert!(struck && (alive || again.len() == 8), "{case}: {again:?}");
             }
+            call += 1;
             if !struck {
-                assert!(call > 40, "{case}: the program makes more calls than that");
-                break;
+                assert!(call > 41, "{case}: the program makes more calls than that");
+                if kinds.iter().all(|kind| seen.contains(kind)) {
+                    break;
+                }
+                // Timing orders the calls, so one pass may miss all those of some kind.
+                assert!(passes < 4, "{seen:?}");
+                (call, passes) = (0, passes + 1);
             }
         }
-        assert!(kinds.iter().all(|kind| seen.contains(kind)), "{seen:?}");
     }
 }
 

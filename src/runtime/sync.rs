@@ -3,44 +3,13 @@
 //! The modules that import this are compiled a second time in `handshakes`, over loom's primitives.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
-pub(super) use std::sync::MutexGuard;
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU64};
 pub(super) use std::time::Instant;
 pub(super) use std::{hint, thread};
 
-/// The standard library's mutex, without poisoning.
-///
-/// parking_lot lists its sleeping threads in one table for the process. A forked child inherits entries
-/// that point into the stacks which its own threads then take, and so it would lose wake-ups.
-#[derive(Default)]
-pub(super) struct Mutex<T>(std::sync::Mutex<T>);
-
-impl<T> Mutex<T> {
-    pub const fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
-    }
-
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
-    }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+pub(super) use crate::locks::{Mutex, MutexGuard};
 
 /// The standard library's condition variable, which makes no system call while no thread sleeps.
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! A result on a device that is computed once, and kept for later callers.
 
-use parking_lot::Mutex;
-
+use crate::locks::Mutex;
 use crate::runtime::Waiter;
 use crate::{DeviceMatrix, Scalar};
 

@@ -231,10 +231,7 @@ async fn a_failed_write_marks_the_matrix_until_it_is_overwritten() -> Result<()>
         let mut x = DeviceMatrix::filled(device, 2, 2, 1.0_f64);
         x += DeviceMatrix::zeros(device, 3, 2);
         let error = (&x).await.unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "a sum needs equal shapes, not 2×2 and 3×2"
-        );
+        assert_eq!(error.message(), "a sum needs equal shapes, not 2×2 and 3×2");
         x.row_mut(0).fill(2.0);
         x *= 0.0;
         assert_eq!(failure(x.ready().await), Some(ErrorKind::Shape));

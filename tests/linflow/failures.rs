@@ -232,7 +232,7 @@ async fn messages_name_their_cause() {
             ),
         ] {
             let error = result.await.unwrap_err();
-            assert!(error.to_string().ends_with(ending), "{device}: {error}");
+            assert!(error.message().ends_with(ending), "{device}: {error}");
         }
     }
 }

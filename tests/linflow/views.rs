@@ -155,7 +155,7 @@ async fn a_view_that_does_not_fit_is_a_failure() {
         let mut a = DeviceMatrix::<f64>::zeros(device, 3, 4);
         let error = a.block(2, 0, 2, 4).to_host().await.unwrap_err();
         assert_eq!(
-            error.to_string(),
+            error.message(),
             "a 2×4 block at (2, 0) does not fit in a 3×4 matrix"
         );
         for (sum, part) in [

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use faer::{Conj, MatMut, MatRef, Par};
 use num_complex::Complex;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftNum, FftPlanner};
@@ -16,6 +15,7 @@ use rustfft::{Fft, FftNum, FftPlanner};
 use super::views::{input, write};
 use crate::Scalar;
 use crate::backend::{Call, Fourier, Lru, Opcode, Transform, View, table_elements};
+use crate::locks::Mutex;
 use crate::scalar::Dtype;
 
 const MOST_PLANS: usize = 64;

@@ -8,7 +8,6 @@ use std::ffi::CStr;
 use std::{ptr, thread};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use parking_lot::Mutex;
 
 use super::clusters::Clusters;
 use super::cooperative::Grids;
@@ -19,6 +18,7 @@ use super::kernels::{Compiler, Kernel, Kernels};
 use super::ops::reduce::Tally;
 use super::toolkit::{Major, OLDEST_ARCHITECTURE};
 use super::vendor::{self, Handles};
+use crate::locks::Mutex;
 use crate::{Error, ErrorKind, Result};
 
 const HARDWARE_QUEUES: usize = 8;

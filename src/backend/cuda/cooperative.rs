@@ -7,13 +7,12 @@
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::card::CudaEvent;
 use super::driver::{self, Status};
 use super::group::Group;
 use super::kernels::{Item, Kernel, Launch};
 use crate::Result;
+use crate::locks::Mutex;
 
 /// One multiprocessor in so many is left to other kernels.
 const SPARE: u32 = 66;

@@ -5,8 +5,6 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::card::Card;
 use super::driver::call;
 use super::group::Group;
@@ -20,6 +18,7 @@ use crate::backend::direct::{
 };
 use crate::backend::{Budget, Charge, Space, View};
 use crate::host_sparse::filled;
+use crate::locks::{Mutex, MutexGuard};
 use crate::scalar::Dtype;
 
 /// What the kernel does. The numbers are shared with it.

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::sys;
-use parking_lot::Mutex;
 
 use super::card::Card;
 use super::driver::{PARAMETER_INFO, Raw, call};
 use super::group::Group;
+use crate::locks::Mutex;
 use crate::{Error, ErrorKind, Result};
 
 /// A kernel's source, and what it has become on each card. Dropping it may wait for the device.

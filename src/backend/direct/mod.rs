@@ -23,8 +23,6 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
-
 use self::ladder::Ladder;
 pub(super) use self::place::Place;
 #[cfg(feature = "cuda")]
@@ -36,6 +34,7 @@ pub(super) use self::whole::Whole;
 use super::cpu::Workers;
 use super::{Budget, Charge, Procedure, View};
 use crate::host_sparse::Pattern;
+use crate::locks::{Mutex, RwLock};
 use crate::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
 

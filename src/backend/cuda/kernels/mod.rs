@@ -30,7 +30,6 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
-use parking_lot::Mutex;
 
 pub(super) use self::compile::Compiler;
 pub(super) use self::helpers::Helper;
@@ -38,6 +37,7 @@ pub(super) use self::item::{Item, Launch};
 pub(super) use self::sparse::SparseKernel;
 use super::driver::{Raw, call};
 use crate::Result;
+use crate::locks::Mutex;
 use crate::scalar::Dtype;
 
 /// The most blocks that share one item. Kernels stride over what is left.
