@@ -65,45 +65,39 @@
 extern crate linflow as _;
 
 mod backend;
-mod call_site;
+mod base;
 mod convert;
 mod custom;
 mod dense;
-mod error;
 mod fft;
-mod host;
-mod host_sparse;
+mod ir;
 mod iterative;
-mod locks;
 pub mod matrix_market;
-#[cfg(test)]
-mod promises;
-mod room;
 mod runtime;
-mod scalar;
 mod sparse;
+#[cfg(test)]
+mod tests;
 
-pub use backend::Precision;
-pub use backend::direct::SparseEngine;
+pub use backend::sparse_direct::SparseEngine;
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::host_matrix::{HostMatrix, HostMemory};
+pub use base::host_sparse::HostSparse;
+pub use base::scalar::Scalar;
 pub use bytemuck::Pod;
 pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResult, Launch, Loan};
 pub use dense::{
     Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
     BatchView, BlockMut, Coefficient, DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch,
-    HostTransfer, Llt, Lu, MatrixView, Operand, Qr, ReadGuard, Resizing, Scaled, SelfAdjoint,
-    SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
+    HostTransfer, Indices, Llt, Lu, MatrixView, Operand, Pairings, Qr, ReadGuard, Resizing, Scaled,
+    SelfAdjoint, SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
 };
-pub use dense::{Indices, Pairings};
-pub use error::{Error, ErrorKind, Result};
-pub use host::{HostMatrix, HostMemory};
-pub use host_sparse::HostSparse;
+pub use ir::Precision;
 pub use iterative::{
     Iterative, LinearOperator, Method, Preconditioner, Progress, Solution, Solving, Step,
     StopReason,
 };
 pub use num_complex::Complex;
 pub use runtime::{Device, Job, Op, Stats, Stream};
-pub use scalar::Scalar;
 pub use sparse::{ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
 
 /// Runs the programs in the manual as tests.

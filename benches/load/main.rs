@@ -12,6 +12,7 @@ mod scaling;
 mod sharing;
 mod soak;
 mod usage;
+mod varied;
 mod work;
 
 use std::process::ExitCode;
@@ -25,9 +26,10 @@ use options::Options;
 
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
-const PARTS: [&str; 7] = [
+const PARTS: [&str; 8] = [
     "ticker",
     "beside-svd",
+    "varied",
     "soak",
     "idle",
     "sharing",
@@ -78,6 +80,9 @@ fn run() -> Result<Board> {
         println!("on {device}");
         if wanted("beside-svd") {
             latency::beside_svd(&device, &mut board).await?;
+        }
+        if wanted("varied") {
+            varied::run(&device).await?;
         }
         if wanted("soak") {
             soak::run(&device, Duration::from_secs(seconds), &mut board).await?;

@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use bytemuck::Pod;
 
-use crate::backend::View;
+use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
 
 /// A type, and its name for error messages.
@@ -34,11 +34,11 @@ pub(super) enum Kind {
     },
 }
 
-/// The arguments of one [`Launch`](crate::Launch), counted from 0 in the order that it was given them.
+/// The arguments of one [`Launch`](super::launch::Launch), counted from 0 in the order that it was given them.
 ///
 /// Each method fails if there is no such argument, or it is of another kind or type.
 ///
-/// [`Kernel`](crate::Kernel) has an example.
+/// [`Kernel`](super::kernel::Kernel) has an example.
 pub struct KernelArguments<'a> {
     arguments: &'a [Argument],
     operands: &'a [View],
@@ -74,7 +74,7 @@ impl<'a> KernelArguments<'a> {
         self.arguments.iter().enumerate().map(bytes).collect()
     }
 
-    /// An argument that was given with [`value`](crate::Launch::value).
+    /// An argument that was given with [`value`](super::launch::Launch::value).
     pub fn value<V: Pod>(&self, index: usize) -> Result<V> {
         match self.typed(index, Type::of::<V>())? {
             Kind::Value(bytes) => Ok(bytemuck::pod_read_unaligned(bytes)),
@@ -86,7 +86,7 @@ impl<'a> KernelArguments<'a> {
     }
 
     /// The elements, column after column, of an argument that was given with
-    /// [`read`](crate::Launch::read). Only a twin on the CPU can have them.
+    /// [`read`](super::launch::Launch::read). Only a twin on the CPU can have them.
     pub fn read<T: Pod>(&self, index: usize) -> Result<&'a [T]> {
         let (address, len) = self.elements(index, Type::of::<T>(), false)?;
         Ok(match len {
@@ -96,7 +96,7 @@ impl<'a> KernelArguments<'a> {
         })
     }
 
-    /// The same, of an argument that was given with [`write`](crate::Launch::write). Each can be
+    /// The same, of an argument that was given with [`write`](super::launch::Launch::write). Each can be
     /// taken once.
     pub fn write<T: Pod>(&self, index: usize) -> Result<&'a mut [T]> {
         let (address, len) = self.elements(index, Type::of::<T>(), true)?;

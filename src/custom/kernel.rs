@@ -5,12 +5,14 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::arguments::Argument;
-use super::{KernelArguments, Launch};
+use super::arguments::{Argument, KernelArguments};
+use super::launch::Launch;
 use crate::backend::cpu::Workers;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{Group, Modules};
-use crate::backend::{Budget, Procedure, View};
+use crate::backend::interface::Budget;
+use crate::backend::procedure::Procedure;
+use crate::ir::View;
 use crate::runtime::{Command, Deferred};
 use crate::{Device, Error, ErrorKind, Op, Result};
 
@@ -158,7 +160,7 @@ impl Kernel {
     #[track_caller]
     pub fn compile(&self, device: &Device) -> Op<()> {
         let mut command = Command::procedure(device, Arc::new(Compilation(self.clone())));
-        command.insist();
+        command.always_run();
         Op::new((), command.submit())
     }
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::arguments::{Argument, Kind, Type};
-use super::kernel::KernelCall;
-use super::operands::{Buffer, Writable};
-use super::{Kernel, KernelInput, KernelOutput};
+use super::kernel::{Kernel, KernelCall};
+use super::operands::{Buffer, KernelInput, KernelOutput, Writable};
 use crate::dense::Items;
 use crate::runtime::Command;
 use crate::{Device, Error, ErrorKind, Op, Result};
@@ -156,9 +155,9 @@ impl<'a> Launch<'a> {
             }
         }
         if grid.contains(&0) {
-            command.disarm();
+            command.skip_launch();
         }
-        command.insist();
+        command.always_run();
         let waiter = command.submit();
         pass_statuses(buffers.into_iter().map(|(_, buffer, _)| buffer), outputs);
         Op::new((), waiter)

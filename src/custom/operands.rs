@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use super::arguments::Type;
-use crate::backend::View;
 use crate::dense::Items;
+use crate::ir::View;
 use crate::runtime::Handle;
 use crate::{Batch, BatchView, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar};
 
-/// What a [`Kernel`](crate::Kernel) can read: a matrix, a batch, a view or a device scalar, or an
+/// What a [`Kernel`](super::kernel::Kernel) can read: a matrix, a batch, a view or a device scalar, or an
 /// [`Op`] of one. The trait is sealed.
 ///
-/// [`Kernel`](crate::Kernel) has an example.
+/// [`Kernel`](super::kernel::Kernel) has an example.
 pub trait KernelInput: Readable {}
 
-/// What a [`Kernel`](crate::Kernel) can write: a matrix or a batch, or an [`Op`] of one. The trait
+/// What a [`Kernel`](super::kernel::Kernel) can write: a matrix or a batch, or an [`Op`] of one. The trait
 /// is sealed.
 ///
-/// [`Kernel`](crate::Kernel) has an example.
+/// [`Kernel`](super::kernel::Kernel) has an example.
 pub trait KernelOutput: Writable {}
 
 /// Elements that follow each other with no gaps.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use futures::TryFutureExt;
 
-use crate::backend::{Opcode, Space, View};
+use crate::base::error::counted;
 use crate::dense::check_shape;
-use crate::error::counted;
+use crate::ir::{Opcode, Space, View};
 use crate::runtime::{Command, Deferred, Handle, Memory};
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
 
@@ -18,7 +18,7 @@ use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
 /// All earlier work on it is done. While the loan lives, the memory stays where it is and linflow
 /// does not write it, nor read it if it was [lent for writing](DeviceMatrix::lend_mut). Wait for your
 /// own work to end before you drop the loan. To use a pointer with no waiting on the host, see
-/// [`Kernel::from_launcher`](crate::Kernel::from_launcher).
+/// [`Kernel::from_launcher`](super::kernel::Kernel::from_launcher).
 ///
 /// # Examples
 ///
@@ -130,7 +130,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// A write fails with [`InvalidInput`](ErrorKind::InvalidInput), and leaves the memory as it is, while a
     /// clone, a view, a loan, a guard or a running [`Job`](crate::Job) shares the matrix, even among the
     /// write's own operands. Use a [`copy`](Self::copy) there. So does a guard's or a
-    /// [`Kernel`](crate::Kernel)'s write to columns with gaps between them. After that error, or
+    /// [`Kernel`](super::kernel::Kernel)'s write to columns with gaps between them. After that error, or
     /// [`Overloaded`](ErrorKind::Overloaded), all later writes fail too: adopt the memory anew.
     ///
     /// # Safety
@@ -193,7 +193,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         // With no bytes of its own, the matrix never grows into the gaps between its columns.
         let handle = Handle::new_in(device, 0, space);
         let mut command = Command::new(device, Opcode::Nop, T::DTYPE);
-        command.lodge(&handle, Memory::foreign(pointer, Arc::new(owner)));
+        command.import(&handle, Memory::foreign(pointer, Arc::new(owner)));
         let waiter = command.submit();
         Op::new(Self::from_parts(handle, view), waiter)
     }

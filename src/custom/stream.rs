@@ -4,7 +4,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::backend::cpu::Workers;
-use crate::backend::{Budget, Procedure, View};
+use crate::backend::interface::Budget;
+use crate::backend::procedure::Procedure;
+use crate::ir::View;
 use crate::runtime::Deferred;
 use crate::{Device, Error, ErrorKind, Result, Stream};
 
@@ -15,7 +17,7 @@ impl Stream {
     ///
     /// The operations run on linflow's own CUDA streams, where they can be grouped. So before you put
     /// work that uses their results on `raw`, await them or this stream, or launch that work through
-    /// [`Kernel::from_launcher`](crate::Kernel::from_launcher).
+    /// [`Kernel::from_launcher`](super::kernel::Kernel::from_launcher).
     ///
     /// `owner` is dropped, on one of linflow's threads, once `raw` is no longer needed. A null `raw`
     /// is CUDA's legacy default stream.

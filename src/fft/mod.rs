@@ -2,9 +2,9 @@
 
 use num_complex::Complex;
 
-use crate::backend::{Fourier, Opcode, half};
+use crate::base::error::counted;
 use crate::dense::Operation;
-use crate::error::counted;
+use crate::ir::{Fourier, Opcode, half};
 use crate::{DeviceMatrix, Op, Scalar};
 
 /// Fourier transforms, for `R` either `f32` or `f64`.

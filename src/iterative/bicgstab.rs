@@ -1,7 +1,7 @@
 //! BiCGSTAB, preconditioned on the right.
 
-use super::LinearOperator;
 use super::cycle::{Cycle, End};
+use super::operator::LinearOperator;
 use super::vectors::{narrow, random, real, wide};
 use crate::{DeviceMatrix, Result, Scalar};
 

@@ -5,11 +5,12 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use super::cycle::{End, Goal};
 use super::rule::{Candidate, Rule};
 use super::scales::EVEN;
-use super::solution::Shortfall;
+use super::solution::{Shortfall, Solution, StopReason};
+use super::solver::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::{narrow, real};
-use super::{Method, Solution, StopReason, general, tuned};
+use super::{general, tuned};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
 
 /// So many cycles in a row that gain next to nothing end the solve.

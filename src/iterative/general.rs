@@ -4,10 +4,11 @@
 //! of its own. It awaits once an iteration.
 
 use super::cycle::{Cycle, End, Goal};
+use super::solver::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::{narrow, real, weighed};
-use super::{Method, bicgstab, cg, gmres, lsqr};
+use super::{bicgstab, cg, gmres, lsqr};
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// `idle` counts the cycles just before that gained nothing.

@@ -2,8 +2,8 @@
 
 use num_complex::Complex;
 
-use super::LinearOperator;
 use super::cycle::{Cycle, End};
+use super::operator::LinearOperator;
 use super::vectors::{narrow, real};
 use crate::{DeviceMatrix, Result, Scalar};
 

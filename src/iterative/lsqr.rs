@@ -2,8 +2,8 @@
 //!
 //! The bidiagonalization's right vectors v are orthonormal in the inner product of M, and p is M·v.
 
-use super::LinearOperator;
 use super::cycle::{Cycle, End, Goal};
+use super::operator::LinearOperator;
 use super::preconditioner::Inverse;
 use super::scales::adjoint;
 use super::system::System;

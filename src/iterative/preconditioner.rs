@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::LinearOperator;
-use super::operator::Guarded;
+use super::operator::{Guarded, LinearOperator};
 use super::vectors::{reciprocals, row_norms};
-use crate::backend::{CG_BLOCK, Opcode, Sparse};
+use crate::ir::{CG_BLOCK, Opcode, Sparse};
 use crate::{Batch, BatchLu, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// An approximation M of a system's matrix A, or for LSQR of Aᴴ·A, that is easy to invert.

@@ -7,14 +7,14 @@ use std::task::{Context, Poll, Waker};
 
 use futures::Stream;
 
-use crate::locks::Mutex;
+use crate::base::locks::Mutex;
 
 /// The most steps that are kept for a reader who has fallen behind.
 const KEPT: usize = 256;
 
 /// How far a solve has come.
 ///
-/// [`Solving`](crate::Solving) has an example.
+/// [`Solving`](super::solution::Solving) has an example.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Step {
@@ -41,7 +41,7 @@ struct Log {
 /// slice of up to 250. Each check of the true residual adds one. The solve never waits for a reader:
 /// one who falls 256 steps behind misses the oldest.
 ///
-/// [`Solving`](crate::Solving) has an example.
+/// [`Solving`](super::solution::Solving) has an example.
 #[derive(Clone, Debug)]
 pub struct Progress {
     log: Arc<Mutex<Log>>,

@@ -1,8 +1,8 @@
 //! The stopping rule of all methods: which x is a solution, and which of two is the better.
 
-use super::StopReason;
 use super::rounding::{MARGIN, Rounding};
 use super::scales::EVEN;
+use super::solution::StopReason;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::real;

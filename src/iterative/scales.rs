@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use futures::future::try_join;
 
+use super::operator::LinearOperator;
+use super::solver::Method;
 use super::vectors::{count_from, hypot, random, real, reciprocals, row_norms, weighed};
-use super::{LinearOperator, Method};
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// Sizes within this factor of each other count as one size.

@@ -3,8 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Method, Progress};
-use crate::error::counted;
+use super::progress::Progress;
+use super::solver::Method;
+use crate::base::error::counted;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Result, Scalar};
 
 /// Why a solve stopped. The first three are successes.

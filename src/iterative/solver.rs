@@ -6,14 +6,15 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{Shared, try_join};
 
-use super::operator::Guarded;
-use super::preconditioner::Inverse;
+use super::operator::{Guarded, LinearOperator};
+use super::preconditioner::{Inverse, Preconditioner};
 use super::rule::Rule;
 use super::scales::Scales;
+use super::solution::Solving;
 use super::system::System;
-use super::{LinearOperator, Preconditioner, Solving, driver, progress};
-use crate::backend::Opcode;
+use super::{driver, progress};
 use crate::dense::Operation;
+use crate::ir::Opcode;
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, SparseMatrix};
 
 /// An iterative method.
@@ -184,7 +185,7 @@ impl<T: Scalar> Iterative<T> {
     /// negative or NaN makes them fail.
     ///
     /// Without one, a solve aims at 1e-8 in double precision and 1e-5 in single, and may also succeed at
-    /// the [limit of rounding](crate::StopReason::RoundingLimit).
+    /// the [limit of rounding](super::solution::StopReason::RoundingLimit).
     #[must_use]
     pub fn with_tolerance(&self, tolerance: f64) -> Self {
         Self {
@@ -210,7 +211,7 @@ impl<T: Scalar> Iterative<T> {
     /// The future fails if `b` does not fit A, and with [`NotFinite`](ErrorKind::NotFinite) if either
     /// holds a NaN or an infinity. If the tolerance is missed it fails with
     /// [`NoConvergence`](ErrorKind::NoConvergence) or [`Breakdown`](ErrorKind::Breakdown), and
-    /// [`Error::solution`] has [the x that it reached](crate::Solution::x).
+    /// [`Error::solution`] has [the x that it reached](super::solution::Solution::x).
     #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Solving<T> {
         self.begin(b.into(), None)

@@ -6,11 +6,12 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
 
+use super::operator::LinearOperator;
 use super::preconditioner::Inverse;
 use super::scales::Sizes;
+use super::solver::Method;
 use super::system::{Checked, System};
 use super::vectors::{hypot, weighed};
-use super::{LinearOperator, Method};
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// What has been done about uneven rows.

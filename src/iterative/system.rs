@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::operator::LinearOperator;
 use super::preconditioner::Inverse;
 use super::progress::Reporter;
 use super::scales::{EVEN, Scales, adjoint};
+use super::solver::Method;
 use super::vectors::{hypot, narrow, real, weighed};
-use super::{LinearOperator, Method};
 use crate::{DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
 
 pub(super) struct System<T: Scalar> {

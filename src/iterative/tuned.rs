@@ -5,12 +5,12 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 
-use super::Method;
 use super::cycle::End;
 use super::preconditioner::Inverse;
+use super::solver::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
-use crate::backend::{CG_COLUMNS, CG_WEIGHTS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};
+use crate::ir::{CG_COLUMNS, CG_WEIGHTS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};
 use crate::runtime::{Payload, Waiter};
 use crate::{DeviceMatrix, Result, Scalar, SparseMatrix};
 

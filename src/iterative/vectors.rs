@@ -5,8 +5,8 @@ use std::task::Poll;
 
 use num_complex::Complex;
 
-use crate::backend::{Opcode, Scaling};
 use crate::dense::Operation;
+use crate::ir::{Opcode, Scaling};
 use crate::{Device, DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
 
 /// Goes to the back of the jobs' queue.

@@ -9,7 +9,7 @@ use crate::{Result, Scalar};
 
 /// How a file lays out its entries. It displays as the header's word.
 ///
-/// [`Reader`](super::Reader) has an example.
+/// [`Reader`](super::reader::Reader) has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Format {
@@ -21,7 +21,7 @@ pub enum Format {
 
 /// The kind of a file's values. It displays as the header's word.
 ///
-/// [`write_triplets`](super::write_triplets) has an example.
+/// [`write_triplets`](super::writer::write_triplets) has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Field {
@@ -37,7 +37,7 @@ pub enum Field {
 
 /// The symmetry that lets a file store one triangle. It displays as the header's word.
 ///
-/// [`write_triplets`](super::write_triplets) has an example.
+/// [`write_triplets`](super::writer::write_triplets) has an example.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Symmetry {
@@ -56,7 +56,7 @@ pub enum Symmetry {
 ///
 /// The sizes are the file's claims, and may be huge: check them before allocating by them.
 ///
-/// [`Reader`](super::Reader) has an example.
+/// [`Reader`](super::reader::Reader) has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::Header;
-use crate::{Error, ErrorKind, HostMatrix, HostSparse, Result, Scalar, host, room};
+use super::header::Header;
+use crate::base::{host_matrix, host_memory};
+use crate::{Error, ErrorKind, HostMatrix, HostSparse, Result, Scalar};
 
 /// The matrix of a Matrix Market file, as triplets.
 ///
@@ -75,7 +76,7 @@ impl<T: Scalar> Matrix<T> {
     /// Fails with [`ErrorKind::OutOfMemory`] if the memory cannot be allocated.
     pub fn to_dense(&self) -> Result<HostMatrix<T>> {
         let (rows, cols) = self.shape();
-        let mut data = host::reserve(rows, cols)?;
+        let mut data = host_matrix::reserve(rows, cols)?;
         data.resize(rows * cols, T::ZERO);
         for &(row, col, value) in &self.triplets {
             data[row + col * rows] = value;
@@ -89,7 +90,7 @@ impl<T: Scalar> fmt::Debug for Matrix<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Matrix")
             .field("header", &self.header)
-            .field("triplets", &host::abridged(self.triplets.iter()))
+            .field("triplets", &host_matrix::abridged(self.triplets.iter()))
             .finish()
     }
 }
@@ -120,7 +121,7 @@ pub(super) fn find<T: Copy>(triplets: &[(usize, usize, T)], at: (usize, usize)) 
 pub(super) fn push<E>(entries: &mut Vec<E>, entry: E) -> Result<()> {
     if entries.len() == entries.capacity() {
         // It doubles. A small compressed file can hold more than the system could back.
-        room::check(size_of_val(&entries[..]))?;
+        host_memory::check(size_of_val(&entries[..]))?;
     }
     if entries.try_reserve(1).is_err() {
         let message = format!("host memory ran out after {} entries", entries.len());

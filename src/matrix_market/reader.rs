@@ -5,11 +5,12 @@
 use std::fmt;
 use std::io::{BufRead, Read};
 
+use super::header::{Field, Format, Header, Symmetry};
 use super::lines::{Lines, malformed, split};
-use super::matrix::{find, position, push, sort_and_sum};
+use super::matrix::{Matrix, find, position, push, sort_and_sum};
+use super::number;
 use super::text::{Recorder, decode};
-use super::{Field, Format, Header, Matrix, Symmetry, number};
-use crate::error::counted;
+use crate::base::error::counted;
 use crate::{Result, Scalar};
 
 /// Reads a Matrix Market file to its end.

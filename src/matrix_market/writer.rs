@@ -6,9 +6,8 @@
 use std::borrow::Borrow;
 use std::io::{self, BufWriter, Write};
 
-use super::header::check_form;
+use super::header::{Field, Format, Symmetry, check_form};
 use super::matrix::{find, push, sort_and_sum};
-use super::{Field, Format, Symmetry};
 use crate::{Error, ErrorKind, HostMatrix, Result, Scalar};
 
 /// The field and the symmetry of a file to be written.

@@ -1,72 +1,33 @@
 //! Turns calls into launches, and finished launches into woken futures. It knows no linear algebra.
 //!
-//! | Thread | Modules, in the order that a command meets them |
+//! | Folder | Job |
 //! |---|---|
-//! | The caller's | `command`, `intake` |
-//! | The scheduler | `admission` (with `ledger` and `graph`), `placement`, `binder`, `grouping` |
-//! | The scheduler or a lane | `launcher` |
-//! | The reactor | `reactor`, `board` |
-//! | The scheduler | `landing` |
+//! | `api` | What runs on the caller's thread: devices, handles, commands and futures |
+//! | `scheduler` | The thread that orders commands, groups them and gives them memory |
+//! | `execute` | Launches, the reactor, and the threads that poll jobs |
+//! | `channel` | What travels between those threads, and backpressure |
+//! | `completion` | How outcomes reach futures, and when threads spin or sleep |
+//! | `memory` | Pools, the memory limit and deferred drops |
+//! | `sync` | Locks, forks and mutation testing |
 
-mod admission;
-mod backlog;
-mod binder;
-mod board;
-mod budget;
-mod cache;
-mod command;
-mod device;
-mod flight;
-mod forecast;
-mod gate;
-mod graph;
-mod grouping;
-mod handle;
-#[cfg(test)]
-mod handshakes;
-mod ids;
-mod intake;
-mod job;
-mod job_threads;
-mod landing;
-mod launcher;
-mod ledger;
-mod mailbox;
+mod api;
+mod channel;
+pub(crate) mod completion;
+mod execute;
 mod memory;
-mod op;
-mod placement;
-mod precision;
-mod process;
-mod reactor;
-mod record;
-mod relay;
-mod run_ahead;
-mod safeguard;
 mod scheduler;
-mod selection;
-mod shared;
-mod stream;
-mod sync;
-mod trace;
-mod turn;
+pub(crate) mod sync;
 
-pub(crate) use board::{Payload, Waiter};
-pub(crate) use command::Command;
-pub use device::{Device, Stats};
-pub(crate) use gate::Gate;
-pub(crate) use handle::Handle;
-pub use job::Job;
-pub(crate) use job::detach;
-pub(crate) use job_threads::{leave_caller, may_block, unblock};
-pub(crate) use memory::{Deferred, HeapBlock, Lease, Memory, Registration, Sheet};
-pub use op::Op;
-pub(crate) use safeguard::{Safeguard, omits};
+pub(crate) use api::command::Command;
+pub use api::device::{Device, Stats};
+pub(crate) use api::handle::Handle;
+pub use api::job::Job;
+pub(crate) use api::job::detach;
+pub use api::op::Op;
+pub use api::stream::Stream;
+pub(crate) use completion::block::{Payload, Waiter};
+pub(crate) use execute::job_threads::{leave_caller, may_block, unblock};
+pub(crate) use memory::{Deferred, DownloadBlock, HeapBlock, Memory, Reservation};
+pub(crate) use sync::mutation::{Mechanism, is_disabled};
 #[cfg(test)]
-pub(crate) use safeguard::{omits_any, run_without};
-pub use stream::Stream;
-
-/// How many lanes run long work side by side.
-const LANES: usize = 8;
-/// The queue of short work. The lanes' queues follow it.
-const URGENT: usize = 0;
-const QUEUES: usize = 1 + LANES;
+pub(crate) use sync::mutation::{is_any_disabled, run_without};

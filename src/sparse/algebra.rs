@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Weak};
 
-use super::SparseMatrix;
 use super::kept::Kept;
+use super::matrix::SparseMatrix;
 use super::structure::{Structure, check_room, on_host, upload};
-use crate::backend::{Opcode, Sparse};
+use crate::base::host_sparse::Pattern;
 use crate::dense::{Layout, Operation, Term};
-use crate::host_sparse::Pattern;
+use crate::ir::{Opcode, Sparse};
 use crate::{DeviceMatrix, Job, Result, Scalar};
 
 /// What a result's values need of the patterns.

@@ -1,6 +1,6 @@
 //! A result on a device that is computed once, and kept for later callers.
 
-use crate::locks::Mutex;
+use crate::base::locks::Mutex;
 use crate::runtime::Waiter;
 use crate::{DeviceMatrix, Scalar};
 

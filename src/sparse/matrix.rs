@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::kept::Kept;
 use super::structure::{Structure, check_room, off_stream, on_host};
-use crate::backend::{Opcode, Sparse};
+use crate::base::call_site;
+use crate::base::host_sparse::check_size;
 use crate::dense::Term;
-use crate::host_sparse::check_size;
-use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar, call_site};
+use crate::ir::{Opcode, Sparse};
+use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
@@ -18,7 +19,7 @@ use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar
 /// |---|---|
 /// | `&a * &x`, `&x * &a`, with a dense `x` | an [`Op`] of a dense matrix |
 /// | `alpha * &a * &x` | a [`Scaled`](crate::Scaled), so `y += alpha * &a * &x` is one pass |
-/// | `alpha * &a` | a [`ScaledSparse`](crate::ScaledSparse) |
+/// | `alpha * &a` | a [`ScaledSparse`](super::operators::ScaledSparse) |
 /// | `&a + &b`, `&a - &b`, `&a * &b`, with a sparse `b` | a [`Job`] of a sparse matrix |
 ///
 /// The last are jobs because a worker thread must first find the result's pattern; the values are

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use num_complex::Complex;
 
-use super::SparseMatrix;
+use super::matrix::SparseMatrix;
 use crate::dense::{IntoTerm, IntoWeight, Multiplier, Term, Weight};
 use crate::{
     Coefficient, DeviceMatrix, DeviceScalar, Job, MatrixView, Op, Operand, Scalar, Scaled,

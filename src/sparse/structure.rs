@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use super::algebra::Plans;
 use super::kept::Kept;
+use crate::base::host_sparse::{Pattern, check_size};
+use crate::base::{call_site, host_memory};
 use crate::dense::Layout;
-use crate::host_sparse::{Pattern, check_size};
-use crate::{Device, DeviceMatrix, Result, Stream, call_site, room};
+use crate::{Device, DeviceMatrix, Result, Stream};
 
 /// The most integers that the caller's thread copies or rearranges itself.
 pub(super) const INLINE_WORK: usize = 1 << 12;
@@ -46,7 +47,7 @@ pub(super) struct Transpose {
 
 /// Fails unless the host has room to make so many integers, and a copy of them to upload.
 pub(super) fn check_room(len: usize) -> Result<()> {
-    room::check(len.saturating_mul(2 * size_of::<u32>()))
+    host_memory::check(len.saturating_mul(2 * size_of::<u32>()))
 }
 
 /// Starts uploading `len` integers, which take `work` to make.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::SparseMatrix;
-use crate::backend::Opcode;
-use crate::error::counted;
+use super::matrix::SparseMatrix;
+use crate::base::error::counted;
+use crate::ir::Opcode;
 use crate::{DeviceMatrix, Error, ErrorKind, Operand, Result, Scalar};
 
 const ORDERS: &str = "`with_input_values` takes values in the order of the arrays that the matrix \

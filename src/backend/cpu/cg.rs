@@ -7,7 +7,7 @@ use super::scaling::norm;
 use super::sparse::{CHUNK, Csr, block_row};
 use super::views::{Element, elements, elements_mut, narrow, widen};
 use crate::Scalar;
-use crate::backend::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};
+use crate::ir::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};
 
 /// With fewer entries, threads cost more than they save.
 const PARALLEL_ENTRIES: usize = 1 << 17;
@@ -66,14 +66,14 @@ struct Solve<'a, T> {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and `T` is the call's type.
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and `T` is the call's type.
 pub(super) unsafe fn run<T: Element>(
     call: &Call,
     start: CgStart,
     last: bool,
     par: Par,
 ) -> CgReport {
-    let [work, b, pattern, values, blocks] = call.args;
+    let [work, b, pattern, values, blocks] = call.operands();
     let columns = work.block(0, 0, work.rows, CG_COLUMNS as u32);
     let saved = (columns.address as usize + columns.bytes()).next_multiple_of(16) as *mut Saved;
     // SAFETY: the views are valid for the call. The state's bytes follow the columns, and a slice

@@ -5,7 +5,7 @@ use std::f64::consts::LN_2;
 use faer::MatRef;
 
 use super::views::{Element, Wide, widen};
-use crate::backend::NO_SIGN;
+use crate::ir::NO_SIGN;
 
 /// The logarithm of the determinant's modulus. `perm` is absent for a Cholesky factor.
 pub(super) fn logarithm<T: Element>(factors: MatRef<'_, T>, perm: Option<&[u32]>) -> f64 {

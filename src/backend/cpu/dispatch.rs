@@ -11,12 +11,12 @@ use super::{
     cg, determinant, eigen, elementwise, estimate, factor, product, qr, sparse, svd, triangular,
 };
 use crate::Scalar;
-use crate::backend::{Call, Combine, Estimate, Factoring, Opcode, Report, STATUS, View};
-use crate::scalar::Dtype;
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Combine, Estimate, Factoring, Opcode, Report, STATUS, View};
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and `call` has this item.
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and `call` has this item.
 pub(super) unsafe fn run(call: &Call, index: u32, par: Par) {
     let run = match call.dtype {
         Dtype::F32 => run_as::<f32>,
@@ -42,7 +42,7 @@ pub(super) unsafe fn run(call: &Call, index: u32, par: Par) {
 ///
 /// As for [`run`]. `call` is no batch, and `T` is its type.
 unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
-    let [out, from, third, fourth, fifth] = call.args;
+    let [out, from, third, fourth, fifth] = call.operands();
     // SAFETY: the views are valid for the call, with the shapes that `Opcode` states. Where two may
     // be the same, and are, no reference to the input is made. The echo belongs to this call alone.
     unsafe {
@@ -161,9 +161,9 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
         if let Some((cause, pivot)) = failure {
             report.fail(cause, pivot);
         }
-        for j in (0..out.cols as usize).filter(|_| call.echo != 0) {
+        for j in (0..out.cols as usize).filter(|_| call.download != 0) {
             let (rows, column) = (out.rows as usize, read::<T>(out).col(j).as_ptr());
-            ptr::copy_nonoverlapping(column, (call.echo as *mut T).add(j * rows), rows);
+            ptr::copy_nonoverlapping(column, (call.download as *mut T).add(j * rows), rows);
         }
     }
 }

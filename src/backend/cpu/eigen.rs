@@ -9,8 +9,8 @@ use faer::{Mat, MatMut, MatRef, Par, Spec};
 use super::power::normalize;
 use super::views::{Element, conj, real};
 use crate::Scalar;
-use crate::backend::noise::imaginary;
-use crate::backend::report::Cause;
+use crate::ir::noise::imaginary;
+use crate::ir::report::Cause;
 
 /// Decomposes `a`, or `v` itself if there is none. Without `vectors`, `v` is left as it is.
 pub(super) fn decompose<T: Element>(

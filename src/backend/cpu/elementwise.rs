@@ -8,7 +8,7 @@ use num_complex::Complex;
 use super::reduce::arithmetic;
 use super::views::{Element, conj, elements, input, narrow, real, scale, widen};
 use crate::Scalar;
-use crate::backend::{Arithmetic, Combine, Map, View};
+use crate::ir::{Arithmetic, Combine, Map, View};
 
 /// The side of the squares in which a transposed input is walked, to stay in the cache.
 const TILE: usize = 32;
@@ -94,7 +94,7 @@ unsafe fn fill<T>(out: View, plain: bool, value: impl Fn(usize, usize, bool) -> 
 
 /// # Safety
 ///
-/// The views are the first operands of [`Opcode::Combine`](crate::backend::Opcode::Combine), of
+/// The views are the first operands of [`Opcode::Combine`](crate::ir::Opcode::Combine), of
 /// this `kind` and type.
 pub(super) unsafe fn combine<T: Scalar>(
     kind: Combine,

@@ -1,4 +1,4 @@
-//! Gaussian elimination of a graded matrix, ahead of its QR. [`backend::qr`](crate::backend::qr)
+//! Gaussian elimination of a graded matrix, ahead of its QR. [`backend::qr`](crate::ir::qr)
 //! describes it, and `elimination.cuh` is its twin.
 //!
 //! Each column has been [normalized](super::power::normalize), and `powers` undo that.
@@ -12,7 +12,7 @@ use super::power::Power;
 use super::reduce::arithmetic;
 use super::views::Element;
 use crate::Scalar;
-use crate::backend::Arithmetic;
+use crate::ir::Arithmetic;
 
 /// Sizes that are more than so many powers of two apart differ widely.
 const GRADED: i32 = 7;

@@ -3,7 +3,7 @@
 use faer::{MatMut, MatRef};
 
 use super::views::{Element, narrow, widen};
-use crate::backend::Estimate;
+use crate::ir::Estimate;
 
 /// Infinite for an element that is not finite.
 fn modulus<T: Element>(x: &T) -> f64 {

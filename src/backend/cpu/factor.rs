@@ -15,9 +15,9 @@ use super::noise::{self, magnitude};
 use super::reduce::quotient;
 use super::triangular::is_moderate;
 use super::views::{Element, Wide, conj, narrow, real, widen};
-use crate::backend::NO_SIGN;
-use crate::backend::noise::imaginary;
-use crate::backend::report::Cause;
+use crate::ir::NO_SIGN;
+use crate::ir::noise::imaginary;
+use crate::ir::report::Cause;
 
 /// The most columns that LU eliminates one at a time.
 const PANEL: usize = 16;

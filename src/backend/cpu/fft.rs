@@ -14,9 +14,10 @@ use rustfft::{Fft, FftNum, FftPlanner};
 
 use super::views::{input, write};
 use crate::Scalar;
-use crate::backend::{Call, Fourier, Lru, Opcode, Transform, View, table_elements};
-use crate::locks::Mutex;
-use crate::scalar::Dtype;
+use crate::base::locks::Mutex;
+use crate::base::lru::Lru;
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Fourier, Opcode, Transform, View, table_elements};
 
 const MOST_PLANS: usize = 64;
 const PLAN_BYTES: usize = 256 << 20;
@@ -121,9 +122,9 @@ fn plan<R: Scalar + FftNum>(kind: Fourier, length: u32) -> Arc<Plan<R>> {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and `call` is a transform.
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and `call` is a transform.
 pub(super) unsafe fn run(call: &Call, par: Par) {
-    let ([out, from, ..], transform) = (call.args, Transform::of(call));
+    let ([out, from, ..], transform) = (call.operands(), Transform::of(call));
     let pass = match call.dtype {
         Dtype::C32 => pass::<f32>,
         _ => pass::<f64>,

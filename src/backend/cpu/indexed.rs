@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::product;
 use super::views::{Element, elements, elements_mut, input, write};
-use crate::backend::{Call, Indexed, View};
-use crate::scalar::PIECE;
+use crate::base::scalar::PIECE;
+use crate::ir::{Call, Indexed, View};
 
 /// The pieces for each thread, so that sums of uneven lengths still keep all of them busy.
 const PIECES: usize = 8;
@@ -35,7 +35,7 @@ fn spread(count: usize, par: Par, part: &(dyn Fn(Range<usize>) + Sync)) {
 ///
 /// As for [`run`], and no other thread has these items.
 unsafe fn run_items<T: Element>(kind: Indexed, call: &Call, items: Range<usize>) {
-    let ([out, x, y, offsets, members], (rows, cols)) = (call.args, kind.item_shape(call));
+    let ([out, x, y, offsets, members], (rows, cols)) = (call.operands(), kind.item_shape(call));
     let width = members.rows as usize;
     // SAFETY: the caller's promise. Each index is that of an item, and each item of the output is
     // written from one of `items` alone.

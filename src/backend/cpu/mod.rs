@@ -29,34 +29,42 @@ mod workers;
 use std::alloc::{self, Layout};
 use std::sync::Arc;
 
-pub(crate) use self::workers::Workers;
-use super::{
-    Backend, Call, Event, Info, Invocation, Opcode, Pace, Plan, Queue, Scratch, Space, load,
-};
-use crate::{Result, room};
+use super::interface::{Backend, Budget, Cost, Event, Info, Plan, Queue, Scratch, load};
+use crate::Result;
+use crate::base::host_memory;
+use crate::ir::{Call, Opcode, Space};
+pub(crate) use workers::Workers;
 
 /// The most [work](Call::work) in a short call: a Cholesky factorization of order 128 is one.
 const SHORT_WORK: u64 = 1 << 20;
 /// The most work in a grouped call: a Cholesky factorization of order 512 is one.
 const GROUPED_WORK: u64 = 1 << 25;
 
+/// Runs a call of [`Opcode::Procedure`], under the promises of [`Queue::launch`].
+type RunProcedure = unsafe fn(&Call, &Workers, &dyn Budget) -> Result<()>;
+
 pub(crate) struct Cpu {
+    run_procedure: RunProcedure,
     info: Info,
     workers: Arc<Workers>,
 }
 
 impl Cpu {
-    pub fn new() -> Self {
+    pub fn new(run_procedure: RunProcedure) -> Self {
         let workers = Arc::new(Workers::new());
         let plural = if workers.threads() == 1 { "" } else { "s" };
         let info = Info {
             name: format!("cpu ({} thread{plural})", workers.threads()),
             ordinal: None,
             asynchronous: false,
-            capacity: room::total(),
+            capacity: host_memory::total(),
             cache_limit: 256 << 20,
         };
-        Self { info, workers }
+        Self {
+            run_procedure,
+            info,
+            workers,
+        }
     }
 }
 
@@ -75,17 +83,17 @@ impl Backend for Cpu {
 
     fn plan(&self, call: &Call) -> Plan {
         let work = workers::cost(call);
-        let pace = match work {
-            _ if call.opcode == Opcode::Procedure => Pace::Solo,
+        let cost = match work {
+            _ if call.opcode == Opcode::Procedure => Cost::Solo,
             // So that a refusal of its temporaries fails no other call.
-            _ if self.workers.large_temporaries(call).is_some() => Pace::Solo,
-            work if work <= SHORT_WORK && !fft::must_plan(call) => Pace::Short,
-            work if work <= GROUPED_WORK => Pace::Grouped,
-            _ => Pace::Solo,
+            _ if self.workers.large_temporaries(call).is_some() => Cost::Solo,
+            work if work <= SHORT_WORK && !fft::must_plan(call) => Cost::Short,
+            work if work <= GROUPED_WORK => Cost::Grouped,
+            _ => Cost::Solo,
         };
         // The workers take calls of any kind side by side.
-        let key = pace as u64;
-        let echoes = pace == Pace::Short
+        let key = cost as u64;
+        let inlines_download = cost == Cost::Short
             && matches!(
                 call.opcode,
                 Opcode::Solve(_)
@@ -95,15 +103,15 @@ impl Backend for Cpu {
             );
         let load = load(work / self.workers.threads() as u64, 4 * SHORT_WORK);
         Plan {
-            pace,
+            cost,
             key,
-            echoes,
+            inlines_download,
             load,
         }
     }
 
     fn allocate(&self, _space: Space, bytes: usize) -> Result<u64> {
-        room::check(bytes)?;
+        host_memory::check(bytes)?;
         // Zeroed, so that a triangle which nothing has written is still initialised memory.
         // SAFETY: the layout's size is not zero.
         match layout(bytes).map(|layout| unsafe { alloc::alloc_zeroed(layout) }) {
@@ -113,7 +121,7 @@ impl Backend for Cpu {
                 unsafe { (address as *mut usize).sub(1).write(pointer as usize) };
                 Ok(address as u64)
             }
-            _ => Err(room::refused(bytes)),
+            _ => Err(host_memory::refused(bytes)),
         }
     }
 
@@ -121,32 +129,35 @@ impl Backend for Cpu {
         if let Some(layout) = layout(bytes) {
             // SAFETY: the caller passes what `allocate` returned for this layout.
             unsafe { alloc::dealloc((address as *const usize).sub(1).read() as *mut u8, layout) };
-            room::note_free();
+            host_memory::note_free();
         }
     }
 
     fn free_bytes(&self) -> usize {
-        room::free()
+        host_memory::free()
     }
 
     fn queue(&self, _urgent: bool) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CpuQueue(Arc::clone(&self.workers))))
+        Ok(Box::new(CpuQueue {
+            workers: Arc::clone(&self.workers),
+            run_procedure: self.run_procedure,
+        }))
     }
 }
 
-struct CpuQueue(Arc<Workers>);
+struct CpuQueue {
+    workers: Arc<Workers>,
+    run_procedure: RunProcedure,
+}
 
 impl Queue for CpuQueue {
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64> {
-        let (workers, budget) = (&*self.0, scratch.budget());
+        let (workers, budget) = (&*self.workers, scratch.budget());
         // SAFETY: the caller's promises about `calls` are those that either needs.
         let outcome = unsafe {
             match calls {
                 [call] if call.opcode == Opcode::Procedure => {
-                    let invocation = Invocation::of(call);
-                    invocation
-                        .procedure
-                        .on_cpu(&invocation.operands, workers, budget)
+                    (self.run_procedure)(call, workers, budget)
                 }
                 _ => workers.run(calls, budget),
             }

@@ -1,11 +1,11 @@
 //! Tells whether a pivot of a finished factorization is only rounding noise, by the rule that
-//! [`backend::noise`](crate::backend::noise) states.
+//! [`backend::noise`](crate::ir::noise) states.
 
 use faer::{Conj, Mat, MatMut, MatRef, Par};
 
 use super::triangular::{Triangle, substitute};
 use super::views::{Element, widen};
-use crate::backend::noise;
+use crate::ir::noise;
 
 /// The size by which pivots are compared.
 #[inline]

@@ -6,8 +6,8 @@ use faer::linalg::matmul::matmul_with_conj;
 use faer::{Accum, Conj, Mat, MatMut, Par};
 
 use super::views::{Element, Input, conj, real, scale};
-use crate::backend::Product;
-use crate::scalar::PIECE;
+use crate::base::scalar::PIECE;
+use crate::ir::Product;
 
 /// The columns that a rank update takes at a time.
 const PANEL: usize = 128;

@@ -1,4 +1,4 @@
-//! QR and least squares, as [`backend::qr`](crate::backend::qr) describes them.
+//! QR and least squares, as [`backend::qr`](crate::ir::qr) describes them.
 
 use faer::linalg::matmul::matmul_with_conj;
 use faer::reborrow::{Reborrow, ReborrowMut};
@@ -11,9 +11,9 @@ use super::noise::in_lu;
 use super::power::{Power, normalize};
 use super::reduce::quotient;
 use super::views::{Element, Input, Wide, narrow, widen};
-use crate::backend::noise::noise;
-use crate::backend::report::Cause;
-use crate::backend::{Factoring, rank_tolerance};
+use crate::ir::noise::noise;
+use crate::ir::report::Cause;
+use crate::ir::{Factoring, rank_tolerance};
 
 /// A column is examined if the estimate of its noise is at least this share of its diagonal element.
 const SUSPECT: f64 = 1.0 / 1024.0;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::views::{Element, Wide, conj, elements, input, narrow, widen};
 use crate::Scalar;
-use crate::backend::{Arithmetic, Reduction, View};
+use crate::ir::{Arithmetic, Reduction, View};
 
 /// The sum of `term` over pairs. Several running sums let it use vector instructions, and halving
 /// a long range keeps the rounding error small.

@@ -2,7 +2,7 @@
 
 use super::views::{elements, elements_mut, widen};
 use crate::Scalar;
-use crate::backend::{Call, Scaling};
+use crate::ir::{Call, Scaling};
 
 fn magnitude<T: Scalar>(x: T) -> f64 {
     match x.re_im() {
@@ -41,9 +41,9 @@ fn fill<T: Scalar>(out: &mut [T], value: impl Fn(usize) -> f64) {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and `T` is the call's type.
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and `T` is the call's type.
 pub(super) unsafe fn run<T: Scalar>(kind: Scaling, call: &Call) {
-    let [out, second, third, ..] = call.args;
+    let [out, second, third, ..] = call.operands();
     let (alpha, beta) = (call.constants[0].re, call.constants[0].im);
     // SAFETY: the views are valid for the call, and are columns of the types that `Scaling` states.
     unsafe {

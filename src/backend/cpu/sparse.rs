@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::views::{Element, conj, elements, elements_mut, input, scale, write};
 use crate::Scalar;
-use crate::backend::{Call, Sparse, View};
-use crate::scalar::long_sum;
+use crate::base::scalar::long_sum;
+use crate::ir::{Call, Sparse, View};
 
 /// The rows that one thread takes at a time. It is fixed, so that sums over them are too.
 pub(super) const CHUNK: usize = 2048;
@@ -105,14 +105,14 @@ pub(super) fn block_row<T: Scalar>(blocks: &[T], order: usize, i: usize, x: &[T]
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and `T` is the call's type.
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and `T` is the call's type.
 pub(super) unsafe fn run<T: Element>(
     kind: Sparse,
     call: &Call,
     coefficients: impl Fn() -> (T, T),
     par: Par,
 ) {
-    let [out, second, third, fourth, _] = call.args;
+    let [out, second, third, fourth, _] = call.operands();
     // SAFETY: the views are valid for the call, with the shapes that `Sparse` states.
     unsafe {
         match kind {

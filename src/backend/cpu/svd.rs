@@ -11,7 +11,7 @@ use super::householder;
 use super::power::normalize;
 use super::views::{Element, Input};
 use crate::Scalar;
-use crate::backend::report::Cause;
+use crate::ir::report::Cause;
 
 /// Decomposes `a`, which is not wide. `vectors` are U and V.
 pub(super) fn decompose<T: Element>(

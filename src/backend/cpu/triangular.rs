@@ -12,8 +12,8 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use super::reduce::quotient;
 use super::views::{Element, Input, narrow, widen};
-use crate::backend::Solve;
-use crate::backend::report::Cause;
+use crate::ir::Solve;
+use crate::ir::report::Cause;
 
 /// One triangle of a square matrix. An upper one is kept as a lower one in reverse order.
 #[derive(Clone, Copy)]

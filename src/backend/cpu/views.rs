@@ -7,7 +7,7 @@ use faer::{Conj, MatMut, MatRef};
 use num_complex::Complex;
 
 use crate::Scalar;
-use crate::backend::View;
+use crate::ir::View;
 
 pub(super) trait Element: Scalar + ComplexField {}
 impl<T: Scalar + ComplexField> Element for T {}

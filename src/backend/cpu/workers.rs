@@ -14,8 +14,10 @@ use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{dispatch, fft};
-use crate::backend::{Budget, Call, Opcode, Product};
-use crate::{Error, ErrorKind, Result, room};
+use crate::backend::interface::Budget;
+use crate::base::host_memory;
+use crate::ir::{Call, Opcode, Product};
+use crate::{Error, ErrorKind, Result};
 
 /// The [work](Call::work) that pays for waking one more thread.
 const WORK_PER_HELPER: u64 = 40_000;
@@ -42,9 +44,29 @@ fn temporaries(call: &Call, threads: usize) -> usize {
         Opcode::Svd if call.args[2].is_present() => 8,
         Opcode::Eigen { vectors: true, .. } => 8,
         Opcode::Svd | Opcode::Eigen { .. } => 3,
-        Opcode::Product(Product::General(_)) => return 0,
-        Opcode::Product(_) => 1,
-        _ => return 0,
+        Opcode::Product(Product::SelfAdjoint { .. } | Product::RankUpdate { .. }) => 1,
+        Opcode::Product(Product::General(_))
+        | Opcode::Nop
+        | Opcode::Transfer
+        | Opcode::Map(_)
+        | Opcode::Combine(_)
+        | Opcode::Llt { .. }
+        | Opcode::Lu
+        | Opcode::Solve(_)
+        | Opcode::Triangular { .. }
+        | Opcode::Qr(_)
+        | Opcode::FormQ
+        | Opcode::LeastSquares { .. }
+        | Opcode::LogDeterminant
+        | Opcode::Determinant
+        | Opcode::Estimate(_)
+        | Opcode::Reduce(_)
+        | Opcode::Indexed(_)
+        | Opcode::Arithmetic(_)
+        | Opcode::Sparse(_)
+        | Opcode::Scaling(_)
+        | Opcode::Cg { .. }
+        | Opcode::Procedure => return 0,
     };
     let largest = call.args.iter().map(|view| view.bytes()).max();
     largest.unwrap_or(0).saturating_mul(copies)
@@ -96,11 +118,11 @@ impl Workers {
     ///
     /// # Safety
     ///
-    /// As for [`Queue::launch`](crate::backend::Queue::launch).
+    /// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
     pub unsafe fn run(&self, calls: &[Call], budget: &dyn Budget) -> Result<()> {
         // A call that has such temporaries is alone in its group.
         let _charge = (self.large_temporaries(&calls[0]))
-            .map(|bytes| room::check(bytes).and_then(|()| budget.charge(bytes)))
+            .map(|bytes| host_memory::check(bytes).and_then(|()| budget.charge(bytes)))
             .transpose()?;
         if let [call] = calls
             && call.count == 1

@@ -1,39 +1,30 @@
 //! The CUDA back end. All of the crate's foreign calls are in this folder.
 
-mod card;
-mod clusters;
-mod cooperative;
-pub(super) mod direct;
-mod driver;
-mod exit;
-mod fan;
-mod group;
-mod kernels;
-mod libraries;
-mod memory;
+pub(super) mod driver;
+pub(super) mod kernels;
+pub(super) mod launch;
 mod ops;
 mod queue;
-mod refusals;
-mod staging;
-mod toolkit;
 mod user;
-mod vendor;
+pub(super) mod vendor;
 
 use std::sync::Arc;
 
-use self::card::Card;
-pub(crate) use self::exit::guard_exit_from_this_thread;
-pub(crate) use self::group::Group;
-use self::memory::Allocator;
-use self::queue::CudaQueue;
-pub(crate) use self::user::Modules;
-use super::{Backend, Call, Info, Plan, Queue, Space};
+use self::launch::allocator::Allocator;
+use self::launch::context::Card;
+use self::queue::{CudaQueue, RunProcedure};
+use super::interface::{Backend, Info, Plan, Queue};
 use crate::Result;
+use crate::ir::{Call, Space};
+pub(crate) use driver::exit::guard_exit_from_this_thread;
+pub(crate) use launch::group::Group;
+pub(crate) use user::Modules;
 
 struct Cuda {
     info: Info,
     card: &'static Card,
     allocator: Allocator,
+    run_procedure: RunProcedure,
 }
 
 /// How many GPUs the driver shows. Without a driver, none.
@@ -41,13 +32,12 @@ pub(crate) fn gpu_count() -> usize {
     driver::start().map_or(0, |driver| driver.cards)
 }
 
-/// Opens a GPU. The first time, this takes most of a second.
-pub(crate) fn open_gpu(ordinal: usize) -> Result<Arc<dyn Backend>> {
-    open(ordinal, true)
-}
-
-/// As [`open_gpu`]. Without `pools`, allocates as on a card that has no memory pools.
-pub(super) fn open(ordinal: usize, pools: bool) -> Result<Arc<dyn Backend>> {
+/// Opens a GPU. Without `pools`, it allocates as a card that has no memory pools does.
+pub(crate) fn open(
+    ordinal: usize,
+    pools: bool,
+    run_procedure: RunProcedure,
+) -> Result<Arc<dyn Backend>> {
     let card = Card::get(ordinal)?;
     let info = Info {
         name: format!("cuda:{ordinal} ({})", card.name),
@@ -61,6 +51,7 @@ pub(super) fn open(ordinal: usize, pools: bool) -> Result<Arc<dyn Backend>> {
         info,
         card,
         allocator,
+        run_procedure,
     }))
 }
 
@@ -101,6 +92,10 @@ impl Backend for Cuda {
     }
 
     fn queue(&self, urgent: bool) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue::new(self.card, urgent)?))
+        Ok(Box::new(CudaQueue::new(
+            self.card,
+            urgent,
+            self.run_procedure,
+        )?))
     }
 }

@@ -2,13 +2,18 @@
 
 use std::mem;
 
-use super::card::{Card, Channel};
-use super::group::Group;
+use super::launch::context::{Card, Channel};
+use super::launch::group::Group;
 use super::ops;
 use crate::Result;
-use crate::backend::{Call, Event, Queue, Refusals, Scratch};
+use crate::backend::interface::{Event, Queue, Refusals, Scratch};
+use crate::ir::{Call, Opcode};
 
-pub(super) struct CudaQueue {
+/// Starts a call of [`Opcode::Procedure`], under the promises of [`Queue::launch`].
+pub(crate) type RunProcedure = unsafe fn(&Call, &mut Group<'_>) -> Result<()>;
+
+pub(crate) struct CudaQueue {
+    run_procedure: RunProcedure,
     card: &'static Card,
     channel: Channel,
     /// Those of the last launch.
@@ -16,13 +21,14 @@ pub(super) struct CudaQueue {
 }
 
 impl CudaQueue {
-    pub fn new(card: &'static Card, urgent: bool) -> Result<Self> {
+    pub fn new(card: &'static Card, urgent: bool, run_procedure: RunProcedure) -> Result<Self> {
         let mut spares = card.spare_channels.lock();
         let spare = spares.iter().rposition(|channel| channel.urgent == urgent);
         let spare = spare.map(|index| spares.remove(index));
         drop(spares);
         let channel = spare.map_or_else(|| Channel::new(card, urgent), Ok)?;
         Ok(Self {
+            run_procedure,
             card,
             channel,
             refused: Refusals::default(),
@@ -55,8 +61,14 @@ impl Drop for CudaQueue {
 
 impl Queue for CudaQueue {
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64> {
+        let run_procedure = self.run_procedure;
         // SAFETY: the caller's promise.
-        self.with_group(scratch, |group| unsafe { group.launch(calls) })
+        self.with_group(scratch, |group| unsafe {
+            match calls {
+                [call] if call.opcode == Opcode::Procedure => run_procedure(call, group),
+                _ => group.launch(calls),
+            }
+        })
     }
 
     fn take_refusals(&mut self) -> Refusals {

@@ -5,10 +5,10 @@ use std::ptr;
 
 use cudarc::driver::sys;
 
-use super::card::Card;
 use super::driver::{PARAMETER_INFO, Raw, call};
-use super::group::Group;
-use crate::locks::Mutex;
+use super::launch::context::Card;
+use super::launch::group::Group;
+use crate::base::locks::Mutex;
 use crate::{Error, ErrorKind, Result};
 
 /// A kernel's source, and what it has become on each card. Dropping it may wait for the device.

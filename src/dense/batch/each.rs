@@ -1,7 +1,8 @@
 //! What a matrix does element by element, and its reductions, for each item of a batch.
 
-use super::{Batch, BatchOperand};
-use crate::backend::{Opcode, Reduction};
+use super::Batch;
+use super::operators::BatchOperand;
+use crate::ir::{Opcode, Reduction};
 use crate::{Op, Scalar};
 
 /// These are the methods of a [`DeviceMatrix`](crate::DeviceMatrix), for each item. `other` is a

@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::{Batch, no_item};
-use crate::backend::failure;
-use crate::dense::integers::{HostIntegers, IntegersTransfer};
+use crate::dense::matrix::integers::{HostIntegers, IntegersTransfer};
+use crate::ir::failure;
 use crate::{Error, HostMatrix, HostTransfer, Result, Scalar};
 
 /// A batch on the host, with the status of each item: what its download gives.

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use super::Batch;
+use super::indices::{Indices, Pairings};
 use super::segments::Segments;
-use super::{Batch, Indices, Pairings};
-use crate::backend::{Indexed, Opcode, View};
-use crate::dense::integers::Word;
-use crate::dense::matrix::clamp;
-use crate::dense::operation::{Items, Operation, Statuses, check_batch, merged};
-use crate::dense::statuses::each;
-use crate::error::counted;
+use crate::base::call_site;
+use crate::base::error::counted;
+use crate::dense::matrix::device_matrix::clamp;
+use crate::dense::matrix::integers::Word;
+use crate::dense::matrix::operation::{Items, Operation, Statuses, check_batch, merged};
+use crate::dense::matrix::statuses::each;
+use crate::ir::{Indexed, Opcode, View};
 use crate::runtime::Handle;
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Result, Scalar, call_site};
+use crate::{DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
 
 /// The items of a batch or its statuses, as an operand of a call that is no batch.
 type Source<'a> = Option<(&'a Handle, View)>;
@@ -186,7 +188,7 @@ impl Segments {
         self.feed(operation, None, Some(self.layout.list));
         operation.update(0, handle, &view);
         if self.len == 0 || view.len() == 0 {
-            operation.disarm();
+            operation.skip_launch();
         }
         operation.submit();
     }

@@ -15,16 +15,16 @@ use std::fmt;
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-pub use self::decompositions::{BatchEigen, BatchLlt, BatchLu, BatchQr, BatchSvd};
-pub use self::host::{BatchTransfer, HostBatch};
-pub use self::indices::{Indices, Pairings};
-pub use self::operators::BatchOperand;
-use super::matrix::clamp;
-use super::operation::{Items, Statuses, check_batch};
-use super::{BatchView, DeviceMatrix, MatrixView};
-use crate::backend::View;
-use crate::error::counted;
-use crate::{Device, Error, ErrorKind, Op, Result, Scalar, call_site};
+use super::matrix::device_matrix::clamp;
+use super::matrix::operation::{Items, Statuses, check_batch};
+use crate::base::call_site;
+use crate::base::error::counted;
+use crate::ir::View;
+use crate::{BatchView, Device, DeviceMatrix, Error, ErrorKind, MatrixView, Op, Result, Scalar};
+pub use decompositions::{BatchEigen, BatchLlt, BatchLu, BatchQr, BatchSvd};
+pub use host::{BatchTransfer, HostBatch};
+pub use indices::{Indices, Pairings};
+pub use operators::BatchOperand;
 
 /// Many matrices of one shape, for counts at which even a future for each costs too much.
 ///

@@ -5,9 +5,9 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 use num_complex::Complex;
 
 use super::Batch;
-use crate::backend::{Combine, Opcode, Space};
-use crate::dense::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
-use crate::dense::term::{Term, Weight};
+use crate::dense::ops::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
+use crate::dense::ops::term::{Term, Weight};
+use crate::ir::{Combine, Opcode, Space};
 use crate::{BatchView, Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
 
 /// What goes with a [`Batch`] in an expression: another of as many items, or an

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use crate::backend::View;
-use crate::dense::integers::Integers;
-use crate::dense::matrix::clamp;
-use crate::host::reserve;
-use crate::{Device, Error, ErrorKind, Op, Result, room};
+use crate::base::host_matrix::reserve;
+use crate::base::host_memory;
+use crate::dense::matrix::device_matrix::clamp;
+use crate::dense::matrix::integers::Integers;
+use crate::ir::View;
+use crate::{Device, Error, ErrorKind, Op, Result};
 
 /// The most terms that one level adds.
 const PIECE: u32 = 32;
@@ -26,7 +27,7 @@ pub(super) struct Segments {
     pub layout: Layout,
 }
 
-/// The operands of [`Indexed`](crate::backend::Indexed).
+/// The operands of [`Indexed`](crate::ir::Indexed).
 #[derive(Default)]
 pub(super) struct Layout {
     /// A list without factors, as it was given.
@@ -127,7 +128,7 @@ fn grow(list: &mut Vec<u32>, more: usize) -> Result<()> {
         return Ok(());
     }
     // A `Vec` at least doubles.
-    room::check(more.max(list.len()).saturating_mul(size_of::<u32>()))?;
+    host_memory::check(more.max(list.len()).saturating_mul(size_of::<u32>()))?;
     list.try_reserve(more).map_err(|_| no_room())
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::Batch;
-use crate::backend::{Combine, Indexed, Opcode, View};
-use crate::dense::matrix::{check_shape, clamp};
-use crate::dense::operation::{Items, Statuses, check_batch};
-use crate::dense::statuses::first_failure;
-use crate::error::counted;
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar, call_site};
+use crate::base::call_site;
+use crate::base::error::counted;
+use crate::dense::matrix::device_matrix::{check_shape, clamp};
+use crate::dense::matrix::operation::{Items, Statuses, check_batch};
+use crate::dense::matrix::statuses::first_failure;
+use crate::ir::{Combine, Indexed, Opcode, View};
+use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar};
 
 impl<T: Scalar> Batch<T> {
     /// Starts cutting `matrix` into tiles of `rows` × `cols`, which are counted downwards first.
@@ -109,7 +110,7 @@ impl<T: Scalar> Batch<T> {
     /// # Errors
     ///
     /// The future fails with the cause of the first item that has failed. To learn which that is,
-    /// download this batch and ask for its [`failures`](crate::HostBatch::failures).
+    /// download this batch and ask for its [`failures`](super::host::HostBatch::failures).
     #[track_caller]
     pub fn checked(&self) -> Op<Self> {
         let _site = call_site::hold();

@@ -4,10 +4,10 @@ use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use super::janitor;
+use super::deferred_drop;
 use crate::{Result, Scalar};
 
-/// Freeing more than this many bytes is left to the janitor.
+/// The most bytes that are freed at once. Larger frees are deferred.
 const SLOW_FREE: usize = 2 << 20;
 
 /// Owns memory from the global allocator.
@@ -19,7 +19,7 @@ pub(crate) struct HeapBlock {
 impl HeapBlock {
     /// Uninitialised memory.
     pub fn allocate(bytes: usize, align: usize) -> Result<Self> {
-        crate::room::check(bytes)?;
+        crate::base::host_memory::check(bytes)?;
         if let Ok(layout) = Layout::from_size_align(bytes.max(align), align) {
             // SAFETY: the size is at least the alignment, so not zero.
             if let Some(pointer) = NonNull::new(unsafe { alloc::alloc(layout) }) {
@@ -27,7 +27,7 @@ impl HeapBlock {
                 return Ok(Self { address, layout });
             }
         }
-        Err(crate::room::refused(bytes))
+        Err(crate::base::host_memory::refused(bytes))
     }
 
     pub fn from_vec<T: Scalar>(data: Vec<T>) -> Self {
@@ -60,11 +60,11 @@ impl Drop for HeapBlock {
         match layout.size() {
             0 => {}
             1..=SLOW_FREE => free(),
-            _ => janitor::defer(move || {
+            _ => deferred_drop::defer(move || {
                 // SAFETY: the block owned this memory, which is not read again.
                 unsafe { discard_pages(address, layout.size()) };
                 free();
-                crate::room::note_free();
+                crate::base::host_memory::note_free();
             }),
         }
     }

@@ -4,22 +4,20 @@
 //! retires only after its event completes. So a freed block is good for any queue at once, and
 //! releasing one never calls the driver or waits.
 
+mod budget;
+pub(super) mod deferred_drop;
 mod heap;
-pub(super) mod janitor;
-mod lease;
+mod pinned_quota;
 mod pool;
 mod registration;
 
 use std::sync::Arc;
 
-use super::{Safeguard, omits, process, sync};
-
+pub(crate) use budget::{PINNED_LIMIT, Pools};
+pub(crate) use deferred_drop::Deferred;
 pub(crate) use heap::HeapBlock;
-pub(crate) use janitor::Deferred;
-pub(super) use lease::Allowance;
-pub(crate) use lease::{Lease, Sheet};
-pub(crate) use pool::Block;
-pub(super) use pool::{Pool, Slot, Supply, Usage, block_size};
+pub(crate) use pinned_quota::{DownloadBlock, PinnedQuota, Reservation};
+pub(crate) use pool::{Block, Pool, RawBlock, Supply, block_size};
 pub(crate) use registration::Registration;
 
 /// The host's side of a transfer, or a buffer's storage outside the device's pool.
@@ -28,7 +26,7 @@ pub(crate) enum Memory {
     /// A part of a pinned block, which no other `Memory` overlaps.
     Shared {
         address: u64,
-        sheet: Arc<Sheet>,
+        block: Arc<DownloadBlock>,
     },
     Heap(HeapBlock),
     /// Valid for as long as its owner lives, which is quick to drop.

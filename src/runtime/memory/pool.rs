@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use super::janitor;
-use super::process::Process;
-use super::sync::{Mutex, MutexGuard};
+use super::deferred_drop;
 use crate::Result;
-use crate::backend::{Backend, Space};
+use crate::backend::interface::Backend;
+use crate::base::locks::{Mutex, MutexGuard};
+use crate::ir::Space;
+use crate::runtime::sync::process::Process;
 
 const CHUNK: usize = 2 << 20;
 /// The largest block that is carved from a chunk.
@@ -23,7 +24,7 @@ const STEPS: usize = 16;
 
 /// The size of the block that holds `bytes`: at most 1/16 more for large ones, and 1/4 for most
 /// small ones, where fewer classes mean more reuse.
-pub(in crate::runtime) fn block_size(bytes: usize) -> usize {
+pub(crate) fn block_size(bytes: usize) -> usize {
     match bytes {
         0..=256 => bytes.next_power_of_two().max(32),
         257..=SMALL => round_up(bytes, ((1 << bytes.ilog2()) / 4).max(256)),
@@ -43,14 +44,14 @@ fn class_of(size: usize) -> usize {
 
 /// A block without its pool. Whoever takes one gives it back, once.
 #[derive(Clone, Copy)]
-pub(in crate::runtime) struct Slot {
+pub(crate) struct RawBlock {
     address: u64,
     size: usize,
     /// For a small block, its chunk.
     chunk: usize,
 }
 
-impl Slot {
+impl RawBlock {
     pub fn address(self) -> u64 {
         self.address
     }
@@ -68,12 +69,12 @@ impl Slot {
 struct Chunk {
     address: u64,
     carved: usize,
-    /// Blocks in use.
+    /// The number of its blocks that are in use.
     live: usize,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::runtime) struct Usage {
+pub(crate) struct Usage {
     pub in_use: usize,
     /// All that the driver has given and not got back.
     pub reserved: usize,
@@ -91,8 +92,8 @@ impl std::iter::Sum for Usage {
 }
 
 #[derive(Default)]
-struct State {
-    free: Vec<Vec<Slot>>,
+struct Lists {
+    free: Vec<Vec<RawBlock>>,
     chunks: Slab<Chunk>,
     /// The chunk being carved.
     open: Option<usize>,
@@ -103,30 +104,30 @@ struct State {
     usage: Usage,
 }
 
-impl State {
+impl Lists {
     #[inline(always)]
-    fn take(&mut self, size: usize) -> Option<Slot> {
-        let slot = if size > SMALL {
+    fn take(&mut self, size: usize) -> Option<RawBlock> {
+        let raw = if size > SMALL {
             self.pop_large(size)?
         } else {
-            let slot = self.free[class_of(size)]
+            let raw = self.free[class_of(size)]
                 .pop()
                 .or_else(|| self.carve(size))?;
-            self.empty -= usize::from(self.chunks[slot.chunk].live == 0);
-            self.chunks[slot.chunk].live += 1;
-            slot
+            self.empty -= usize::from(self.chunks[raw.chunk].live == 0);
+            self.chunks[raw.chunk].live += 1;
+            raw
         };
         self.usage.in_use += size;
-        Some(slot)
+        Some(raw)
     }
 
     /// Takes a block back, and adds to `evicted` those that must go to keep within `limit`.
-    fn give_back(&mut self, slot: Slot, limit: usize, evicted: &mut Vec<Slot>) {
-        self.usage.in_use -= slot.size;
-        if slot.size <= SMALL {
-            self.free[class_of(slot.size)].push(slot);
-            self.chunks[slot.chunk].live -= 1;
-            self.empty += usize::from(self.chunks[slot.chunk].live == 0);
+    fn give_back(&mut self, raw: RawBlock, limit: usize, evicted: &mut Vec<RawBlock>) {
+        self.usage.in_use -= raw.size;
+        if raw.size <= SMALL {
+            self.free[class_of(raw.size)].push(raw);
+            self.chunks[raw.chunk].live -= 1;
+            self.empty += usize::from(self.chunks[raw.chunk].live == 0);
             // The slack keeps this search from running for every chunk that empties.
             if self.idle + self.empty * CHUNK > limit + limit / 4 {
                 self.reclaim();
@@ -134,30 +135,30 @@ impl State {
             }
             return;
         }
-        let Some(room) = limit.checked_sub(slot.size) else {
-            self.usage.reserved -= slot.size;
-            return evicted.push(slot);
+        let Some(room) = limit.checked_sub(raw.size) else {
+            self.usage.reserved -= raw.size;
+            return evicted.push(raw);
         };
         // Older blocks make room first: the one just used is the likeliest to be wanted again.
         if self.idle > room {
             evicted.extend(self.evict(room));
         }
-        self.push_large(slot);
+        self.push_large(raw);
     }
 
-    fn pop_large(&mut self, size: usize) -> Option<Slot> {
+    fn pop_large(&mut self, size: usize) -> Option<RawBlock> {
         self.free[class_of(size)]
             .pop()
             .inspect(|_| self.idle -= size)
     }
 
-    fn push_large(&mut self, slot: Slot) {
-        self.idle += slot.size;
-        self.free[class_of(slot.size)].push(slot);
+    fn push_large(&mut self, raw: RawBlock) {
+        self.idle += raw.size;
+        self.free[class_of(raw.size)].push(raw);
     }
 
     #[cold]
-    fn carve(&mut self, size: usize) -> Option<Slot> {
+    fn carve(&mut self, size: usize) -> Option<RawBlock> {
         let start = |chunk: &Chunk| chunk.carved.next_multiple_of(size.min(256));
         let chunk = match self.open {
             Some(open) if start(&self.chunks[open]) + size <= CHUNK => open,
@@ -174,7 +175,7 @@ impl State {
         let offset = start(&self.chunks[chunk]);
         self.chunks[chunk].carved = offset + size;
         let address = self.chunks[chunk].address + offset as u64;
-        Some(Slot {
+        Some(RawBlock {
             address,
             size,
             chunk,
@@ -185,7 +186,7 @@ impl State {
     fn reclaim(&mut self) {
         let mut empty = Vec::new();
         self.chunks.retain(|_, chunk| {
-            empty.extend((chunk.live == 0).then(|| Slot::large(chunk.address, CHUNK)));
+            empty.extend((chunk.live == 0).then(|| RawBlock::large(chunk.address, CHUNK)));
             chunk.live > 0
         });
         if empty.is_empty() {
@@ -194,57 +195,57 @@ impl State {
         self.empty = 0;
         self.open = self.open.filter(|&open| self.chunks.contains(open));
         for list in &mut self.free[..=class_of(SMALL)] {
-            list.retain(|slot| self.chunks.contains(slot.chunk));
+            list.retain(|raw| self.chunks.contains(raw.chunk));
         }
-        empty.into_iter().for_each(|slot| self.push_large(slot));
+        empty.into_iter().for_each(|raw| self.push_large(raw));
     }
 
     /// Takes free large blocks out of the pool, the largest first, until `keep` bytes are left.
-    fn evict(&mut self, keep: usize) -> Vec<Slot> {
+    fn evict(&mut self, keep: usize) -> Vec<RawBlock> {
         let mut evicted = Vec::new();
         for list in self.free[class_of(SMALL) + 1..].iter_mut().rev() {
             while self.idle > keep
-                && let Some(slot) = list.pop()
+                && let Some(raw) = list.pop()
             {
-                self.idle -= slot.size;
-                self.usage.reserved -= slot.size;
-                evicted.push(slot);
+                self.idle -= raw.size;
+                self.usage.reserved -= raw.size;
+                evicted.push(raw);
             }
         }
         evicted
     }
 }
 
-pub(in crate::runtime) struct Pool {
-    /// `None` only while the pool is dropped.
+pub(crate) struct Pool {
+    /// The back end, which is `None` only while the pool is dropped.
     backend: Option<Arc<dyn Backend>>,
     space: Space,
     /// The most bytes to keep in free large blocks and empty chunks, which may add a quarter.
     cache_limit: usize,
-    state: Mutex<State>,
-    /// In a forked child the pool gives and takes nothing.
+    lists: Mutex<Lists>,
+    /// The process that made the pool. In a forked child the pool gives and takes nothing.
     process: Process,
 }
 
 impl Pool {
     pub fn new(backend: Arc<dyn Backend>, space: Space, cache_limit: usize) -> Arc<Self> {
         let free = vec![Vec::new(); usize::BITS as usize * STEPS];
-        let state = Mutex::new(State {
+        let lists = Mutex::new(Lists {
             free,
-            ..State::default()
+            ..Lists::default()
         });
         Arc::new(Self {
             backend: Some(backend),
             space,
             cache_limit,
-            state,
+            lists,
             process: Process::default(),
         })
     }
 
     pub fn usage(&self) -> Usage {
         match self.process.is_current() {
-            true => self.state.lock().usage,
+            true => self.lists.lock().usage,
             false => Usage::default(),
         }
     }
@@ -252,9 +253,9 @@ impl Pool {
     /// A block, if one can be had without the driver. `bytes` is at most `isize::MAX`.
     pub fn cached(self: &Arc<Self>, bytes: usize) -> Option<Block> {
         self.process.check().ok()?;
-        let slot = self.state.lock().take(block_size(bytes))?;
+        let raw = self.lists.lock().take(block_size(bytes))?;
         let pool = Arc::clone(self);
-        Some(Block { pool, slot })
+        Some(Block { pool, raw })
     }
 
     /// A block, from the driver if need be and if `permit` allows so many more bytes. What that gives
@@ -265,60 +266,60 @@ impl Pool {
         permit: impl Fn(usize) -> Result<P>,
     ) -> Result<Block> {
         let size = block_size(bytes);
-        let mut state = self.state.lock();
-        let slot = loop {
-            let mut slot = state.take(size);
-            if slot.is_none() && size <= SMALL {
-                state.reclaim();
-                slot = state.take(size);
+        let mut lists = self.lists.lock();
+        let raw = loop {
+            let mut raw = lists.take(size);
+            if raw.is_none() && size <= SMALL {
+                lists.reclaim();
+                raw = lists.take(size);
             }
-            if let Some(slot) = slot {
-                break slot;
+            if let Some(raw) = raw {
+                break raw;
             }
-            drop(state);
+            drop(lists);
             let size = if size > SMALL { size } else { CHUNK };
             let _permit = permit(size)?;
             let address = self.backend().allocate(self.space, size)?;
-            state = self.state.lock();
-            state.usage.reserved += size;
-            state.usage.driver_allocations += 1;
-            state.push_large(Slot::large(address, size));
+            lists = self.lists.lock();
+            lists.usage.reserved += size;
+            lists.usage.driver_allocations += 1;
+            lists.push_large(RawBlock::large(address, size));
         };
         let pool = Arc::clone(self);
-        Ok(Block { pool, slot })
+        Ok(Block { pool, raw })
     }
 
     pub fn supply(&self) -> Supply<'_> {
         Supply {
             pool: self,
-            state: None,
+            lists: None,
         }
     }
 
     /// Takes blocks back, with one lock.
-    pub fn give_back(&self, slots: impl IntoIterator<Item = Slot>) {
-        let (mut state, mut evicted) = (self.state.lock(), Vec::new());
-        for slot in slots {
+    pub fn give_back(&self, blocks: impl IntoIterator<Item = RawBlock>) {
+        let (mut lists, mut evicted) = (self.lists.lock(), Vec::new());
+        for raw in blocks {
             #[cfg(test)]
             // SAFETY: the block was in use until now, and no one else can have taken it.
             unsafe {
-                self.backend().recycle(slot.address, slot.size)
+                self.backend().recycle(raw.address, raw.size)
             };
-            state.give_back(slot, self.cache_limit, &mut evicted);
+            lists.give_back(raw, self.cache_limit, &mut evicted);
         }
-        drop(state);
+        drop(lists);
         if !evicted.is_empty() {
-            janitor::defer(release(self.backend(), self.space, evicted));
+            deferred_drop::defer(release(self.backend(), self.space, evicted));
         }
     }
 
-    /// Takes every free block out of the pool. The chore gives them back to the driver, and may wait
+    /// Takes every free block out of the pool. The task gives them back to the driver, and may wait
     /// for the device.
     pub fn shed(&self) -> impl FnOnce() + Send + use<> {
-        let mut state = self.state.lock();
-        state.reclaim();
-        let evicted = state.evict(0);
-        drop(state);
+        let mut lists = self.lists.lock();
+        lists.reclaim();
+        let evicted = lists.evict(0);
+        drop(lists);
         release(self.backend(), self.space, evicted)
     }
 
@@ -327,12 +328,12 @@ impl Pool {
     }
 }
 
-/// A chore that frees large blocks which have left a pool.
-fn release(backend: Arc<dyn Backend>, space: Space, slots: Vec<Slot>) -> impl FnOnce() + Send {
+/// A task that frees large blocks which have left a pool.
+fn release(backend: Arc<dyn Backend>, space: Space, blocks: Vec<RawBlock>) -> impl FnOnce() + Send {
     move || {
-        for slot in slots {
-            // SAFETY: a large slot is one whole allocation of this back end, and was free.
-            unsafe { backend.free(space, slot.address, slot.size) };
+        for raw in blocks {
+            // SAFETY: a large block is one whole allocation of this back end, and was free.
+            unsafe { backend.free(space, raw.address, raw.size) };
         }
         backend.trim();
     }
@@ -343,11 +344,11 @@ impl Drop for Pool {
         if !self.process.is_current() {
             return mem::forget(self.backend.take());
         }
-        let mut state = mem::take(self.state.get_mut());
-        state.reclaim();
-        // The janitor gets our share of the back end too, whose destructor calls the driver.
+        let mut lists = mem::take(self.lists.get_mut());
+        lists.reclaim();
+        // The deferred drop gets our share of the back end too, whose destructor calls the driver.
         if let Some(backend) = self.backend.take() {
-            janitor::defer(release(backend, self.space, state.evict(0)));
+            deferred_drop::defer(release(backend, self.space, lists.evict(0)));
         }
     }
 }
@@ -355,56 +356,56 @@ impl Drop for Pool {
 /// Memory from a [`Pool`], aligned to 256 bytes or, if smaller, to its size.
 pub(crate) struct Block {
     pool: Arc<Pool>,
-    slot: Slot,
+    raw: RawBlock,
 }
 
 impl Block {
-    pub(in crate::runtime) fn into_slot(mut self) -> Slot {
-        let size = mem::take(&mut self.slot.size);
-        Slot { size, ..self.slot }
+    pub(crate) fn into_raw(mut self) -> RawBlock {
+        let size = mem::take(&mut self.raw.size);
+        RawBlock { size, ..self.raw }
     }
 
     pub fn address(&self) -> u64 {
-        self.slot.address
+        self.raw.address
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.slot.size > 0 && self.pool.process.is_current() {
-            self.pool.give_back([self.slot]);
+        if self.raw.size > 0 && self.pool.process.is_current() {
+            self.pool.give_back([self.raw]);
         }
     }
 }
 
 /// Takes many blocks from a pool's cache with one lock.
-pub(in crate::runtime) struct Supply<'a> {
+pub(crate) struct Supply<'a> {
     pool: &'a Pool,
-    state: Option<MutexGuard<'a, State>>,
+    lists: Option<MutexGuard<'a, Lists>>,
 }
 
 impl Supply<'_> {
     /// As [`Pool::cached`].
     #[inline(always)]
-    pub fn cached(&mut self, bytes: usize) -> Option<Slot> {
-        self.state
-            .get_or_insert_with(|| self.pool.state.lock())
+    pub fn cached(&mut self, bytes: usize) -> Option<RawBlock> {
+        self.lists
+            .get_or_insert_with(|| self.pool.lists.lock())
             .take(block_size(bytes))
     }
 
     /// Unlocks the pool, as is needed before anything else uses it.
     pub fn pause(&mut self) {
-        self.state = None;
+        self.lists = None;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::cpu::Cpu;
+    use crate::backend::open::open_cpu;
 
     fn pool(cache_limit: usize) -> Arc<Pool> {
-        Pool::new(Arc::new(Cpu::new()), Space::Device, cache_limit)
+        Pool::new(open_cpu(), Space::Device, cache_limit)
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::backend::Backend;
-use crate::{Device, Result, Scalar};
+use crate::backend::interface::Backend;
+use crate::{Result, Scalar};
 
-/// Making one and dropping one both call the driver, which may wait for the device.
+/// A `Vec` that the back end has page-locked. Making one and dropping one both call the driver, which may wait for the device.
 pub(crate) struct Registration<T> {
     data: Vec<T>,
     backend: Arc<dyn Backend>,
@@ -13,8 +13,8 @@ pub(crate) struct Registration<T> {
 
 impl<T: Scalar> Registration<T> {
     /// Takes `data`, whose capacity is not zero, unless it fails.
-    pub fn new(device: &Device, data: &mut Vec<T>) -> Result<Self> {
-        let backend = Arc::clone(&device.shared().backend);
+    pub fn new(backend: &Arc<dyn Backend>, data: &mut Vec<T>) -> Result<Self> {
+        let backend = Arc::clone(backend);
         // SAFETY: the elements do not move, and are unregistered before they are freed.
         unsafe { backend.register(data.as_mut_ptr() as u64, data.len().max(1) * size_of::<T>()) }?;
         let data = std::mem::take(data);

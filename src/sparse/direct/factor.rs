@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::Opcode;
-use crate::backend::direct::{Decomposition, Factorization, Form, PatternSource, Task, TaskKind};
+use crate::backend::sparse_direct::{
+    Decomposition, Factorization, Form, PatternSource, Task, TaskKind,
+};
 use crate::dense::Operation;
+use crate::ir::Opcode;
 use crate::runtime::{Deferred, Waiter};
 use crate::{DeviceMatrix, DeviceScalar, Op, Scalar, Side, SparseEngine, SparseMatrix};
 

@@ -6,8 +6,9 @@ use std::fmt;
 use std::ops::DerefMut;
 
 use self::factor::Factor;
-use crate::backend::direct::Decomposition;
-use crate::{DeviceMatrix, DeviceScalar, Op, Operand, Scalar, Side, SparseEngine, SparseMatrix};
+use super::matrix::SparseMatrix;
+use crate::backend::sparse_direct::Decomposition;
+use crate::{DeviceMatrix, DeviceScalar, Op, Operand, Scalar, Side, SparseEngine};
 
 /// The Cholesky factorization of a sparse, self-adjoint, positive definite matrix.
 ///

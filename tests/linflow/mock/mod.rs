@@ -18,7 +18,7 @@ const SOURCES: [(&str, &str); 4] = [
 ];
 
 /// The files that declare the functions of the driver, and those of the toolkit.
-const DRIVER_BINDINGS: &[&str] = &[include_str!("../../../src/backend/cuda/driver.rs")];
+const DRIVER_BINDINGS: &[&str] = &[include_str!("../../../src/backend/cuda/driver/mod.rs")];
 const TOOLKIT_BINDINGS: &[&str] = &[
     include_str!("../../../src/backend/cuda/kernels/compile.rs"),
     include_str!("../../../src/backend/cuda/vendor/bindings.rs"),

@@ -1,8 +1,9 @@
 //! The kernels that only batches need, and how a call is described to them.
 
-use super::{Class, Family, Item, Kernel};
-use crate::backend::{Call, Indexed, Reduction, View};
-use crate::scalar::Dtype;
+use super::item::Item;
+use super::{Class, Family, Kernel};
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Indexed, Reduction, View};
 
 const THREADS: u32 = 256;
 /// `indexed.cu`'s flag for members that are pairs.
@@ -13,7 +14,7 @@ const WARP_ELEMENTS: usize = 2048;
 
 /// In the order of [`CLASSES`].
 #[derive(Clone, Copy)]
-pub(in crate::backend::cuda) enum BatchKernel {
+pub(crate) enum BatchKernel {
     Indexed,
     Reduce,
 }
@@ -24,12 +25,12 @@ pub(super) static CLASSES: [Class; 2] = [
             let elements = u64::from(item.m) * u64::from(item.n) * u64::from(item.ld[0]);
             elements.div_ceil(THREADS.into())
         },
-        ..Class::new(source!("indexed.cu"), THREADS)
+        ..Class::new(source!("batch", "indexed.cu"), THREADS)
     },
     Class {
         items_per_block: THREADS,
         blocks: |item| item.k.into(),
-        ..Class::new(source!("reduce_batch.cu"), THREADS)
+        ..Class::new(source!("batch", "reduce_batch.cu"), THREADS)
     },
 ];
 
@@ -40,8 +41,8 @@ impl BatchKernel {
     }
 }
 
-pub(in crate::backend::cuda) fn indexed_item(kind: Indexed, call: &Call) -> Item {
-    let ([out, x, y, _, members], (m, n)) = (&call.args, kind.item_shape(call));
+pub(crate) fn indexed_item(kind: Indexed, call: &Call) -> Item {
+    let ([out, x, y, _, members], (m, n)) = (&call.operands(), kind.item_shape(call));
     let k = match kind {
         Indexed::Tile => out.rows / m,
         Indexed::Untile => x.rows / m,
@@ -59,7 +60,7 @@ pub(in crate::backend::cuda) fn indexed_item(kind: Indexed, call: &Call) -> Item
     }
 }
 
-pub(in crate::backend::cuda) fn reduce_item(kind: Reduction, call: &Call) -> Item {
+pub(crate) fn reduce_item(kind: Reduction, call: &Call) -> Item {
     let a = &call.args[1];
     let k = match a.len() {
         len if len <= THREAD_ELEMENTS => 1,

@@ -7,22 +7,23 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use cudarc::driver::sys;
 
+use super::item::Item;
 use super::sparse::PRODUCT_THREADS;
-use super::{Class, DTYPES, Family, Item, Kernel};
+use super::{Class, DTYPES, Family, Kernel};
 use crate::Result;
-use crate::backend::cuda::card::Card;
 use crate::backend::cuda::driver::{Raw, call};
-use crate::backend::cuda::group::Group;
-use crate::scalar::Dtype;
+use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::group::Group;
+use crate::base::scalar::Dtype;
 
 /// The most steps in a program.
-pub(in crate::backend::cuda) const STEPS: usize = 32;
+pub(crate) const STEPS: usize = 32;
 /// The steps in the kernel's parameter, each kilobyte of which adds over a microsecond to a launch.
 const FEW: usize = 8;
 /// `reduce.cuh`'s: the threads in a block, each with an element of a vector.
-pub(in crate::backend::cuda) const TILE: u32 = 512;
+pub(crate) const TILE: u32 = 512;
 /// `reduce.cuh`'s, and the most blocks in a cluster.
-pub(in crate::backend::cuda) const STRANDS: u32 = 16;
+pub(crate) const STRANDS: u32 = 16;
 /// The kernel is compiled once it would have saved so many launches.
 const MISSES: u32 = 6;
 
@@ -33,7 +34,7 @@ pub(super) static CLASSES: [Class; 1] = [Class {
         ("THREADS", PRODUCT_THREADS),
     ],
     contracts: false,
-    ..Class::new(source!("chain.cu"), TILE)
+    ..Class::new(source!("chain", "chain.cu"), TILE)
 }];
 
 /// The kernel's parameter.
@@ -47,7 +48,7 @@ struct Program {
 }
 
 /// The kernel for one type, ready to launch.
-pub(in crate::backend::cuda) struct Interpreter {
+pub(crate) struct Interpreter {
     function: Raw<sys::CUfunc_st>,
     /// The most blocks in a launch: a power of two.
     pub blocks: u32,
@@ -55,7 +56,7 @@ pub(in crate::backend::cuda) struct Interpreter {
 
 /// The kernels on one card.
 #[derive(Default)]
-pub(in crate::backend::cuda) struct Interpreters {
+pub(crate) struct Interpreters {
     loaded: [OnceLock<Interpreter>; DTYPES.len()],
     misses: [AtomicU32; DTYPES.len()],
 }

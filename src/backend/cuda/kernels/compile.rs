@@ -7,10 +7,9 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::{HEADERS, Kernel, Source};
-use crate::backend::cuda::driver::Raw;
-use crate::backend::cuda::exit;
-use crate::backend::cuda::libraries::table;
-use crate::backend::cuda::toolkit::{Major, Part};
+use crate::backend::cuda::driver::libraries::table;
+use crate::backend::cuda::driver::toolkit::{Major, Part};
+use crate::backend::cuda::driver::{Raw, exit};
 use crate::{Error, ErrorKind, Result};
 
 const NVRTC: Part = Part {
@@ -43,7 +42,7 @@ table!(Api {
 });
 
 /// One version of NVRTC.
-pub(in crate::backend::cuda) struct Compiler {
+pub(crate) struct Compiler {
     api: Api,
     /// Its major and minor version.
     pub version: (i32, i32),

@@ -1,19 +1,19 @@
 //! The class of the kernel that serves the sparse direct solvers.
 
 use super::{Class, Family, Kernel};
-use crate::backend::direct::{MAX_COLUMNS, Sizes};
-use crate::scalar::Dtype;
+use crate::backend::sparse_direct::{MAX_COLUMNS, Sizes};
+use crate::base::scalar::Dtype;
 
 /// The room for results at the start of its workspace.
-pub(in crate::backend::cuda) const RESULT_BYTES: usize = MAX_COLUMNS * size_of::<Sizes>();
+pub(crate) const RESULT_BYTES: usize = MAX_COLUMNS * size_of::<Sizes>();
 
 pub(super) static CLASSES: [Class; 1] = [Class {
     defines: &[("RESULT_BYTES", RESULT_BYTES as u32)],
     blocks: |item| u64::from(item.m.div_ceil(32)) * u64::from(item.n),
     contracts: false,
-    ..Class::new(source!("direct.cu"), 256)
+    ..Class::new(source!("sparse", "direct.cu"), 256)
 }];
 
-pub(in crate::backend::cuda) fn kernel(dtype: Dtype) -> Kernel {
+pub(crate) fn kernel(dtype: Dtype) -> Kernel {
     Kernel::new(Family::Direct, 0, dtype)
 }

@@ -1,15 +1,15 @@
 //! What a kernel is given, as `common.cuh` declares it.
 
-use crate::backend::{Call, MAX_ARGS, STATUS, View};
+use crate::ir::{Call, LISTED_ARGS, STATUS, View};
 
 /// One operation of a launch.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
-pub(in crate::backend::cuda) struct Item {
-    pub p: [u64; MAX_ARGS],
+pub(crate) struct Item {
+    pub p: [u64; LISTED_ARGS],
     pub report: u64,
-    pub echo: u64,
-    pub ld: [u32; MAX_ARGS],
+    pub download: u64,
+    pub ld: [u32; LISTED_ARGS],
     pub m: u32,
     pub n: u32,
     pub k: u32,
@@ -43,7 +43,7 @@ impl Item {
     #[inline(always)]
     pub fn of(call: &Call, flags: u32) -> Self {
         Self {
-            echo: call.echo,
+            download: call.download,
             constants: call.constants.map(|z| [z.re, z.im]),
             ..Self::new(&call.args, flags, call.report)
         }
@@ -53,13 +53,13 @@ impl Item {
 /// The one parameter of every kernel.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(in crate::backend::cuda) struct Launch {
+pub(crate) struct Launch {
     pub first: Item,
     /// The address of the items, or zero if they follow `first` at these strides.
     pub table: u64,
     pub count: u32,
-    pub strides: [u32; MAX_ARGS],
-    pub echo_stride: u32,
+    pub strides: [u32; LISTED_ARGS],
+    pub download_stride: u32,
     pub status_stride: u32,
 }
 
@@ -68,11 +68,11 @@ impl Launch {
     pub fn strided(call: &Call, mut first: Item) -> Self {
         let mut launch = Self {
             count: call.count,
-            strides: call.args.map(|view| view.stride),
+            strides: call.operands().map(|view| view.stride),
             ..Self::default()
         };
-        if first.echo != 0 {
-            launch.echo_stride = call.bytes() as u32;
+        if first.download != 0 {
+            launch.download_stride = call.bytes() as u32;
         }
         if call.has_status {
             (first.report, launch.status_stride) = (call.args[STATUS].address, 4);

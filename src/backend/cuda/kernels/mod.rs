@@ -5,10 +5,10 @@
 //! [`Item`]s of mixed sizes, or the items of a batch.
 
 macro_rules! source {
-    ($name:literal) => {
+    ($folder:literal, $name:literal) => {
         $crate::backend::cuda::kernels::Source {
             name: $name,
-            text: include_str!($name),
+            text: include_str!(concat!("../device_code/", $folder, "/", $name)),
         }
     };
 }
@@ -16,7 +16,7 @@ macro_rules! source {
 pub(super) mod batch;
 pub(super) mod chain;
 mod compile;
-pub(super) mod direct;
+pub(crate) mod direct;
 pub(super) mod fourier;
 pub(super) mod helpers;
 mod item;
@@ -31,14 +31,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 
-pub(super) use self::compile::Compiler;
-pub(super) use self::helpers::Helper;
-pub(super) use self::item::{Item, Launch};
-pub(super) use self::sparse::SparseKernel;
 use super::driver::{Raw, call};
 use crate::Result;
-use crate::locks::Mutex;
-use crate::scalar::Dtype;
+use crate::base::locks::Mutex;
+use crate::base::scalar::Dtype;
+pub(crate) use compile::Compiler;
+pub(crate) use helpers::Helper;
+pub(crate) use item::{Item, Launch};
+pub(crate) use sparse::SparseKernel;
 
 /// The most blocks that share one item. Kernels stride over what is left.
 const MAX_BLOCKS_PER_ITEM: u64 = 1024;
@@ -54,37 +54,37 @@ const DTYPES: [Dtype; 4] = [Dtype::F32, Dtype::F64, Dtype::C32, Dtype::C64];
 
 /// Every file that a kernel may include.
 static HEADERS: &[Source] = &[
-    source!("common.cuh"),
-    source!("product.cuh"),
-    source!("rows.cuh"),
-    source!("team.cuh"),
-    source!("strip.cuh"),
-    source!("cg.cuh"),
-    source!("cg_resident.cuh"),
-    source!("cg_streamed.cuh"),
-    source!("arithmetic.cuh"),
-    source!("combine.cuh"),
-    source!("reduce.cuh"),
-    source!("block_product.cuh"),
-    source!("chain_rows.cuh"),
-    source!("solvers.cuh"),
-    source!("tile.cuh"),
-    source!("llt.cuh"),
-    source!("power.cuh"),
-    source!("squads.cuh"),
-    source!("householder.cuh"),
-    source!("substitution.cuh"),
+    source!("common", "common.cuh"),
+    source!("product", "product.cuh"),
+    source!("sparse", "rows.cuh"),
+    source!("sparse", "team.cuh"),
+    source!("sparse", "strip.cuh"),
+    source!("sparse", "cg.cuh"),
+    source!("sparse", "cg_resident.cuh"),
+    source!("sparse", "cg_streamed.cuh"),
+    source!("elementwise", "arithmetic.cuh"),
+    source!("elementwise", "combine.cuh"),
+    source!("elementwise", "reduce.cuh"),
+    source!("sparse", "block_product.cuh"),
+    source!("chain", "chain_rows.cuh"),
+    source!("factor", "solvers.cuh"),
+    source!("factor", "tile.cuh"),
+    source!("factor", "llt.cuh"),
+    source!("common", "power.cuh"),
+    source!("orthogonal", "squads.cuh"),
+    source!("orthogonal", "householder.cuh"),
+    source!("factor", "substitution.cuh"),
     Source {
         name: "thresholds.cuh",
-        text: crate::backend::noise::HEADER,
+        text: crate::ir::noise::HEADER,
     },
-    source!("noise.cuh"),
-    source!("elimination.cuh"),
-    source!("pivots.cuh"),
-    source!("system.cuh"),
-    source!("solve.cuh"),
-    source!("fused.cuh"),
-    source!("subwarp.cuh"),
+    source!("factor", "noise.cuh"),
+    source!("orthogonal", "elimination.cuh"),
+    source!("factor", "pivots.cuh"),
+    source!("factor", "system.cuh"),
+    source!("factor", "solve.cuh"),
+    source!("factor", "fused.cuh"),
+    source!("factor", "subwarp.cuh"),
 ];
 
 /// A list of classes, in the order of [`FAMILIES`].
@@ -178,7 +178,7 @@ impl Class {
 
 /// Names a class and a type.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Kernel {
+pub(crate) struct Kernel {
     family: u8,
     class: u8,
     dtype: Dtype,
@@ -226,7 +226,7 @@ struct Slot {
 }
 
 /// The kernels on one card.
-pub(super) struct Kernels {
+pub(crate) struct Kernels {
     pub compiler: &'static Compiler,
     pub architecture: u32,
     /// Whether blocks of a cluster can send each other messages: `common.cuh`'s `CLUSTER_MESSAGES`.
@@ -240,7 +240,7 @@ pub(super) struct Kernels {
 }
 
 /// A kernel that counts as being loaded ahead of its launch, until this is dropped.
-pub(super) struct Expected<'a>(&'a Kernels, Kernel);
+pub(crate) struct Expected<'a>(&'a Kernels, Kernel);
 
 impl Expected<'_> {
     /// The caller has entered the card.
@@ -385,7 +385,7 @@ mod tests {
     use rayon::prelude::*;
 
     use super::*;
-    use crate::backend::cuda::toolkit::Major;
+    use crate::backend::cuda::driver::toolkit::Major;
 
     #[test]
     fn no_family_has_too_many_classes() {

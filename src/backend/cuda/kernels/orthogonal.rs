@@ -3,17 +3,18 @@
 //! The three sources have the same four classes. They differ in the threads that share an item, and
 //! in the shared memory that those have: see `squads.cuh`.
 
-use super::{Class, Family, Item, Kernel};
-use crate::scalar::Dtype;
+use super::item::Item;
+use super::{Class, Family, Kernel};
+use crate::base::scalar::Dtype;
 
 /// What `householder.cuh` notes about each column, in bytes.
-pub(in crate::backend::cuda) const COLUMN_BYTES: usize = 32;
+pub(crate) const COLUMN_BYTES: usize = 32;
 /// The shared memory of a whole block, within what every card allows.
-pub(in crate::backend::cuda) const BLOCK_BYTES: usize = 44 << 10;
+pub(crate) const BLOCK_BYTES: usize = 44 << 10;
 
 /// The sources, in the order of [`CLASSES`].
 #[derive(Clone, Copy)]
-pub(in crate::backend::cuda) enum Job {
+pub(crate) enum Job {
     Qr,
     Reflect,
     Svd,
@@ -21,7 +22,7 @@ pub(in crate::backend::cuda) enum Job {
 
 /// Who works on one item. In the order of each source's classes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::backend::cuda) enum Team {
+pub(crate) enum Team {
     Thread,
     Warp,
     Block,
@@ -49,7 +50,7 @@ macro_rules! classes {
             limit: $bytes,
             items_per_block: $threads / $team,
             blocks: $blocks,
-            ..Class::new(source!($source), $threads)
+            ..Class::new(source!("orthogonal", $source), $threads)
         }
     };
 }

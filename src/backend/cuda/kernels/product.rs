@@ -1,8 +1,9 @@
 //! The product kernels, and how a call is described to them.
 
-use super::{Class, Family, Item, Kernel};
-use crate::backend::{Call, Opcode, Product};
-use crate::scalar::Dtype;
+use super::item::Item;
+use super::{Class, Family, Kernel};
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Opcode, Product};
 
 /// `product.cuh`'s flags.
 const UPPER: u32 = 1;
@@ -18,13 +19,13 @@ const DIRECT_THREADS: u32 = 256;
 const CARD_THREADS: u64 = 1 << 17;
 const MAX_SLICES: u64 = 32;
 /// The most elements in an item of [`Method::DirectBatch`], whose slices a block counts in 31 bits.
-pub(in crate::backend::cuda) const BATCH_ELEMENTS: u64 = 1 << 17;
+pub(crate) const BATCH_ELEMENTS: u64 = 1 << 17;
 /// The side of the square of c that a block of [`Method::Tiled`] takes.
-pub(in crate::backend::cuda) const TILE: u64 = 32;
+pub(crate) const TILE: u64 = 32;
 
 /// In the order of [`CLASSES`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::backend::cuda) enum Method {
+pub(crate) enum Method {
     /// A few threads for each element, with no reuse but the caches'. It has the least latency.
     Direct,
     /// The same for a batch, whose items share blocks.
@@ -42,17 +43,17 @@ pub(super) static CLASSES: [Class; 3] = [
     Class {
         defines: &[("BATCH", 0)],
         blocks: |item| threads(item).div_ceil(DIRECT_THREADS.into()),
-        ..Class::new(source!("product_direct.cu"), DIRECT_THREADS)
+        ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
     },
     Class {
         defines: &[("BATCH", 1)],
         items_per_block: DIRECT_THREADS,
         blocks: threads,
-        ..Class::new(source!("product_direct.cu"), DIRECT_THREADS)
+        ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
     },
     Class {
         blocks: |item| u64::from(item.m).div_ceil(TILE) * u64::from(item.n).div_ceil(TILE),
-        ..Class::new(source!("product_tiled.cu"), 128)
+        ..Class::new(source!("product", "product_tiled.cu"), 128)
     },
 ];
 
@@ -87,7 +88,7 @@ impl Method {
 
 /// The terms in each element of a product. With a constant factor of zero, there are none.
 #[inline]
-pub(in crate::backend::cuda) fn depth(call: &Call) -> u32 {
+pub(crate) fn depth(call: &Call) -> u32 {
     let alpha = call.constants[0];
     if alpha.re == 0.0 && alpha.im == 0.0 {
         0
@@ -100,7 +101,7 @@ pub(in crate::backend::cuda) fn depth(call: &Call) -> u32 {
 /// for memory while the card has idle threads, and only add instructions once it has none.
 #[inline]
 fn slicing(call: &Call, items: u64) -> u32 {
-    let ([c, a, b, ..], k) = (&call.args, u64::from(depth(call)));
+    let ([c, a, b, ..], k) = (&call.operands(), u64::from(depth(call)));
     // Whether the factor that takes more reading lies along the inner dimension.
     let along = match c.rows >= c.cols.min(8) {
         true => a.transposed,

@@ -6,7 +6,7 @@
 //! on the card's limit.
 
 use super::{Class, DTYPES, Family, Kernel};
-use crate::scalar::Dtype::{self, C32, C64, F32, F64};
+use crate::base::scalar::Dtype::{self, C32, C64, F32, F64};
 
 /// A kernel of `subwarp.cuh`.
 macro_rules! subwarp {
@@ -22,7 +22,7 @@ macro_rules! subwarp {
             items_per_block: $threads / $size,
             // A factorization is no wider than this, and so gets one block.
             blocks: |item| item.n.div_ceil($size).into(),
-            ..Class::new(source!($source), $threads)
+            ..Class::new(source!("factor", $source), $threads)
         }
     };
 }
@@ -41,7 +41,7 @@ macro_rules! tiled {
                 ("REGISTERS", $registers),
                 $(("FUSED", 1), ("SIDES", 1), ("DEPTH", $depth),)?
             ],
-            ..Class::new(source!($source), $down * $across)
+            ..Class::new(source!("factor", $source), $down * $across)
         }
     };
 }
@@ -58,7 +58,7 @@ macro_rules! panelled {
                 ("WIDTH", $width),
                 ("REGISTERS", $registers),
             ],
-            ..Class::new(source!("lu_blocked.cu"), $threads)
+            ..Class::new(source!("factor", "lu_blocked.cu"), $threads)
         }
     };
 }
@@ -81,22 +81,22 @@ macro_rules! forms {
                 ("FORM", $form),
             ],
             blocks: |item| item.n.div_ceil($sides).into(),
-            ..Class::new(source!("solve.cu"), $threads)
+            ..Class::new(source!("factor", "solve.cu"), $threads)
         }),*]
     };
 }
 
 /// How a solve works. The numbers are shared with the kernels.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cuda) enum Method {
+pub(crate) enum Method {
     Cholesky = 0,
     Lu = 1,
     LuTransposed = 2,
     Triangular = 3,
 }
 
-/// The flag of a factorization that is [lenient](crate::backend::Call::is_lenient).
-pub(in crate::backend::cuda) const LENIENT: u32 = 16;
+/// The flag of a factorization that is [lenient](crate::ir::Call::is_lenient).
+pub(crate) const LENIENT: u32 = 16;
 
 const ALL: &[Dtype] = &DTYPES;
 const REAL: &[Dtype] = &[F32, F64];
@@ -218,18 +218,18 @@ fn choose([family, crowded]: [Family; 2], dtype: Dtype, m: u32, count: u32) -> O
 
 /// The kernel for `count` Cholesky factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
-pub(in crate::backend::cuda) fn llt(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
+pub(crate) fn llt(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
     choose([Family::Llt, Family::CrowdedLlt], dtype, m, count)
 }
 
 /// The kernel for `count` LU factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
-pub(in crate::backend::cuda) fn lu(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
+pub(crate) fn lu(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
     choose([Family::Lu, Family::CrowdedLu], dtype, m, count)
 }
 
 /// For how many right-hand sides a factorisation's kernel should go on to solve. It may be none.
-pub(in crate::backend::cuda) fn fused_columns(kernel: Kernel) -> u32 {
+pub(crate) fn fused_columns(kernel: Kernel) -> u32 {
     let class = kernel.class();
     match class.items_per_block {
         1 => class.defines.contains(&("FUSED", 1)).into(),
@@ -240,7 +240,7 @@ pub(in crate::backend::cuda) fn fused_columns(kernel: Kernel) -> u32 {
 /// The kernel for `count` solves of order `m` with `columns` right-hand sides each, or `None` for
 /// the vendor's routine.
 #[inline]
-pub(in crate::backend::cuda) fn solve(
+pub(crate) fn solve(
     dtype: Dtype,
     method: Method,
     m: u32,

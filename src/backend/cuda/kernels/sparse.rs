@@ -1,12 +1,13 @@
 //! The classes of the sparse kernels.
 
-use super::{Class, Family, Item, Kernel, MAX_BLOCKS};
-use crate::backend::Scaling;
-use crate::scalar::Dtype;
+use super::item::Item;
+use super::{Class, Family, Kernel, MAX_BLOCKS};
+use crate::base::scalar::Dtype;
+use crate::ir::Scaling;
 
 /// In the order of [`CLASSES`], where the solvers then come again with weights.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::backend::cuda) enum SparseKernel {
+pub(crate) enum SparseKernel {
     Elements,
     Product,
     Scaling,
@@ -51,7 +52,7 @@ macro_rules! cg {
             limit: $threads * $rows,
             shared: $shared,
             blocks: |_| if $team == 1 { CLUSTER_BLOCKS.into() } else { 1 },
-            ..Class::new(source!("cg.cu"), $threads)
+            ..Class::new(source!("sparse", "cg.cu"), $threads)
         }
     };
 }
@@ -60,20 +61,20 @@ pub(super) static CLASSES: [Class; 3 + 2 * SOLVERS] = [
     Class {
         blocks: |item| (u64::from(item.m) * u64::from(item.n)).div_ceil(256),
         contracts: false,
-        ..Class::new(source!("sparse.cu"), 256)
+        ..Class::new(source!("sparse", "sparse.cu"), 256)
     },
     Class {
         defines: &[("THREADS", PRODUCT_THREADS)],
         blocks: product_blocks,
         contracts: false,
-        ..Class::new(source!("sparse_product.cu"), PRODUCT_THREADS)
+        ..Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
     },
     Class {
         blocks: |item| match item.flags == Scaling::RowNorms as u32 {
             true => u64::from(item.m).div_ceil(256 / 32),
             false => u64::from(item.m).div_ceil(256),
         },
-        ..Class::new(source!("scaling.cu"), 256)
+        ..Class::new(source!("sparse", "scaling.cu"), 256)
     },
     cg!(0, 48 << 10, 0, 128, 2, 9),
     cg!(0, u32::MAX, 0, 256, 4, 9),

@@ -2,10 +2,10 @@
 
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::batch::{BatchKernel, indexed_item, reduce_item};
 use crate::backend::cuda::kernels::{Item, Kernel};
-use crate::backend::{Call, Indexed, Opcode};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Indexed, Opcode};
 
 /// The most [work](Call::work) in a short call that spreads over the whole card.
 const SHORT_CARD_WORK: u64 = 1 << 27;
@@ -31,7 +31,7 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: kernel(call),
         short: call.work() <= most,
-        echoes: false,
+        inlines_download: false,
     }
 }
 
@@ -45,7 +45,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // A large call fills the card, and a table would cost each of its blocks a trip across the bus.
     let both_small = |a: &Call, b: &Call| a.work().max(b.work()) <= SHORT_WORK;

@@ -5,11 +5,11 @@
 
 use super::Route;
 use crate::Result;
-use crate::backend::cuda::card::Card;
 use crate::backend::cuda::driver::call;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::{Item, Kernel, SparseKernel};
-use crate::backend::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
+use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
 
 /// The kernels whose launches take many systems, each with the most entries that it is given.
 const GROUPED: [(SparseKernel, u32); 3] = [
@@ -79,7 +79,7 @@ pub(super) fn route(card: &Card, call: &Call) -> Route {
         Team::Grouped(kernel) => Route::Kernel {
             kernel: solver(kernel, call),
             short: false,
-            echoes: false,
+            inlines_download: false,
         },
         Team::Grid(..) => Route::Library {
             class: 0,
@@ -92,19 +92,19 @@ fn item(call: &Call) -> Item {
     let Opcode::Cg { start, last } = call.opcode else {
         unreachable!("the call is a slice")
     };
-    let [work, _, _, values, blocks] = &call.args;
+    let [work, _, _, values, blocks] = &call.operands();
     let columns = CG_COLUMNS as u64 * u64::from(work.rows) * u64::from(work.element);
     Item {
         n: blocks.rows,
         k: values.rows,
-        echo: (work.address + columns).next_multiple_of(16),
+        download: (work.address + columns).next_multiple_of(16),
         ..Item::of(call, start as u32 | if last { LAST } else { 0 })
     }
 }
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let mut next = 0;
     while let Some(call) = calls.get(next) {
@@ -125,7 +125,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             Team::Grid(kernel, blocks) => (solver(kernel, call), blocks),
         };
         let item = item(call);
-        let slots = item.echo + u64::from(PROGRESS_BYTES);
+        let slots = item.download + u64::from(PROGRESS_BYTES);
         let copies = if blocks > 32 { 4 } else { 1 };
         let words = (copies * blocks * SLOT_BYTES / 4) as usize;
         // SAFETY: the caller's promise, and `team` gives no more blocks than the state has slots for.

@@ -2,9 +2,9 @@
 
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::{Helper, Item, Kernel};
-use crate::backend::{Call, Combine, Opcode, View};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Combine, Opcode, View};
 
 /// The most bytes that a short call writes. All multiprocessors share them.
 const SHORT_BYTES: usize = 16 << 20;
@@ -36,7 +36,8 @@ pub(super) fn route(call: &Call) -> Route {
         Opcode::Map(_) | Opcode::Combine(_) => Route::Kernel {
             kernel,
             short: is_short(call),
-            echoes: matches!(call.opcode, Opcode::Combine(_)) && call.total_work() <= SHORT_WORK,
+            inlines_download: matches!(call.opcode, Opcode::Combine(_))
+                && call.total_work() <= SHORT_WORK,
         },
         _ => Route::kernel(kernel, call),
     }
@@ -66,7 +67,10 @@ fn item(call: &Call) -> Item {
 /// A batch as one call, with an item in each column, if it can be that. Small items then share
 /// blocks of threads.
 fn flattened(batch: &Call) -> Option<Call> {
-    let mut call = Call { count: 1, ..*batch };
+    let mut call = Call {
+        count: 1,
+        ..batch.clone()
+    };
     if !matches!(call.opcode, Opcode::Combine(kind) if kind != Combine::Filter) {
         return None;
     }
@@ -88,14 +92,14 @@ fn flattened(batch: &Call) -> Option<Call> {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise, and each kernel takes its operands in the order of its opcode.
     let mut run = |calls: &[Call]| unsafe { group.run_calls(kernel(&calls[0]), calls, item) };
     match calls[0].is_batch() {
         true => calls
             .iter()
-            .try_for_each(|call| run(&[flattened(call).unwrap_or(*call)])),
+            .try_for_each(|call| run(&[flattened(call).unwrap_or(call.clone())])),
         false => run(calls),
     }
 }

@@ -5,15 +5,16 @@
 
 use super::Route;
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::fourier::{
     self, FIRST, HALF_INPUT, HALF_OUTPUT, INVERSE, REAL_INPUT, REAL_OUTPUT, SECOND,
 };
-use crate::backend::cuda::{card::Card, vendor};
-use crate::backend::fourier::largest_factor;
-use crate::backend::{Call, Fourier, Space, Transform, View};
-use crate::scalar::Dtype;
+use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::vendor;
+use crate::base::scalar::Dtype;
+use crate::ir::fourier::largest_factor;
+use crate::ir::{Call, Fourier, Space, Transform, View};
 
 /// The most elements that our kernel takes if the lengths are powers of two, and otherwise.
 const POWER_OF_TWO_ELEMENTS: usize = 1 << 20;
@@ -78,7 +79,7 @@ pub(super) fn route(card: &Card, call: &Call) -> Route {
         Some(passes) => Route::Kernel {
             kernel: fourier::pass(call.dtype),
             short: !passes.needs_scratch(transform.kind),
-            echoes: false,
+            inlines_download: false,
         },
         // Calls that must wait for a plan take one lane between them, and no others wait with them.
         None => Route::Library {
@@ -90,7 +91,7 @@ pub(super) fn route(card: &Card, call: &Call) -> Route {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let (mut firsts, mut seconds) = (Vec::with_capacity(calls.len()), Vec::new());
     for call in calls {
@@ -132,7 +133,7 @@ fn items(
     passes: Passes,
     between: View,
 ) -> (Item, Option<Item>) {
-    let ([out, from, ..], Transform { rows, cols, .. }) = (call.args, *transform);
+    let ([out, from, ..], Transform { rows, cols, .. }) = (call.operands(), *transform);
     let (reads, writes) = match transform.kind {
         Fourier::Forward => (0, 0),
         Fourier::Inverse => (INVERSE, INVERSE),

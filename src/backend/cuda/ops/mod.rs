@@ -17,12 +17,13 @@ mod sparse;
 mod svd;
 mod transfer;
 
-use super::card::Card;
-use super::group::Group;
 use super::kernels::Kernel;
+use super::launch::context::Card;
+use super::launch::group::Group;
 use super::vendor::eigen;
 use crate::Result;
-use crate::backend::{Call, Invocation, Opcode, Pace, Plan, load};
+use crate::backend::interface::{Cost, Plan, load};
+use crate::ir::{Call, Opcode};
 
 /// The most [work](Call::work) in a short call, unless its module knows better.
 const SHORT_WORK: u64 = 1 << 18;
@@ -32,7 +33,7 @@ const SHORT_BATCH_WORK: u64 = 1 << 26;
 const WORK_PER_ITEM: u64 = 1 << 10;
 
 #[derive(Clone, Copy)]
-pub(super) enum Route {
+pub(crate) enum Route {
     /// One of our kernels. Calls with the same kernel are a group.
     Kernel {
         kernel: Kernel,
@@ -40,7 +41,7 @@ pub(super) enum Route {
         /// but for a product's [alternative](product::alternative).
         short: bool,
         /// Whether the kernel writes an item's echo.
-        echoes: bool,
+        inlines_download: bool,
     },
     /// A library or the copy engine, on a lane.
     Library {
@@ -58,7 +59,7 @@ impl Route {
         Self::Kernel {
             kernel,
             short: call.work() <= SHORT_WORK,
-            echoes: false,
+            inlines_download: false,
         }
     }
 }
@@ -102,40 +103,40 @@ fn route(card: &Card, call: &Call) -> (u64, Route) {
     }
 }
 
-pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
+pub(crate) fn plan(card: &'static Card, call: &Call) -> Plan {
     let (kind, route) = route(card, call);
     let batch_work = || {
         call.total_work()
             .saturating_add(WORK_PER_ITEM * u64::from(call.count))
     };
-    let (pace, class, echoes) = match route {
+    let (cost, class, inlines_download) = match route {
         Route::Kernel {
             kernel,
             short,
-            echoes,
+            inlines_download,
         } => {
             let short = short && (call.count == 1 || batch_work() <= SHORT_BATCH_WORK);
             // A kernel's first use compiles it, which a lane has the time for.
             let other = product::alternative(call, kernel);
             let short =
                 short && card.prepare(kernel) & other.is_none_or(|other| card.prepare(other));
-            let pace = if short { Pace::Short } else { Pace::Grouped };
+            let cost = if short { Cost::Short } else { Cost::Grouped };
             (
-                pace,
+                cost,
                 kernel.index() as u64,
-                echoes && (short || call.count > 1),
+                inlines_download && (short || call.count > 1),
             )
         }
         Route::Library { class, grouped } => {
             let grouped = grouped && !call.is_batch();
-            let pace = if grouped { Pace::Grouped } else { Pace::Solo };
-            (pace, 1 << 52 | (call.dtype as u64) << 48 | class, false)
+            let cost = if grouped { Cost::Grouped } else { Cost::Solo };
+            (cost, 1 << 52 | (call.dtype as u64) << 48 | class, false)
         }
     };
     Plan {
-        pace,
+        cost,
         key: kind << 56 | u64::from(call.is_batch()) << 55 | class,
-        echoes,
+        inlines_download,
         // Separate calls run side by side, while each batch has the card to itself.
         load: match call.count {
             1 => load(call.work(), 4096 * SHORT_WORK),
@@ -146,8 +147,8 @@ pub(super) fn plan(card: &'static Card, call: &Call) -> Plan {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
-pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
+pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise, and calls that share a key share a module and a route.
     unsafe {
         match calls[0].opcode {
@@ -158,10 +159,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             Opcode::Scaling(_) => scaling::run(group, calls),
             Opcode::Cg { .. } => cg::run(group, calls),
             Opcode::Transfer => transfer::run(group, calls),
-            Opcode::Procedure => calls.iter().try_for_each(|call| {
-                let invocation = Invocation::of(call);
-                invocation.procedure.on_gpu(&invocation.operands, group)
-            }),
+            Opcode::Procedure => unreachable!("the queue runs procedures itself"),
             Opcode::Nop
             | Opcode::Map(_)
             | Opcode::Combine(_)

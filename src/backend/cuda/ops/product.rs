@@ -3,13 +3,13 @@
 use num_complex::Complex;
 
 use super::{Route, elementwise};
-use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::Kernel;
 use crate::backend::cuda::kernels::product::{BATCH_ELEMENTS, Method, TILE, depth};
+use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor::product as vendor;
-use crate::backend::{Call, Combine, Opcode, Precision, Product, Space, View};
-use crate::scalar::Dtype;
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Combine, Opcode, Product, Space, View};
+use crate::{Precision, Result};
 
 /// The most terms, and the most in one element, for the direct kernels.
 const DIRECT_TERMS: u64 = 1 << 22;
@@ -154,7 +154,7 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: method.kernel(call.dtype),
         short,
-        echoes: short && writes_all,
+        inlines_download: short && writes_all,
     }
 }
 
@@ -175,7 +175,7 @@ fn reconsider_tiles(calls: &[Call]) -> Option<Method> {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let (mut method, dtype) = (method(&calls[0]), calls[0].dtype);
     if method == Some(Method::Tiled) {
@@ -208,7 +208,7 @@ unsafe fn run_vendor(group: &mut Group<'_>, call: &Call) -> Result<()> {
     let Opcode::Product(kind) = call.opcode else {
         unreachable!("a group is of one kind")
     };
-    let ([c, a, _, alpha, _], absent) = (call.args, View::default());
+    let ([c, a, _, alpha, _], absent) = (call.operands(), View::default());
     // SAFETY: the caller's promise, and a bare product has the shape of `c` and is `c` or scratch.
     unsafe {
         match kind {
@@ -219,8 +219,8 @@ unsafe fn run_vendor(group: &mut Group<'_>, call: &Call) -> Result<()> {
                 bare_product(group, call, product, precision)?;
                 let sum = Call {
                     opcode: Opcode::Combine(Combine::Sum),
-                    args: [c, product, c, alpha, absent],
-                    ..*call
+                    args: [c, product, c, alpha, absent].into(),
+                    ..call.clone()
                 };
                 elementwise::run(group, &[sum])
             }
@@ -229,8 +229,8 @@ unsafe fn run_vendor(group: &mut Group<'_>, call: &Call) -> Result<()> {
                 let product = spare(group, call)?;
                 bare_product(group, call, product, Precision::Default)?;
                 let merge = Call {
-                    args: [c, product, absent, absent, absent],
-                    ..*call
+                    args: [c, product, absent, absent, absent].into(),
+                    ..call.clone()
                 };
                 let item = |call: &Call| Method::Direct.item(call, u32::MAX.into());
                 group.run_calls(Method::Direct.kernel(call.dtype), &[merge], item)
@@ -268,7 +268,7 @@ unsafe fn bare_product(
     out: View,
     precision: Precision,
 ) -> Result<()> {
-    let mut bare = *call;
+    let mut bare = call.clone();
     (bare.args[0], bare.constants) = (out, [Complex::ONE, Complex::ZERO]);
     // SAFETY: the caller's promise.
     unsafe { vendor::general(group, &bare, precision) }
@@ -296,7 +296,7 @@ mod tests {
             let route = route(&product(m, n, k, 1));
             let direct = Method::Direct.kernel(Dtype::F64);
             assert!(
-                matches!(route, Route::Kernel { kernel, short: true, echoes: true } if kernel == direct)
+                matches!(route, Route::Kernel { kernel, short: true, inlines_download: true } if kernel == direct)
             );
         }
     }

@@ -2,11 +2,11 @@
 
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::orthogonal::{BLOCK_BYTES, COLUMN_BYTES, Job, Team};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
+use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor;
-use crate::backend::{Call, Factoring, Opcode, Space, View, rank_tolerance};
+use crate::ir::{Call, Factoring, Opcode, Space, View, rank_tolerance};
 
 /// The most elements in a factor for our kernels, which give each item one multiprocessor.
 const KERNEL_ELEMENTS: usize = 1 << 16;
@@ -65,7 +65,9 @@ pub(super) fn route(call: &Call) -> Route {
         kernel: team.kernel(job, call.dtype),
         short,
         // A batch's many small writes would cross the bus one by one.
-        echoes: short && !call.is_batch() && matches!(call.opcode, Opcode::LeastSquares { .. }),
+        inlines_download: short
+            && !call.is_batch()
+            && matches!(call.opcode, Opcode::LeastSquares { .. }),
     }
 }
 
@@ -94,7 +96,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let dtype = calls[0].dtype;
     // SAFETY: the caller's promise. Each kernel takes its operands in the order of its opcode, and

@@ -5,10 +5,10 @@ use cudarc::driver::sys;
 use super::{Route, chain};
 use crate::Result;
 use crate::backend::cuda::driver::{Raw, call};
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::chain::{STRANDS, TILE};
 use crate::backend::cuda::kernels::{Helper, Item};
-use crate::backend::{Call, Opcode};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Opcode};
 
 /// The elements that a block takes in one step.
 const STEP: usize = (STRANDS * TILE) as usize;
@@ -25,7 +25,7 @@ const FLAT: u32 = 8;
 /// Device memory that one stream keeps for good: counters, which are zero between launches, and
 /// then room for the parts' results.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cuda) struct Tally(u64);
+pub(crate) struct Tally(u64);
 
 impl Tally {
     const COUNTERS: usize = 256;
@@ -64,13 +64,13 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: Helper::Reduce.kernel(call.dtype),
         short: call.args[1].bytes() <= SHORT_BYTES,
-        echoes: false,
+        inlines_download: false,
     }
 }
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let kernel = Helper::Reduce.kernel(calls[0].dtype);
     if calls[0].args[1].len() > CLUSTER

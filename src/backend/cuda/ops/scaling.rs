@@ -2,9 +2,9 @@
 
 use super::Route;
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::{Item, SparseKernel};
-use crate::backend::{Call, Opcode};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Opcode};
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
@@ -20,7 +20,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let kernel = SparseKernel::Scaling.kernel(calls[0].dtype);
     // SAFETY: the caller's promise, and the kernel takes its operands in the order of the opcode.

@@ -2,11 +2,11 @@
 
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::solvers::{self, LENIENT, Method};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
+use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor::{factor, solve};
-use crate::backend::{Call, Opcode, Solve, View};
+use crate::ir::{Call, Opcode, Solve, View};
 
 /// The largest order whose factorization is short work.
 const SHORT_ORDER: u32 = 128;
@@ -48,7 +48,7 @@ fn kernel(call: &Call) -> Option<Kernel> {
 }
 
 #[inline]
-fn echo_pays(call: &Call) -> bool {
+fn download_pays(call: &Call) -> bool {
     let x = &call.args[0];
     x.cols == 1
         || u64::from(x.cols) * u64::from(call.count) <= ECHOED_COLUMNS
@@ -66,7 +66,7 @@ pub(super) fn route(call: &Call) -> Route {
         Some(kernel) => Route::Kernel {
             kernel,
             short,
-            echoes: solves && short && echo_pays(call),
+            inlines_download: solves && short && download_pays(call),
         },
         None => Route::Library {
             class: order.into(),
@@ -86,7 +86,7 @@ fn vendor_lead(call: &Call) -> u64 {
         Opcode::Llt { .. } => ([260, 260, 205, 175], 3),
         Opcode::Lu => ([400, 300, 215, 140], 2),
         _ => {
-            let is_long = call.work() > SHORT_WORK && call.echo == 0;
+            let is_long = call.work() > SHORT_WORK && call.download == 0;
             return 2 * u64::from(out.rows > 512 && out.cols == 1 && is_long);
         }
     };
@@ -121,7 +121,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise, and each kernel takes its operands in the order of its opcode.
     unsafe {
@@ -144,7 +144,8 @@ fn follows(factor: &Call, solve: &Call, columns: u32) -> bool {
         (made.address, made.rows, made.ld, made.stride)
             == (used.address, used.rows, used.ld, used.stride)
     };
-    let ([made, _, made_perm, ..], [x, _, used, used_perm, _]) = (&factor.args, &solve.args);
+    let ([made, _, made_perm, ..], [x, _, used, used_perm, _]) =
+        (&factor.operands(), &solve.operands());
     let matches = match (factor.opcode, solve.opcode) {
         (Opcode::Llt { .. }, Opcode::Solve(Solve::Llt)) => true,
         (Opcode::Lu, Opcode::Solve(Solve::Lu)) => same(made_perm, used_perm),
@@ -163,7 +164,7 @@ fn follows(factor: &Call, solve: &Call, columns: u32) -> bool {
 ///
 /// The pairs then run side by side. That is safe because a solve's output is a new matrix, and its
 /// right-hand side never lies in a factor.
-pub(in crate::backend::cuda) fn fuses(first: &[Call], second: &[Call]) -> bool {
+pub(crate) fn fuses(first: &[Call], second: &[Call]) -> bool {
     let largest = match first[0].opcode {
         Opcode::Llt { .. } if first.len() <= FEW_CALLS => FUSED_FEW_LLT,
         Opcode::Llt { .. } | Opcode::Lu => FUSED_ORDER,
@@ -180,11 +181,11 @@ pub(in crate::backend::cuda) fn fuses(first: &[Call], second: &[Call]) -> bool {
 /// A factorization with the operands of the solve that follows it, as `system.cuh` orders them.
 #[inline(always)]
 fn fused_item(factor: &Call, solve: &Call) -> (Item, [View; 5]) {
-    let ([l, a, perm, ..], [x, b, ..]) = (factor.args, solve.args);
+    let ([l, a, perm, ..], [x, b, ..]) = (factor.operands(), solve.operands());
     let (args, upper) = ([l, a, perm, x, b], Opcode::Llt { upper: true });
     let item = Item {
         k: x.cols,
-        echo: solve.echo,
+        download: solve.download,
         ..Item::new(&args, (factor.opcode == upper).into(), factor.report)
     };
     (item, args)
@@ -192,8 +193,8 @@ fn fused_item(factor: &Call, solve: &Call) -> (Item, [View; 5]) {
 
 /// # Safety
 ///
-/// As for [`Queue::launch_fused`](crate::backend::Queue::launch_fused).
-pub(in crate::backend::cuda) unsafe fn run_fused(
+/// As for [`Queue::launch_fused`](crate::backend::interface::Queue::launch_fused).
+pub(crate) unsafe fn run_fused(
     group: &mut Group<'_>,
     first: &[Call],
     second: &[Call],
@@ -209,7 +210,7 @@ pub(in crate::backend::cuda) unsafe fn run_fused(
         let (item, args) = fused_item(factor, solve);
         let launch = Launch {
             strides: args.map(|view| view.stride),
-            echo_stride: Launch::strided(solve, item).echo_stride,
+            download_stride: Launch::strided(solve, item).download_stride,
             ..Launch::strided(factor, item)
         };
         // SAFETY: as above, and each operand advances by its own stride.

@@ -2,9 +2,9 @@
 
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::{Item, Kernel, SparseKernel};
-use crate::backend::{Call, Opcode, Sparse};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Opcode, Sparse};
 
 /// The most bytes of entries and results that a short product moves.
 const SHORT_PRODUCT_BYTES: u64 = 64 << 20;
@@ -27,7 +27,7 @@ fn kernel(call: &Call) -> Kernel {
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
-    let [out, second, third, fourth, _] = &call.args;
+    let [out, second, third, fourth, _] = &call.operands();
     let short = match kind(call) {
         Sparse::Product => {
             let elements = u64::from(fourth.rows) + u64::from(out.rows);
@@ -41,12 +41,12 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: kernel(call),
         short,
-        echoes: false,
+        inlines_download: false,
     }
 }
 
 fn item(call: &Call) -> Item {
-    let [_, second, third, fourth, _] = &call.args;
+    let [_, second, third, fourth, _] = &call.operands();
     let rows = || second.rows - 1 - third.rows;
     // The flags are `sparse.cu`'s kinds.
     let (flags, k) = match kind(call) {
@@ -65,7 +65,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise, and calls that share a key share a kernel.
     unsafe { group.run_calls(kernel(&calls[0]), calls, item) }

@@ -3,11 +3,11 @@
 use super::qr::{run_with_workspace, vendor_is_faster};
 use super::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::Call;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::orthogonal::{COLUMN_BYTES, Job, Team};
+use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor;
+use crate::ir::Call;
 
 /// The most columns in a short call. The time grows with their square.
 const SHORT_COLUMNS: u32 = 12;
@@ -27,7 +27,7 @@ fn work_bytes(call: &Call) -> usize {
 /// The class of our kernel for a call, or `None` for the vendor's routines.
 #[inline]
 fn choose(call: &Call) -> Option<Team> {
-    let [_, a, u, ..] = &call.args;
+    let [_, a, u, ..] = &call.operands();
     let n = a.cols as usize;
     let small = a.len() <= KERNEL_ELEMENTS[0] && u.len() <= KERNEL_ELEMENTS[1];
     (small && a.len() * n <= KERNEL_SWEEP)
@@ -46,12 +46,12 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: team.kernel(Job::Svd, call.dtype),
         short: quick && team != Team::Unstaged,
-        echoes: false,
+        inlines_download: false,
     }
 }
 
 fn item(call: &Call) -> Item {
-    let [_, a, u, ..] = call.args;
+    let [_, a, u, ..] = call.operands();
     Item {
         m: a.rows,
         n: a.cols,
@@ -62,7 +62,7 @@ fn item(call: &Call) -> Item {
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise. The kernel takes its operands in the order of the opcode, and
     // `choose` has found room for them in its shared memory.

@@ -12,13 +12,12 @@ use cudarc::driver::sys;
 
 use super::Route;
 use crate::Result;
-use crate::backend::cuda::card::{Card, CudaEvent};
 use crate::backend::cuda::driver::{Raw, call};
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::helpers::COPY;
 use crate::backend::cuda::kernels::{Helper, Item};
-use crate::backend::cuda::staging;
-use crate::backend::{Call, Space};
+use crate::backend::cuda::launch::context::{Card, CudaEvent};
+use crate::backend::cuda::launch::group::Group;
+use crate::ir::{Call, Space};
 
 /// The largest transfer, in bytes, that a kernel makes.
 const KERNEL_COPY: usize = 256 << 10;
@@ -26,8 +25,6 @@ const KERNEL_COPY: usize = 256 << 10;
 const SHORT_STAGING: usize = 16 << 10;
 /// The largest transfer that is grouped with others.
 const GROUPED_COPY: usize = 4 << 20;
-/// The largest lone upload that is staged in one pinned block.
-const WHOLE_STAGING: usize = 16 << 20;
 const CHUNK: usize = 1 << 20;
 /// A thread is worth starting for so many chunks.
 const CHUNKS_PER_THREAD: usize = 3;
@@ -44,7 +41,7 @@ struct Chunk {
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
-    let ([to, from, ..], bytes) = (&call.args, call.bytes());
+    let ([to, from, ..], bytes) = (&call.operands(), call.bytes());
     let reached = !matches!(to.space, Space::Heap | Space::Remote) && from.space != Space::Remote;
     if bytes > KERNEL_COPY || !reached {
         let grouped = bytes <= GROUPED_COPY;
@@ -53,13 +50,13 @@ pub(super) fn route(call: &Call) -> Route {
     Route::Kernel {
         kernel: Helper::Map.kernel(call.dtype),
         short: from.space != Space::Heap || bytes <= SHORT_STAGING,
-        echoes: false,
+        inlines_download: false,
     }
 }
 
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let Route::Kernel { kernel, .. } = route(&calls[0]) else {
         // SAFETY: the caller's promise.
@@ -84,18 +81,11 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
 ///
 /// # Safety
 ///
-/// As for [`Queue::launch`](crate::backend::Queue::launch).
+/// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
-    if let [call] = calls
-        && call.args[1].space == Space::Heap
-        && (CHUNK + 1..=WHOLE_STAGING).contains(&call.bytes())
-    {
-        // SAFETY: the caller's promise.
-        return unsafe { upload_whole(group, call) };
-    }
     let mut chunks = Vec::new();
     for call in calls {
-        let ([to, from, ..], bytes) = (call.args, call.bytes());
+        let ([to, from, ..], bytes) = (call.operands(), call.bytes());
         group.launches += 1;
         if to.space != Space::Heap && from.space != Space::Heap {
             // SAFETY: the caller's promise.
@@ -123,14 +113,14 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         return Ok(());
     };
     let next = AtomicUsize::new(0);
-    let relay = &Relay {
+    let staged = &StagedCopy {
         card: group.card,
         stream: group.stream,
         chunks,
         next,
     };
     // SAFETY: the caller vouches for the chunks, and each thread has a buffer of its own.
-    let work = move |buffer: u64| unsafe { relay.work(buffer) };
+    let work = move |buffer: u64| unsafe { staged.work(buffer) };
     thread::scope(|scope| {
         // If a thread cannot start, the others take its chunks.
         let spawn = |&buffer| {
@@ -149,38 +139,14 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     })
 }
 
-/// The bus follows close behind the threads, which never wait for it.
-///
-/// # Safety
-///
-/// As for [`Queue::launch`](crate::backend::Queue::launch), and the source is ordinary memory.
-unsafe fn upload_whole(group: &mut Group<'_>, call: &Call) -> Result<()> {
-    let ([to, from, ..], bytes, stream) = (call.args, call.bytes(), group.stream.0);
-    // Pinning is slow, so blocks come in few sizes.
-    let block = (group.scratch).take(Space::Pinned, bytes.next_power_of_two())?;
-    group.launches += 1;
-    // SAFETY: the caller's promise. The block is new, and each range of it is sent once it is full.
-    unsafe {
-        staging::copy((block, from.address, bytes), *THREADS, |range| {
-            let (start, len) = (range.start as u64, range.len());
-            call!(cuMemcpyAsync(
-                to.address + start,
-                block + start,
-                len,
-                stream
-            ))
-        })
-    }
-}
-
-struct Relay {
+struct StagedCopy {
     card: &'static Card,
     stream: Raw<sys::CUstream_st>,
     chunks: Vec<Chunk>,
     next: AtomicUsize,
 }
 
-impl Relay {
+impl StagedCopy {
     /// Takes chunks until none is left, so that the bus works on one half of `buffer` while this
     /// thread works on the other.
     ///

@@ -7,11 +7,12 @@ mod step;
 
 use self::program::Assembler;
 use crate::Result;
-use crate::backend::cuda::card::Card;
-use crate::backend::cuda::group::Group;
 use crate::backend::cuda::kernels::chain::{Interpreter, STEPS, STRANDS, TILE};
-use crate::backend::{Call, Opcode, Pace};
-use crate::scalar::Dtype;
+use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::group::Group;
+use crate::backend::interface::Cost;
+use crate::base::scalar::Dtype;
+use crate::ir::{Call, Opcode};
 
 /// The elements that a block takes in one round of loads.
 const ROUND: u32 = 2 * TILE;
@@ -41,17 +42,12 @@ fn dtype<'a>(groups: impl Iterator<Item = &'a [Call]> + Clone) -> Option<Dtype> 
 
 /// Whether a run of groups is a chain, if it fuses at all.
 #[inline]
-pub(in crate::backend::cuda) fn is_chain(run: &[&[Call]]) -> bool {
+pub(crate) fn is_chain(run: &[&[Call]]) -> bool {
     !matches!(run[0][0].opcode, Opcode::Llt { .. } | Opcode::Lu)
 }
 
-/// As [`Queue::fuses`](crate::backend::Queue::fuses), for a run that [is a chain](is_chain).
-pub(in crate::backend::cuda) fn fuses(
-    card: &'static Card,
-    urgent: bool,
-    run: &[&[Call]],
-    next: &[Call],
-) -> bool {
+/// As [`Queue::fuses`](crate::backend::interface::Queue::fuses), for a run that [is a chain](is_chain).
+pub(crate) fn fuses(card: &'static Card, urgent: bool, run: &[&[Call]], next: &[Call]) -> bool {
     let steps = run.iter().map(|calls| calls.len()).sum::<usize>();
     // The groups of a longer run have passed all tests already.
     let first = if run.len() == 1 { run[0] } else { &[] };
@@ -60,7 +56,7 @@ pub(in crate::backend::cuda) fn fuses(
         return false;
     }
     // A call is on a lane until it has loaded its own kernel, so it must get to do that.
-    let is_loaded = |call: &Call| urgent || super::plan(card, call).pace == Pace::Short;
+    let is_loaded = |call: &Call| urgent || super::plan(card, call).cost == Cost::Short;
     next.is_empty()
         || dtype(run.iter().copied().chain([next]))
             .and_then(|dtype| Interpreter::get(card, dtype))
@@ -76,9 +72,9 @@ pub(super) fn takes(card: &'static Card, calls: &[Call]) -> bool {
 
 /// # Safety
 ///
-/// As for [`Queue::launch_fused`](crate::backend::Queue::launch_fused), but that one group which
+/// As for [`Queue::launch_fused`](crate::backend::interface::Queue::launch_fused), but that one group which
 /// the kernel [`takes`] will do.
-pub(in crate::backend::cuda) unsafe fn run(group: &mut Group<'_>, run: &[&[Call]]) -> Result<()> {
+pub(crate) unsafe fn run(group: &mut Group<'_>, run: &[&[Call]]) -> Result<()> {
     let kernel = dtype(run.iter().copied()).and_then(|dtype| Interpreter::get(group.card, dtype));
     let kernel = kernel.expect("only a loaded kernel fuses");
     let mut assembler = Assembler::default();

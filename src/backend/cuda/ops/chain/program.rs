@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::step::{Action, Role, Step, spacing};
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::chain::STEPS;
-use crate::backend::{Call, MAX_ARGS, View};
+use crate::ir::{Call, LISTED_ARGS, View};
 
 /// `chain.cu`'s flags.
 const BARRIER: u32 = 1 << 16;
@@ -78,7 +78,7 @@ impl Assembler {
         if step.gives_scalar() && usize::from(call.args[0].element) == call.dtype.real().size() {
             item.flags |= REAL;
         }
-        let mut reads = SmallVec::<[Touch; MAX_ARGS]>::new();
+        let mut reads = SmallVec::<[Touch; LISTED_ARGS]>::new();
         for (index, (view, role)) in call.args.iter().zip(step.roles).enumerate() {
             if role == Role::Unused {
                 item.p[index] = 0;
@@ -124,8 +124,11 @@ impl Assembler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{Arithmetic, Combine, Opcode, Reduction};
-    use crate::scalar::Dtype;
+    use crate::base::scalar::Dtype;
+    use crate::ir::Arithmetic;
+    use crate::ir::Combine;
+    use crate::ir::Opcode;
+    use crate::ir::Reduction;
 
     const SUM: Opcode = Opcode::Combine(Combine::Sum);
     const DOT: Opcode = Opcode::Reduce(Reduction::Dot);

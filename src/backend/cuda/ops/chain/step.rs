@@ -1,7 +1,7 @@
 //! Which calls can be steps of a chain, and how a step uses its operands.
 
 use super::LONGEST;
-use crate::backend::{Call, Combine, MAX_ARGS, Opcode, Space, Sparse, View};
+use crate::ir::{Call, Combine, LISTED_ARGS, Opcode, Space, Sparse, View};
 
 /// The most entries in a mean row, or in a block's. Up to here `rows.cuh` gives a row one lane.
 const ROW: usize = 8;
@@ -32,7 +32,7 @@ pub(super) enum Role {
 pub(super) struct Step {
     pub action: Action,
     pub kind: u32,
-    pub roles: [Role; MAX_ARGS],
+    pub roles: [Role; LISTED_ARGS],
     /// The operand that has the shape of all that are owned, but for a reduction's result.
     pub shape: usize,
 }
@@ -66,7 +66,7 @@ impl Step {
                 (Action::Arithmetic, kind as u32, roles)
             }
             Opcode::Sparse(Sparse::Product) => {
-                let [y, _, _, values, _] = &call.args;
+                let [y, _, _, values, _] = &call.operands();
                 if y.cols > 1 || values.len() > ROW * y.len() || call.constants[0] == 0.0.into() {
                     return None;
                 }
@@ -86,7 +86,7 @@ impl Step {
             }
             _ => return None,
         };
-        for (role, view) in roles.iter_mut().zip(&call.args) {
+        for (role, view) in roles.iter_mut().zip(call.args.iter()) {
             if !view.is_present() {
                 *role = Unused;
             }

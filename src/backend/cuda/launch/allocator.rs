@@ -1,0 +1,184 @@
+//! Gets memory from the driver, for the runtime's pools.
+//!
+//! Device memory comes from a stream-ordered pool of our own, whose frees never stall the GPU. Its
+//! stream carries nothing else, so waiting for it is quick, and makes a block good on any stream.
+
+use std::{mem, ptr};
+
+use cudarc::driver::sys;
+
+use super::context::Card;
+use crate::backend::cuda::driver::{Raw, call};
+use crate::base::host_memory;
+use crate::ir::Space;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Allocator {
+    card: &'static Card,
+    /// `None` where the card has no memory pools.
+    pool: Option<DriverPool>,
+}
+
+#[derive(Clone, Copy)]
+struct DriverPool {
+    pool: Raw<sys::CUmemPoolHandle_st>,
+    stream: Raw<sys::CUstream_st>,
+}
+
+impl DriverPool {
+    fn new(card: &'static Card) -> Result<Self> {
+        let stream = card.stream(false)?;
+        // SAFETY: zero is every field's default, and the two enums that have no zero are set
+        // before the value is used. A location is its kind and then an ordinal in every version of
+        // the bindings, though the ordinal's name varies. The context is current.
+        let pool = Raw::create(|out| unsafe {
+            let mut storage = mem::MaybeUninit::<sys::CUmemPoolProps>::zeroed();
+            let props = storage.as_mut_ptr();
+            (&raw mut (*props).allocType)
+                .write(sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED);
+            let kind = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32;
+            (&raw mut (*props).location)
+                .cast::<[i32; 2]>()
+                .write([kind, card.ordinal as i32]);
+            call!(cuMemPoolCreate(out, props))
+        })?;
+        // By default every synchronisation would give free memory back; `trim` does that instead.
+        let mut threshold = u64::MAX;
+        let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        // SAFETY: this attribute is a 64-bit integer.
+        unsafe {
+            call!(cuMemPoolSetAttribute(
+                pool.0,
+                attribute,
+                (&raw mut threshold).cast()
+            ))
+        }?;
+        Ok(Self { pool, stream })
+    }
+}
+
+impl Allocator {
+    pub fn new(card: &'static Card, pools: bool) -> Result<Self> {
+        let _pass = card.enter()?;
+        // Some virtual GPUs claim pools and then refuse them.
+        let pool = pools.then(|| DriverPool::new(card).ok()).flatten();
+        Ok(Self { card, pool })
+    }
+
+    /// Some cards let the host touch no managed memory while any kernel runs. They get mapped memory.
+    fn resolve(&self, space: Space) -> Space {
+        match space {
+            Space::Managed if !self.card.shares_managed => Space::Mapped,
+            _ => space,
+        }
+    }
+
+    pub fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
+        let (_pass, space) = (self.card.enter()?, self.resolve(space));
+        if space != Space::Device {
+            host_memory::check(bytes)?;
+        }
+        let (mut device, mut host) = (0, ptr::null_mut());
+        // SAFETY: the context is current, the pool and its stream are alive, and the pointers are
+        // to locals.
+        let allocated = unsafe {
+            match (space, self.pool) {
+                (Space::Device, Some(DriverPool { pool, stream })) => call!(
+                    cuMemAllocFromPoolAsync(&mut device, bytes, pool.0, stream.0)
+                )
+                .and_then(|()| call!(cuStreamSynchronize(stream.0))),
+                (Space::Device, None) => call!(cuMemAlloc_v2(&mut device, bytes)),
+                (Space::Managed, _) => call!(cuMemAllocManaged(
+                    &mut device,
+                    bytes,
+                    sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32
+                )),
+                _ => call!(cuMemHostAlloc(
+                    &mut host,
+                    bytes,
+                    sys::CU_MEMHOSTALLOC_DEVICEMAP | sys::CU_MEMHOSTALLOC_PORTABLE
+                )),
+            }
+        };
+        match allocated {
+            Ok(()) if host.is_null() => Ok(device),
+            Ok(()) => Ok(host as u64),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(self.lack(space, bytes)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        let (mut free, mut total) = (0, 0);
+        if let Ok(_pass) = self.card.enter() {
+            // SAFETY: the context is current, and the pointers are to locals.
+            _ = unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) };
+        }
+        free
+    }
+
+    fn lack(&self, space: Space, bytes: usize) -> Error {
+        if matches!(space, Space::Pinned | Space::Mapped) {
+            return host_memory::refused(bytes);
+        }
+        let (ordinal, free, total) = (self.card.ordinal, self.free_bytes(), self.card.memory);
+        let message = format!(
+            "out of memory on cuda:{ordinal}: {bytes} bytes were asked for, and {free} of {total} are free"
+        );
+        Error::new(ErrorKind::OutOfMemory, message)
+    }
+
+    /// A failure is ignored: it means that the context, and so the memory, is gone.
+    ///
+    /// # Safety
+    ///
+    /// `address` came from [`allocate`](Self::allocate) for `space`, and nothing uses it.
+    pub unsafe fn free(&self, space: Space, address: u64) {
+        let Ok(_pass) = self.card.enter() else { return };
+        // SAFETY: the caller's promise.
+        _ = unsafe {
+            match (self.resolve(space), self.pool) {
+                (Space::Device, Some(pool)) => call!(cuMemFreeAsync(address, pool.stream.0)),
+                (Space::Device | Space::Managed, _) => call!(cuMemFree_v2(address)),
+                _ => call!(cuMemFreeHost(address as *mut _)),
+            }
+        };
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Backend::register`](crate::backend::interface::Backend::register).
+    pub unsafe fn register(&self, address: u64, bytes: usize) -> Result<()> {
+        let (_pass, flags) = (self.card.enter()?, sys::CU_MEMHOSTREGISTER_PORTABLE);
+        // SAFETY: the caller's promise, and the context is current.
+        unsafe { call!(cuMemHostRegister_v2(address as *mut _, bytes, flags)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Backend::unregister`](crate::backend::interface::Backend::unregister).
+    pub unsafe fn unregister(&self, address: u64) {
+        if let Ok(_pass) = self.card.enter() {
+            // SAFETY: the caller's promise. A failure means that the context is gone.
+            _ = unsafe { call!(cuMemHostUnregister(address as *mut _)) };
+        }
+    }
+
+    pub fn trim(&self) {
+        if let (Some(DriverPool { pool, stream }), Ok(_pass)) = (self.pool, self.card.enter()) {
+            // SAFETY: the pool and its stream are alive.
+            _ = unsafe {
+                call!(cuStreamSynchronize(stream.0)).and(call!(cuMemPoolTrimTo(pool.0, 0)))
+            };
+        }
+    }
+}
+
+impl Drop for Allocator {
+    fn drop(&mut self) {
+        if let (Some(DriverPool { pool, stream }), Ok(_pass)) = (self.pool, self.card.enter()) {
+            // SAFETY: nothing uses either again, and the driver defers both until the frees end.
+            _ = unsafe { call!(cuMemPoolDestroy(pool.0)).and(call!(cuStreamDestroy_v2(stream.0))) };
+        }
+    }
+}

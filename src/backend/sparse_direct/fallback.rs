@@ -1,0 +1,240 @@
+//! Chooses a solver: the fastest whose factors pass the probe, and serve every solve.
+//!
+//! The fast ones fix their pivots' order before they see the values, and replace a pivot that is
+//! too small, which refinement can usually make up for. The last on a ladder is always stable, so
+//! its failure is the matrix's.
+
+use std::sync::Arc;
+
+use super::Decomposition::{self, Ldlt, LenientLu, Llt, Lu};
+use super::SparseEngine::{self, Cudss, Faer};
+#[cfg(feature = "cuda")]
+use super::gpu;
+use super::place::Place;
+use super::refine::{self, Factored};
+use super::whole::Whole;
+use super::{Form, Solver, host};
+use crate::base::host_sparse::Pattern;
+use crate::ir::View;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) type Rung = (SparseEngine, Decomposition);
+
+/// cuDSS picks an LU's pivots from the values that it analyses, so another analysis may do better.
+const MATCHED: Rung = (Cudss, Lu);
+
+pub(super) struct Ladder {
+    form: Form,
+    whole: Arc<Whole>,
+    rungs: Vec<Rung>,
+    /// The last that was tried, and its solver.
+    rung: Rung,
+    solver: Option<Box<dyn Solver>>,
+    /// The matrix's, if that succeeded.
+    norms: Option<[f64; 2]>,
+}
+
+impl Ladder {
+    pub fn new(place: &Place<'_, '_>, form: Form, pattern: &Arc<Pattern>) -> Result<Self> {
+        let has_cudss = match place {
+            Place::Cpu(..) => false,
+            #[cfg(feature = "cuda")]
+            Place::Gpu(_) => gpu::is_available()?,
+        };
+        let rungs: &[Rung] = match (form.decomposition, has_cudss) {
+            (Llt, true) => &[(Cudss, Llt), (Faer, Llt)],
+            (Ldlt, true) => &[(Cudss, Ldlt), MATCHED, (Faer, Lu)],
+            (Lu | LenientLu, true) => &[MATCHED, (Faer, Lu)],
+            (Llt, false) => &[(Faer, Llt)],
+            (Ldlt, false) => &[(Faer, Ldlt), (Faer, Lu)],
+            (Lu | LenientLu, false) => &[(Faer, Lu)],
+        };
+        let lenient = (form.is_lenient && form.decomposition != Llt).then_some((Faer, LenientLu));
+        let whole = match form.decomposition {
+            Lu => Whole::general(pattern, place.budget())?,
+            _ => Whole::self_adjoint(pattern, form.upper, place.budget())?,
+        };
+        Ok(Self {
+            form,
+            whole: Arc::new(whole),
+            rungs: rungs.iter().copied().chain(lenient).collect(),
+            rung: rungs[0],
+            solver: None,
+            norms: None,
+        })
+    }
+
+    pub fn rung(&self) -> Rung {
+        self.rung
+    }
+
+    /// The factors that last passed the probe.
+    pub fn factored(&self) -> Factored<'_> {
+        let found = self.solver.as_deref().zip(self.norms);
+        let (solver, norms) = found.expect("a solve follows factors that succeeded");
+        self.describe(solver, norms)
+    }
+
+    fn describe<'a>(&'a self, solver: &'a dyn Solver, norms: [f64; 2]) -> Factored<'a> {
+        Factored {
+            solver,
+            norms,
+            whole: &self.whole,
+            form: self.form,
+        }
+    }
+
+    fn solver_for(&self, rung: Rung) -> Box<dyn Solver> {
+        let (whole, dtype) = (&self.whole, self.form.dtype);
+        match rung {
+            #[cfg(feature = "cuda")]
+            (Cudss, decomposition) => gpu::solver(whole, decomposition, dtype),
+            (_, decomposition) => host::solver(whole, decomposition, dtype),
+        }
+    }
+
+    /// Gives the matrix's norms.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Solver::factor`].
+    unsafe fn attempt(
+        &self,
+        solver: &mut dyn Solver,
+        place: &mut Place<'_, '_>,
+        values: View,
+    ) -> Result<[f64; 2]> {
+        // SAFETY: the caller's promise.
+        let norms = unsafe { solver.factor(place, values) }?;
+        refine::probe(self.describe(solver, norms), place).map(|()| norms)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Solver::factor`].
+    pub unsafe fn factor(&mut self, place: &mut Place<'_, '_>, values: View) -> Result<()> {
+        if self.whole.order == 0 {
+            return Ok(());
+        }
+        // One hard matrix must not keep all later ones off the GPU, or on one thread.
+        let mut kept = self
+            .solver
+            .take()
+            .filter(|_| self.rung.0 == self.rungs[0].0 && self.rung.1 != LenientLu);
+        let first = kept.is_some().then_some(self.rung);
+        let fresh = (self.rungs.iter()).filter(|&&rung| Some(rung) != first || rung == MATCHED);
+        let mut outcome = Ok(());
+        for &rung in first.iter().chain(fresh) {
+            (self.rung, self.solver, self.norms) = (rung, None, None);
+            let mut solver = kept.take().unwrap_or_else(|| self.solver_for(rung));
+            // SAFETY: the caller's promise.
+            let norms = unsafe { self.attempt(&mut *solver, place, values) };
+            self.solver = Some(solver);
+            outcome = norms.map(|norms| self.norms = Some(norms));
+            if !outcome.as_ref().is_err_and(is_doubt) {
+                break;
+            }
+        }
+        // Nor is a slow solver kept for having failed last: it may be one that never fits in memory.
+        // And one that did not fit gives back what it took.
+        let is_dropped =
+            |error: &Error| self.rung != self.rungs[0] || error.kind() == ErrorKind::OutOfMemory;
+        if outcome.as_ref().is_err_and(is_dropped) {
+            self.solver = None;
+        }
+        outcome
+    }
+
+    /// Estimates the reciprocal of the condition number.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Solver::factor`], with the values that were last factored, with success.
+    pub unsafe fn rcond(&self, place: &mut Place<'_, '_>, values: View) -> Result<f64> {
+        if self.whole.order == 0 {
+            return Ok(1.0);
+        } else if self.factored().solver.has_adjoint() {
+            return self.factored().rcond(place);
+        }
+        let mut solver = self.solver_for((Faer, Lu));
+        // SAFETY: the caller's promise.
+        match unsafe { solver.factor(place, values) } {
+            Err(error) if is_doubt(&error) => Ok(0.0),
+            norms => self.describe(&*solver, norms?).rcond(place),
+        }
+    }
+
+    /// Replaces the factors of the `poor` rung by those of a later one, unless another solve has
+    /// done so. Says whether there now are such. If not, the old ones stay.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Solver::factor`], with the values that were last factored.
+    pub unsafe fn climb(
+        &mut self,
+        poor: Rung,
+        place: &mut Place<'_, '_>,
+        values: View,
+    ) -> Result<bool> {
+        if self.rung != poor {
+            return Ok(true);
+        }
+        for &rung in self.rungs.iter().skip_while(|&&rung| rung != poor).skip(1) {
+            let mut solver = self.solver_for(rung);
+            // SAFETY: the caller's promise.
+            match unsafe { self.attempt(&mut *solver, place, values) } {
+                Err(error) if is_doubt(&error) => {}
+                norms => {
+                    (self.norms, self.rung, self.solver) = (Some(norms?), rung, Some(solver));
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Whether the solver may be to blame.
+fn is_doubt(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Singular { .. } | ErrorKind::Inaccurate
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::cpu::Workers;
+    use crate::backend::interface::Unlimited;
+    use crate::base::scalar::Dtype;
+
+    #[test]
+    fn a_later_rung_that_fails_is_not_tried_first() {
+        let form = Form {
+            decomposition: Ldlt,
+            dtype: Dtype::F64,
+            upper: false,
+            is_lenient: false,
+        };
+        let workers = Workers::new();
+        let place = &mut Place::Cpu(&workers, &Unlimited);
+        let mut ladder = Ladder::new(place, form, &Pattern::diagonal(1).into()).unwrap();
+        let view = |value: &'static f64| View {
+            address: std::ptr::from_ref(value) as u64,
+            ..View::packed::<f64>(1, 1)
+        };
+        let (good, bad) = (view(&2.0), view(&f64::NAN));
+        // SAFETY: each is the one value of the pattern, on the host.
+        unsafe {
+            ladder.factor(place, good).unwrap();
+            assert!(ladder.climb((Faer, Ldlt), place, good).unwrap());
+            ladder.factor(place, good).unwrap();
+            assert_eq!(ladder.rung(), (Faer, Lu));
+            // Like a lack of memory, this casts no doubt on the solver.
+            assert!(!is_doubt(&ladder.factor(place, bad).unwrap_err()));
+            ladder.factor(place, good).unwrap();
+        }
+        assert_eq!(ladder.rung(), (Faer, Ldlt));
+    }
+}

@@ -1,0 +1,97 @@
+//! Where a task's operands are, and how the host gets at them.
+
+use faer::Par;
+
+use super::footprint::charge;
+use crate::Result;
+use crate::backend::cpu::Workers;
+#[cfg(feature = "cuda")]
+use crate::backend::cuda::Group;
+use crate::backend::interface::{Budget, Charge};
+use crate::base::host_sparse::filled;
+use crate::base::scalar::Dtype;
+use crate::ir::View;
+
+pub(crate) enum Place<'a, 'b> {
+    Cpu(&'a Workers, &'b dyn Budget),
+    #[cfg(feature = "cuda")]
+    Gpu(&'a mut Group<'b>),
+}
+
+impl Place<'_, '_> {
+    pub fn budget(&self) -> &dyn Budget {
+        match self {
+            Self::Cpu(_, budget) => *budget,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(group) => group.budget(),
+        }
+    }
+
+    /// Counts so many bytes of the host's or the GPU's towards the device's limit.
+    pub fn charge(&self, bytes: usize) -> Result<Charge> {
+        charge(self.budget(), bytes)
+    }
+
+    /// Runs `work` on the host: on all of its cores if it is `large`.
+    pub fn on_host(
+        &self,
+        large: bool,
+        work: &mut (dyn FnMut(Par) -> Result<()> + Send),
+    ) -> Result<()> {
+        match self {
+            _ if !large => work(Par::Seq),
+            Self::Cpu(workers, _) => workers.parallel(work),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(_) => Workers::new().parallel(work),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Each address is that of so many bytes, here or on the host, and they do not overlap.
+    unsafe fn copy(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                _ if bytes == 0 => {}
+                Self::Cpu(..) => (to as *mut u8).copy_from_nonoverlapping(from as *const u8, bytes),
+                #[cfg(feature = "cuda")]
+                Self::Gpu(group) => group.copy_and_wait(to, from, bytes)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies out the real and imaginary parts of a matrix, in double precision.
+    ///
+    /// # Safety
+    ///
+    /// `from` is a packed operand of this type, with as many parts as `parts`.
+    pub unsafe fn fetch(&mut self, parts: &mut [f64], from: View, dtype: Dtype) -> Result<()> {
+        if dtype.real() == Dtype::F64 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.copy(parts.as_mut_ptr() as u64, from.address, from.bytes()) };
+        }
+        let mut single = filled(parts.len(), 0.0_f32)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(single.as_mut_ptr() as u64, from.address, from.bytes()) }?;
+        (parts.iter_mut().zip(single)).for_each(|(wide, single)| *wide = single.into());
+        Ok(())
+    }
+
+    /// The reverse of [`fetch`](Self::fetch).
+    ///
+    /// # Safety
+    ///
+    /// As for that, and `to` is an output.
+    pub unsafe fn store(&mut self, to: View, parts: &[f64], dtype: Dtype) -> Result<()> {
+        if dtype.real() == Dtype::F64 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.copy(to.address, parts.as_ptr() as u64, to.bytes()) };
+        }
+        let mut single = filled(parts.len(), 0.0_f32)?;
+        (single.iter_mut().zip(parts)).for_each(|(single, &wide)| *single = wide as f32);
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(to.address, single.as_ptr() as u64, to.bytes()) }
+    }
+}

@@ -1,0 +1,251 @@
+//! Sparse matrices in host memory, and their validation.
+
+mod pattern;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::error::counted;
+use super::host_matrix::{abridged, reserve};
+use crate::{Error, ErrorKind, Result, Scalar};
+pub(crate) use pattern::{Pattern, accumulate, check_size, filled};
+
+/// A sparse matrix on the host, in CSR form, that has been validated: what a
+/// [`SparseMatrix`](crate::SparseMatrix) is made from, and what its download gives.
+///
+/// Its entries are sorted by row and then by column, and no place has two. An entry may be zero.
+/// If its input was in another order, it keeps 4 bytes for each value of that, so that
+/// [`with_input_values`](crate::SparseMatrix::with_input_values) can take new ones in the same order.
+///
+/// Making one takes time and memory in proportion to its rows and entries, on the caller's thread,
+/// so make a large one away from the executor. Its greater dimension and its entries add up to less
+/// than 2³¹ − 1. Each conversion with another crate's type needs that crate's [feature](crate#features).
+///
+/// # Examples
+///
+/// ```
+/// let a = linflow::HostSparse::from_triplets(2, 2, &[(1, 0, 2.0), (0, 1, 3.0), (1, 0, 5.0)])?;
+/// assert_eq!(a.triplets().collect::<Vec<_>>(), [(0, 1, 3.0), (1, 0, 7.0)]);
+/// # Ok::<(), linflow::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct HostSparse<T: Scalar> {
+    pub(crate) pattern: Arc<Pattern>,
+    /// One for each entry.
+    pub(crate) values: Vec<T>,
+    /// For each value of its input, the index of its entry. `None` if those are 0, 1, 2 and so on.
+    pub(crate) targets: Option<Arc<Vec<u32>>>,
+}
+
+/// Matrices are equal if their entries are, whatever the order of their inputs.
+impl<T: Scalar> PartialEq for HostSparse<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern == other.pattern && self.values == other.values
+    }
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+impl<T: Scalar> HostSparse<T> {
+    /// Takes `(row, column, value)`, counted from 0 and in any order. Duplicates are summed, in the
+    /// order in which they come.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a triplet lies outside the matrix, or the matrix is too large.
+    pub fn from_triplets(rows: usize, cols: usize, triplets: &[(usize, usize, T)]) -> Result<Self> {
+        Self::assemble((rows, cols), triplets.len(), triplets.iter().copied())
+    }
+
+    /// Takes CSR arrays of any integer type, counted from 0: row `i` has the entries from
+    /// `row_offsets[i]` up to `row_offsets[i + 1]`. Their columns may be in any order, and duplicates
+    /// are summed.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the arrays do not fit each other or the shape, and names the first fault.
+    pub fn from_csr<I: Copy + TryInto<usize>>(
+        rows: usize,
+        cols: usize,
+        row_offsets: &[I],
+        col_indices: &[I],
+        values: &[T],
+    ) -> Result<Self> {
+        let entries = compressed("row", rows, row_offsets, col_indices, values)?;
+        Self::assemble((rows, cols), values.len(), entries)
+    }
+
+    /// As [`from_csr`](Self::from_csr), for CSC arrays.
+    pub fn from_csc<I: Copy + TryInto<usize>>(
+        rows: usize,
+        cols: usize,
+        col_offsets: &[I],
+        row_indices: &[I],
+        values: &[T],
+    ) -> Result<Self> {
+        let entries = compressed("column", cols, col_offsets, row_indices, values)?;
+        Self::assemble(
+            (rows, cols),
+            values.len(),
+            entries.map(|(j, i, value)| (i, j, value)),
+        )
+    }
+
+    /// `triplets` gives `count` of them, and the same each time.
+    pub(crate) fn assemble(
+        (rows, cols): (usize, usize),
+        count: usize,
+        triplets: impl Iterator<Item = (usize, usize, T)> + Clone,
+    ) -> Result<Self> {
+        check_size((rows, cols), count)?;
+        let (mut ends, mut last, mut is_sorted) = (filled(rows + 1, 0_u32)?, None, true);
+        for (index, (i, j, _)) in triplets.clone().enumerate() {
+            if i >= rows || j >= cols {
+                return Err(invalid(format!(
+                    "entry {index} is at ({i}, {j}), outside the {rows}×{cols} matrix"
+                )));
+            }
+            ends[i + 1] += 1;
+            is_sorted &= last.replace((i, j)) < Some((i, j));
+        }
+        accumulate(&mut ends);
+        let mut by_row = filled(count, (0_u32, 0_u32, T::ZERO))?;
+        for ((i, j, value), index) in triplets.zip(0..) {
+            by_row[ends[i] as usize] = (j as u32, index, value);
+            ends[i] += 1;
+        }
+        let (mut values, mut start) = (reserve::<T>(count, 1)?, 0);
+        let mut targets = (!is_sorted).then(|| filled(count, 0)).transpose()?;
+        let pattern = Pattern::by_rows((rows, cols), |i, columns| {
+            let row = &mut by_row[std::mem::replace(&mut start, ends[i] as usize)..start];
+            row.sort_by_key(|&(j, ..)| j);
+            for same in row.chunk_by(|a, b| a.0 == b.0) {
+                columns.push(same[0].0);
+                if let Some(targets) = &mut targets {
+                    (same.iter()).for_each(|entry| targets[entry.1 as usize] = values.len() as u32);
+                }
+                values.push(same[1..].iter().fold(same[0].2, |sum, entry| sum + entry.2));
+            }
+        })?;
+        Ok(Self {
+            pattern: Arc::new(pattern),
+            values,
+            targets: targets.map(Arc::new),
+        })
+    }
+
+    /// The number of rows.
+    pub fn nrows(&self) -> usize {
+        self.shape().0
+    }
+
+    /// The number of columns.
+    pub fn ncols(&self) -> usize {
+        self.shape().1
+    }
+
+    /// The rows and the columns.
+    pub fn shape(&self) -> (usize, usize) {
+        self.pattern.shape()
+    }
+
+    /// The number of entries.
+    pub fn nnz(&self) -> usize {
+        self.values.len()
+    }
+
+    /// The index of each row's first entry, and last the number of entries.
+    pub fn row_offsets(&self) -> &[u32] {
+        self.pattern.offsets()
+    }
+
+    /// The column of each entry.
+    pub fn col_indices(&self) -> &[u32] {
+        self.pattern.columns()
+    }
+
+    /// The value of each entry.
+    pub fn values(&self) -> &[T] {
+        &self.values
+    }
+
+    /// The index among the entries of the one at `(row, col)`, if there is one. That is where
+    /// [`with_sorted_values`](crate::SparseMatrix::with_sorted_values) expects its value.
+    pub fn position(&self, row: usize, col: usize) -> Option<usize> {
+        let columns = (row < self.shape().0).then(|| self.pattern.row(row))?;
+        let within = columns.binary_search(&col.try_into().ok()?).ok()?;
+        Some(self.pattern.range(row).start + within)
+    }
+
+    /// The entries in order, as `(row, column, value)`.
+    pub fn triplets(&self) -> impl Iterator<Item = (usize, usize, T)> + Clone {
+        let entries = self
+            .pattern
+            .rows()
+            .zip(self.col_indices())
+            .zip(&self.values);
+        entries.map(|((i, &j), &value)| (i as usize, j as usize, value))
+    }
+}
+
+/// The entries of compressed arrays, each after the index of its `line`: its row or its column.
+fn compressed<'a, I: Copy + TryInto<usize>, T: Copy>(
+    line: &str,
+    lines: usize,
+    offsets: &'a [I],
+    indices: &'a [I],
+    values: &'a [T],
+) -> Result<impl Iterator<Item = (usize, usize, T)> + Clone + use<'a, I, T>> {
+    let count = values.len();
+    let unfit = |message| Err(Error::new(ErrorKind::Shape, message));
+    if offsets.len().checked_sub(1) != Some(lines) {
+        let (needed, found) = (counted(lines.saturating_add(1), "offset"), offsets.len());
+        let lines = counted(lines, line);
+        return unfit(format!("a matrix of {lines} needs {needed}, not {found}"));
+    }
+    if indices.len() != count {
+        let (values, indices) = (counted(count, "value"), counted(indices.len(), "index"));
+        return unfit(format!(
+            "each value needs an index, but there are {values} and {indices}"
+        ));
+    }
+    let size = |index: I| index.try_into().ok();
+    for (list, name) in [(offsets, "offsets"), (indices, "indices")] {
+        if let Some(at) = list.iter().position(|&index| size(index).is_none()) {
+            return Err(invalid(format!(
+                "element {at} of the {name} is negative, or too large for this machine"
+            )));
+        }
+    }
+    let read = move |list: &[I], at: usize| size(list[at]).unwrap_or_default();
+    let range = move |i: usize| read(offsets, i)..read(offsets, i + 1);
+    if let Some(i) = (0..lines).find(|&i| range(i).start > range(i).end) {
+        let Range { start, end } = range(i);
+        return Err(invalid(format!(
+            "{line} {i} starts at offset {start}, but ends at {end}"
+        )));
+    }
+    let (first, last) = (read(offsets, 0), read(offsets, lines));
+    if (first, last) != (0, count) {
+        let hint = if first == 1 {
+            "; offsets and indices count from 0"
+        } else {
+            ""
+        };
+        return Err(invalid(format!(
+            "the offsets run from {first} to {last}, but must run from 0 to {count}{hint}"
+        )));
+    }
+    Ok((0..lines).flat_map(move |i| range(i).map(move |at| (i, read(indices, at), values[at]))))
+}
+
+/// Shows up to 16 entries.
+impl<T: Scalar> fmt::Debug for HostSparse<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HostSparse {}×{} ", self.nrows(), self.ncols())?;
+        abridged(self.triplets()).fmt(f)
+    }
+}

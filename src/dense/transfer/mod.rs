@@ -1,0 +1,8 @@
+//! Moves of matrices between the host and a device, and between kinds of memory.
+
+pub(super) mod download;
+pub(super) mod guard;
+mod pinning;
+mod reuse;
+pub(super) mod storage;
+mod upload;

@@ -1,0 +1,74 @@
+//! When a pivot is only rounding noise, and when a diagonal is real. Both back ends apply these rules
+//! on every route: `cpu/noise.rs` and `cuda/kernels/noise.cuh`.
+//!
+//! Pivot k of L·U is yᵀ·A·z, where y and z are one at k and make the leading block's other equations
+//! vanish. Rounding each product of the elimination moves it by about ε times
+//!
+//! ```text
+//! S = Σⱼ ‖(yᵢ·lᵢⱼ)ᵢ‖ · ‖(uⱼᵢ·zᵢ)ᵢ‖,
+//! ```
+//!
+//! which for Cholesky is Σᵢ aᵢᵢ·|zᵢ|². A pivot of at most [`noise`] times S is no pivot. S scales with the
+//! pivot when rows or columns are scaled, and grows with the order as the errors do, so the threshold
+//! is a constant. S takes a triangular solve for each pivot, so it is found for at most two:
+//!
+//! 1. A pivot is a *suspect* if it is at most [`screen`] times aₖₖ for Cholesky, or times an element of
+//!    its column of U for LU. If there is none, the matrix passes.
+//! 2. A suspect's *strength* is its size over Σⱼ |lₖⱼ·uⱼₖ|, a sum that S is about as large as at least.
+//!    The first whose strength is at most [`noise`] fails.
+//! 3. Otherwise the weakest suspect is compared with its S, and then the last pivot with its own, since a
+//!    null vector that has no zeros leaves its noise there. An S that overflows proves nothing.
+
+use crate::base::scalar::Dtype;
+
+/// Defines each constant, and a header that gives them all to the kernels.
+macro_rules! thresholds {
+    ($($name:ident = $value:literal;)*) => {
+        $(const $name: f64 = $value;)*
+
+        /// The text of `thresholds.cuh`.
+        pub(crate) const HEADER: &str = concat!(
+            "#pragma once\n",
+            $("constexpr double ", stringify!($name), " = ", stringify!($value), ";\n"),*
+        );
+    };
+}
+
+thresholds! {
+    // 2ε and 4ε. Singular matrices leave up to about 1.5ε. In single precision there is no room for
+    // more: a system at 4ε may still be solved to two digits.
+    NOISE_F32 = 2.384185791015625e-7;
+    NOISE_F64 = 8.881784197001252e-16;
+    // 2⁻⁷ and 2⁻²⁰. Where noise is amplified past √ε, an earlier pivot is usually smaller than that.
+    SCREEN_F32 = 0.0078125;
+    SCREEN_F64 = 9.5367431640625e-7;
+    // √ε, which leaves room for the cancellation in a Schur complement.
+    REAL_F32 = 3.4526698e-4;
+    REAL_F64 = 1.4901161193847656e-8;
+}
+
+fn by_precision(dtype: Dtype, single: f64, double: f64) -> f64 {
+    match dtype.real() {
+        Dtype::F32 => single,
+        _ => double,
+    }
+}
+
+/// The share of S up to which a pivot is noise.
+#[inline]
+pub(crate) fn noise(dtype: Dtype) -> f64 {
+    by_precision(dtype, NOISE_F32, NOISE_F64)
+}
+
+/// The relative size up to which a pivot is a suspect.
+#[inline]
+pub(crate) fn screen(dtype: Dtype) -> f64 {
+    by_precision(dtype, SCREEN_F32, SCREEN_F64)
+}
+
+/// The largest imaginary part that a self-adjoint matrix's diagonal may have: relative to the element's
+/// real part for Cholesky, and to the largest element, rounded up to a power of two, for an eigenproblem.
+#[inline]
+pub(crate) fn imaginary(dtype: Dtype) -> f64 {
+    by_precision(dtype, REAL_F32, REAL_F64)
+}

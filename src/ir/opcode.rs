@@ -1,0 +1,335 @@
+//! What a call can do, and with which operands.
+
+/// How a matrix product may be computed. It matters only to large products on a GPU.
+///
+/// Choose one for a piece of code with [`run`](Self::run), which has an example.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The full precision of the element type, by the fastest method that has it.
+    #[default]
+    Default,
+    /// Single-precision operands may be rounded to TF32, which keeps 11 bits, to use the tensor
+    /// cores. Double precision is not affected.
+    Tf32,
+    /// The element type's own arithmetic in every step, as cuBLAS's pedantic modes prescribe.
+    Pedantic,
+}
+
+/// What a call does. Each variant lists its operands.
+///
+/// - An operand may have gaps between its columns, and is aligned only to its element.
+/// - It is [plain](super::view::View::is_plain), unless it is said to have *any form*. Outputs always are.
+/// - No output overlaps another operand, unless the two *may be the same*.
+/// - The first operand is never empty, and nor is another, unless that is said.
+/// - A `perm` is `n + 1` 32-bit integers: row `i` of P·A is row `perm[i]` of A, and the last is the
+///   parity of P, or [`NO_SIGN`].
+/// - `notes` are as [`qr`](super::qr) describes them. What their tau and the part of the factor below
+///   the diagonal mean is the back end's own affair.
+/// - α and β are the call's constants, each times the 1×1 operand `alpha` or `beta` if that is
+///   present. A term whose coefficient is zero is left out, so that a NaN in it has no effect.
+///   If the constant itself is zero, the term's operands may have any shape.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Opcode {
+    /// Only orders its operands and passes failures on. It never reaches a back end.
+    #[default]
+    Nop,
+    /// `[to, from]`, both without gaps, one of them on the host or another device. Never a batch.
+    Transfer,
+    /// `[to, from]`: fills `to` element by element. `from` has any form.
+    Map(Map),
+    /// `[out, x, y, alpha, beta]`. `x` and `y` have any form, and either may be the same as `out`.
+    Combine(Combine),
+    /// `[c, a, b, alpha]`: c = α·a·b + β·c. `a` and `b` have any form but that of a conjugate that
+    /// is not transposed.
+    Product(Product),
+    /// `[l, a]`, which may be the same. Reads one triangle of `a`, and writes the lower one of `l`
+    /// whichever that was. It fails if a pivot is [noise](super::noise), unless it is
+    /// [lenient](super::call::Call::is_lenient).
+    Llt { upper: bool },
+    /// `[lu, a, perm]`. The first two may be the same; `perm` is written. The factors are whole even
+    /// if it fails as singular. A [lenient](super::call::Call::is_lenient) call does not, and replaces zero pivots.
+    Lu,
+    /// `[x, b, factor]`, and `perm` for an LU factor. `b` has any form.
+    Solve(Solve),
+    /// `[x, b, a]`: solves with one triangle of `a`, after any transposition. `b` has any form, and
+    /// `a` any but that of a conjugate that is not transposed. With `unit` the diagonal is not read;
+    /// otherwise a zero on it is a failure.
+    Triangular { upper: bool, unit: bool },
+    /// `[qr, a, notes]`, of any shape: Π·A·P = Q·R. `a` has any form, and may be the same as `qr`. R is
+    /// the upper triangle of `qr`, and `notes` are written. It fails if `a` is not finite.
+    Qr(super::qr::Factoring),
+    /// `[q, qr, notes]`: the first columns of the Q of A itself, at least one for each reflector. If
+    /// there may be pivots, the [unpivoted](super::qr::Factoring::Unpivoted) factor and its notes follow.
+    FormQ,
+    /// `[x, b, qr, notes]`, where `qr` is not wide and `b` has any form. Solves A·x = b by least
+    /// squares or, with `adjoint`, finds the shortest x with Aᴴ·x = b. It fails if a column of A
+    /// depends on others.
+    LeastSquares { adjoint: bool },
+    /// `[values, a, u, v]`: a = u·diag(values)·vᴴ, with real values from the largest down. `a` has
+    /// any form and is not wide. `v` is square, and `u` is as wide as `v` or square; or both are
+    /// absent. It fails if `a` is not finite.
+    Svd,
+    /// `[v, a, values]`. The first two may be the same. Reads one triangle of `a`, and writes the
+    /// real `values`. Without `vectors`, `v` is only a workspace.
+    Eigen { upper: bool, vectors: bool },
+    /// `[value, factor]`, and `perm` for an LU factor: the logarithm of the modulus of the determinant,
+    /// also put in the report. `factor` may be empty.
+    LogDeterminant,
+    /// `[value, lu, perm]`: the determinant, also put in the report. `lu` may be empty.
+    Determinant,
+    /// One step of an estimate of a condition number.
+    Estimate(Estimate),
+    /// `[value, a]`, and `b` of the same shape for a dot product. They have any form, and may be
+    /// empty. The value is also put in the report, unless the call is a batch.
+    Reduce(Reduction),
+    /// Moves or adds the items of batches. Never a batch itself.
+    Indexed(Indexed),
+    /// `[value, x, y]`, also put in the report. For an operand that is absent, the first constant
+    /// stands in.
+    Arithmetic(Arithmetic),
+    /// `[out, from]`: the Fourier transform of each column and, with `plane`, of each row. `from` has
+    /// any form, and `out` is a whole buffer. The type is the complex one, though an operand may be
+    /// real. An inverse is normalised. Never a batch.
+    Fft { kind: Fourier, plane: bool },
+    /// Never a batch.
+    Sparse(Sparse),
+    /// Never a batch.
+    Scaling(super::scaling::Scaling),
+    /// `[work, b, pattern, values, blocks]`: one slice of conjugate gradients, as
+    /// [`cg`](super::cg) describes it. Never a batch.
+    Cg { start: CgStart, last: bool },
+    /// Runs the call's [procedure](super::call::Call::procedure), on any number of operands. It is planned as
+    /// [solo](crate::backend::interface::Cost::Solo), and so is a group of its own.
+    Procedure,
+}
+
+/// The operations on a matrix A in CSR form.
+///
+/// A `pattern` is a column of 32-bit integers: A's rows + 1 offsets, then the column of each entry,
+/// rising within a row. `values` is a column with an element for each entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sparse {
+    /// `[y, x, pattern, values, alpha]`: y = α·A·x + β·y. `x` has any form, and `values` may be
+    /// conjugated. The same input gives the same bits.
+    Product,
+    /// `[out, from, indices]`, all columns: element `i` is `from[indices[i]]`, or zero where the index
+    /// is `u32::MAX`. `from` may be conjugated, and empty.
+    Gather,
+    /// `[out, pattern, values]`: A with its zeros. `values` may be empty.
+    Dense,
+    /// `[blocks, pattern, values]`: A's diagonal blocks of order b, the rows of `blocks`, transposed
+    /// and side by side: blocks(k, i) = A(i, i / b · b + k). `blocks` may have more columns than A
+    /// has rows, and `values` may be empty. With `padded`, the diagonal elements past the end of A
+    /// are one, and so, if b is 1, is a zero.
+    Blocks { padded: bool },
+    /// `[y, x, blocks]`: the product of such blocks with the column `x`, as far as that reaches.
+    BlockProduct,
+    /// `[c, plan, a, b]`: the values of A·B, where `a` has those of A and `b` those of Bᵀ. `plan` is a
+    /// column of integers: the row of each entry of `c`, the column of each, A's pattern and Bᵀ's.
+    /// The first constant's parts are the rows of A and of Bᵀ.
+    Multiply,
+}
+
+/// Where a slice of [`Opcode::Cg`] begins. The numbers are shared with the kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CgStart {
+    Zero = 0,
+    /// At the x that `work` holds.
+    Guess = 1,
+    /// Where the slice before ended. If that had stopped, this one only reports it again.
+    Resume = 2,
+}
+
+impl Opcode {
+    /// Whether the values of its operands can make a call fail, so that a batch needs statuses.
+    pub fn can_fail(self) -> bool {
+        match self {
+            Self::Triangular { unit, .. } => !unit,
+            Self::Llt { .. }
+            | Self::Lu
+            | Self::Qr(_)
+            | Self::LeastSquares { .. }
+            | Self::Svd
+            | Self::Eigen { .. } => true,
+            Self::Nop
+            | Self::Transfer
+            | Self::Map(_)
+            | Self::Combine(_)
+            | Self::Product(_)
+            | Self::Solve(_)
+            | Self::FormQ
+            | Self::LogDeterminant
+            | Self::Determinant
+            | Self::Estimate(_)
+            | Self::Reduce(_)
+            | Self::Indexed(_)
+            | Self::Arithmetic(_)
+            | Self::Fft { .. }
+            | Self::Sparse(_)
+            | Self::Scaling(_)
+            | Self::Cg { .. }
+            | Self::Procedure => false,
+        }
+    }
+}
+
+/// What [`Opcode::Product`] knows of its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Product {
+    General(Precision),
+    /// Both are plain. `a`, or with `right` `b`, is self-adjoint: one triangle of it is read, and of
+    /// its diagonal the real part. `alpha` is absent.
+    SelfAdjoint {
+        upper: bool,
+        right: bool,
+    },
+    /// `b` is the adjoint of `a`, which is plain or an adjoint. The constants are real, and `alpha`
+    /// is absent. Only one triangle of `c` is touched, and its diagonal becomes real.
+    RankUpdate {
+        upper: bool,
+    },
+}
+
+/// What [`Opcode::Combine`] writes. The numbers are shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Combine {
+    /// α·x + β·y, without the terms whose matrices are absent.
+    Sum = 0,
+    /// α + β·y, where `x` is absent and `y` may be.
+    Shift = 1,
+    /// x·y, element by element.
+    Product = 2,
+    /// x / y, element by element.
+    Quotient = 3,
+    /// x / α.
+    Divide = 4,
+    /// `x`, whose elements are real and of any precision.
+    CastReal = 5,
+    /// `x`, whose elements are complex and of any precision. A real output gets the real part.
+    CastComplex = 6,
+    /// Row `i` of `x` times s / (s² + α²), where s is element `i` of the real column `y`; or zeros
+    /// if s is at most β times the first element of `y`.
+    Filter = 7,
+    /// `x`. The call fails with the status `y`, unless that is zero.
+    Checked = 8,
+    /// Of the statuses `x` and `y`, the first that is not zero. The type is `f32`, for its size.
+    FirstFailure = 9,
+    /// `x`, or NaNs unless the status `y` is zero. The `ld` of `y` is zero.
+    Masked = 10,
+}
+
+/// What [`Opcode::Reduce`] computes. The numbers are shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reduction {
+    Dot = 0,
+    Sum = 1,
+    MaxAbs = 2,
+    SquaredNorm = 3,
+    Norm = 4,
+}
+
+impl Reduction {
+    /// Whether the value is real, whatever the elements are.
+    pub fn is_real(self) -> bool {
+        matches!(self, Self::MaxAbs | Self::SquaredNorm | Self::Norm)
+    }
+}
+
+/// What [`Opcode::Arithmetic`] computes. The numbers are shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arithmetic {
+    Add = 0,
+    Sub = 1,
+    Mul = 2,
+    Div = 3,
+    Neg = 4,
+    Sqrt = 5,
+    Conj = 6,
+}
+
+/// What [`Opcode::Map`] writes. The numbers are shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Map {
+    /// Has no source.
+    Identity = 0,
+    /// The lower triangle, with zeros above.
+    Lower = 1,
+    /// The same, with ones on the diagonal.
+    UnitLower = 2,
+    /// The upper triangle, with zeros below.
+    Upper = 3,
+    /// The same, with ones on the diagonal.
+    UnitUpper = 4,
+    /// The lower triangle, with its adjoint above and a real diagonal.
+    SelfAdjoint = 5,
+    /// The matrix P of a `perm`.
+    Permutation = 6,
+}
+
+/// The last word of the `perm` of a singular matrix. The number is shared with the kernels.
+pub(crate) const NO_SIGN: u32 = 2;
+
+/// What [`Opcode::Estimate`] computes. The numbers are shared with the kernel.
+///
+/// The first two have `[out, from, factor]`, and scale `out` by 2ᵉ: e is the binary exponent of the first
+/// element of `factor`, times the second constant, rounded towards zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Estimate {
+    /// Each element over its modulus, or one for a zero.
+    Signs = 0,
+    /// In each column, a one in the place of the first largest element, and zeros elsewhere.
+    Peaks = 1,
+    /// `[value, x, y]`, of one shape, which may be empty: one over the product of their largest moduli, but
+    /// at most one, and zero if anything is not finite. It is also put in the report, unless the call is a batch.
+    Reciprocal = 2,
+}
+
+/// Which system [`Opcode::Solve`] solves. The numbers are shared with the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Solve {
+    Llt = 0,
+    Lu = 1,
+    LuTranspose = 2,
+    LuAdjoint = 3,
+}
+
+/// Which transform [`Opcode::Fft`] makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fourier {
+    Forward,
+    Inverse,
+    /// From real columns to the first [`half`](super::fourier::half) of their spectra.
+    Real,
+    /// And back. Once any rows are transformed, the imaginary parts of the terms that mirror
+    /// themselves, the first and for an even length the last, are ignored.
+    InverseReal,
+}
+
+/// What [`Opcode::Indexed`] writes. The numbers are shared with the kernel.
+///
+/// The operands are `[out, x, y, offsets, members]`. The call is no batch, but `x` and `y` are: their
+/// views have strides, and any form. They may be empty, and have every item that is named.
+///
+/// `out` has no gaps and, but for [`Tile`](Self::Tile), an item in each column. `members` has 32-bit
+/// integers: a row of indices into `x`, and perhaps below it one into `y`. If it is absent, member
+/// `k` is item `k`. Item `k` of a sum takes the members from `offsets[k]` to `offsets[k + 1]`, in
+/// that order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Indexed {
+    /// Item `k` is member `k`, bit for bit unless `x` is conjugated.
+    Gather = 0,
+    /// Item `members[k]` becomes item `k` of `x`, and the others stay. No two members are equal.
+    Scatter = 1,
+    Sum = 2,
+    /// Sums of the products of an item of `x` and one of `y`.
+    SumProducts = 3,
+    /// The first status that is not zero, of `x` and `y`, either of which may be absent. Without
+    /// `offsets`, there is one item, and the first constant counts its members. The type is `f32`,
+    /// for its size.
+    FirstFailure = 4,
+    /// The matrix that the items of `x` tile, downwards first.
+    Tile = 5,
+    /// The reverse: `x` is one matrix, and the parts of the first constant are the shape of a tile.
+    Untile = 6,
+}

@@ -1,0 +1,15 @@
+//! What runs on the caller's thread: devices, handles, commands, and the futures that they give.
+
+pub(super) mod command;
+mod current_stream;
+mod describe;
+pub(super) mod device;
+mod fork;
+mod gate;
+pub(super) mod handle;
+pub(super) mod job;
+mod limits;
+pub(super) mod op;
+mod open;
+mod precision;
+pub(super) mod stream;

@@ -1,0 +1,70 @@
+//! When the runtime's threads spin, and when they sleep.
+//!
+//! Waking a sleeping thread takes about as long as a small operation, so each thread spins for a moment
+//! before it sleeps. docs/performance.md shows what each kind of spinning gains.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::super::sync::primitives::{Retries, hint, thread};
+
+/// The unit tests take the paths for many cores on any machine, unless this variable is set.
+pub(crate) const TEST_FEW_CORES: &str = "LINFLOW_TEST_FEW_CORES";
+
+/// Whether the machine has so few cores that a spinning thread takes one from the application.
+static FEW_CORES: LazyLock<bool> = LazyLock::new(|| match cfg!(test) {
+    true => std::env::var_os(TEST_FEW_CORES).is_some(),
+    false => std::thread::available_parallelism().map_or(true, |cores| cores.get() < 6),
+});
+
+/// How long one waiting future keeps its task awake.
+pub(crate) const FUTURE_SPIN: Duration = Duration::from_micros(400);
+/// The longest that a command waits in the scheduler for others to join it.
+pub(crate) const COLLECTION_LIMIT: Duration = Duration::from_micros(100);
+/// So many commands in a row show that a caller is submitting a burst.
+pub(crate) const BURST: usize = 8;
+
+/// Whether a waiting future may spin at all.
+#[inline]
+pub(crate) fn futures_spin() -> bool {
+    !*FEW_CORES
+}
+
+/// How long a thread spins for mail before it sleeps.
+pub(crate) fn thread_spin() -> Duration {
+    Duration::from_micros(if *FEW_CORES { 30 } else { 300 })
+}
+
+/// How long the scheduler waits for the next command, once it has collected so many.
+pub(crate) fn collection_gap(commands: usize) -> Duration {
+    Duration::from_nanos(if commands < BURST { 1500 } else { 10_000 })
+}
+
+/// How long the reactor sleeps between two polls, when it has had no news for so long. `None` means that
+/// it spins: a sleep overshoots by some 60 µs, which matters little only after a long wait.
+pub(crate) fn reactor_sleep(quiet: Duration) -> Option<Duration> {
+    let spin = Duration::from_micros(if *FEW_CORES { 200 } else { 10_000 });
+    (quiet >= spin).then(|| Duration::from_millis(1).min(quiet / 200))
+}
+
+/// How a thread that sends mail retries a taken lock. It soon keeps away for microseconds, since each try
+/// takes the lock's cache line from the thread that holds it.
+pub(crate) fn sender_retries() -> Retries {
+    let count = if *FEW_CORES { 0 } else { 12 };
+    Retries { count, pause: 256 }
+}
+
+/// How any other thread retries a taken lock: often, for some 50 µs.
+pub(crate) fn receiver_retries() -> Retries {
+    let count = if *FEW_CORES { 0 } else { 200 };
+    Retries { count, pause: 8 }
+}
+
+/// Passes one iteration of a spinning loop. The unit tests have more spinning threads than cores.
+pub(crate) fn relax() {
+    if *FEW_CORES || cfg!(test) {
+        thread::yield_now();
+    } else {
+        (0..4).for_each(|_| hint::spin_loop());
+    }
+}

@@ -1,0 +1,8 @@
+//! The launch of work on a queue, and the reactor that waits for its end.
+
+pub(super) mod in_flight;
+mod job_queue;
+pub(super) mod job_threads;
+pub(super) mod launcher;
+pub(super) mod reactor;
+pub(super) mod shared;

@@ -1,0 +1,89 @@
+//! The reactor: the thread that polls events and wakes futures.
+//!
+//! Invariant: launch lists finish in their queue's order, on this one thread. Together with the
+//! scheduler's invariant on placement, that completes every command after those that it depends on.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::in_flight::InFlight;
+use super::shared::{QUEUES, Shared, URGENT};
+use crate::runtime::completion::block::complete_all;
+use crate::runtime::completion::policy;
+use crate::runtime::sync::mutation::{Mechanism, is_disabled};
+
+/// Runs until the device is closed and nothing is in flight.
+pub(crate) fn run(shared: &Arc<Shared>) {
+    let mut queues: [VecDeque<InFlight>; QUEUES] = Default::default();
+    let (mut inbox, mut open, mut last_news) = (Vec::new(), true, Instant::now());
+    loop {
+        if queues.iter().all(VecDeque::is_empty) {
+            if !open {
+                return;
+            }
+            shared.launched.wait();
+        }
+        if shared.launched.has_news() {
+            open = shared.launched.take(|launched| inbox.append(launched));
+            for work in inbox.drain(..) {
+                queues[work.list.queue].push_back(work);
+            }
+            last_news = Instant::now();
+        }
+        let mut progressed = false;
+        for queue in &mut queues {
+            if let Some(work) = queue.pop_front_if(|work| is_over(shared, work)) {
+                finish(shared, work);
+                progressed = true;
+            }
+        }
+        if progressed {
+            last_news = Instant::now();
+        } else if let Some(sleep) = policy::reactor_sleep(last_news.elapsed()) {
+            shared.launched.sleep(Some(sleep));
+        } else {
+            policy::relax();
+        }
+    }
+}
+
+/// Polls the work's event. A lost device is not waited for, since its events may never complete.
+fn is_over(shared: &Shared, work: &mut InFlight) -> bool {
+    let complete = work.poll().map_err(|error| shared.lose(error));
+    let alive = shared.check().inspect_err(|error| work.abandon(error));
+    alive.is_err() || matches!(complete, Ok(true))
+}
+
+/// Returns finished work to the scheduler, and wakes its futures. If there may be failures, the
+/// scheduler wakes them instead, since only its buffer table can tell who inherits one.
+fn finish(shared: &Shared, mut work: InFlight) {
+    let (progress, mut completions) = (&shared.progress[work.list.queue], Vec::new());
+    if !work.completions.is_empty() {
+        // What the work depends on, and was unfinished when it got its memory, is earlier on its own queue.
+        if work.read_reports()
+            && (progress.unpropagated.load(Ordering::Acquire) == 0
+                || is_disabled(Mechanism::ErrorOrder))
+            && progress.failed.load(Ordering::Relaxed) == work.failed_before
+        {
+            completions = mem::take(&mut work.completions);
+        } else {
+            progress.unpropagated.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+    let mut finished = shared.finished.lock();
+    if shared.launched.is_closed() {
+        // The scheduler is gone. Dropping the work fails whatever has not been completed.
+        drop(finished);
+    } else {
+        if work.list.queue != URGENT {
+            shared.lane_has_finished.store(true, Ordering::Relaxed);
+        }
+        finished.push(work);
+        drop(finished);
+        shared.submissions.notify();
+    }
+    complete_all(completions);
+}

@@ -1,0 +1,6 @@
+//! What the exchanges between threads are built from.
+
+pub(crate) mod in_job;
+pub(super) mod mutation;
+pub(crate) mod primitives;
+pub(crate) mod process;
