@@ -164,7 +164,7 @@ async fn a_view_that_does_not_fit_is_a_failure() {
             (a.element(0, 7), "element (0, 7)"),
         ] {
             assert_eq!(
-                sum.await.unwrap_err().to_string(),
+                sum.await.unwrap_err().message(),
                 format!("a 3×4 matrix has no {part}")
             );
         }
