@@ -6,7 +6,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::arguments::{Argument, KernelArguments};
-use super::launch::Launch;
 use crate::backend::cpu::Workers;
 #[cfg(feature = "cuda")]
 use crate::backend::cuda::{Group, Modules};
@@ -27,7 +26,7 @@ type Launcher = dyn Fn(&KernelArguments<'_>, *mut c_void) -> KernelResult + Send
 
 /// Your own CUDA code as an operation, with a Rust closure as its twin on the CPU.
 ///
-/// A [`Launch`] declares what the kernel reads and writes. It then runs in program order like any
+/// A [`Launch`](super::launch::Launch) declares what the kernel reads and writes. It then runs in program order like any
 /// other operation, and its operands are kept alive until it is done. Unlike them it is never
 /// skipped or grouped. Clones share the compiled code.
 ///
@@ -162,11 +161,6 @@ impl Kernel {
         let mut command = Command::procedure(device, Arc::new(Compilation(self.clone())));
         command.always_run();
         Op::new((), command.submit())
-    }
-
-    /// Begins to describe a launch on `device`.
-    pub fn launch<'a>(&self, device: &Device) -> Launch<'a> {
-        Launch::new(self, device)
     }
 
     pub(super) fn name(&self) -> &str {

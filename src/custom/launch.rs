@@ -44,6 +44,13 @@ enum Pending<'a> {
     Write(&'a mut (dyn Writable + 'static)),
 }
 
+impl Kernel {
+    /// Begins to describe a launch on `device`.
+    pub fn launch<'a>(&self, device: &Device) -> Launch<'a> {
+        Launch::new(self, device)
+    }
+}
+
 impl<'a> Launch<'a> {
     pub(super) fn new(kernel: &Kernel, device: &Device) -> Self {
         Self {

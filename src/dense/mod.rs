@@ -6,14 +6,14 @@ mod matrix;
 mod ops;
 mod transfer;
 
-pub(crate) use matrix::device_matrix::check_shape;
-pub(crate) use matrix::operation::{Items, Operation};
+pub(crate) use matrix::device_matrix::{Items, check_shape};
+pub(crate) use matrix::operation::Operation;
 pub(crate) use ops::operand::{IntoTerm, IntoWeight, Multiplier};
 pub(crate) use ops::term::{Layout, Term, Weight};
 
 pub use batch::{
     Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
-    HostBatch, Indices, Pairings,
+    BatchView, HostBatch, Indices, Pairings,
 };
 pub use decomposition::eigen::SelfAdjointEigen;
 pub use decomposition::llt::Llt;
@@ -21,7 +21,7 @@ pub use decomposition::lu::Lu;
 pub use decomposition::qr::Qr;
 pub use decomposition::svd::Svd;
 pub use matrix::device_matrix::DeviceMatrix;
-pub use matrix::read_only::{BatchView, MatrixView};
+pub use matrix::read_only::MatrixView;
 pub use matrix::scalar::DeviceScalar;
 pub use ops::mutable::BlockMut;
 pub use ops::operand::{Coefficient, Operand};

@@ -1,6 +1,6 @@
 //! The decompositions of each item of a batch.
 
-use super::Batch;
+use super::device_batch::Batch;
 use crate::{Llt, Lu, Op, Qr, Scalar, SelfAdjointEigen, Side, Svd};
 
 /// The [`Llt`] of each item of a [`Batch`].

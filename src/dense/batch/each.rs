@@ -1,6 +1,6 @@
 //! What a matrix does element by element, and its reductions, for each item of a batch.
 
-use super::Batch;
+use super::device_batch::Batch;
 use super::operators::BatchOperand;
 use crate::ir::{Opcode, Reduction};
 use crate::{Op, Scalar};

@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use super::{Batch, no_item};
-use crate::dense::matrix::integers::{HostIntegers, IntegersTransfer};
+use super::device_batch::{Batch, no_item};
+use crate::dense::transfer::integers::{HostIntegers, IntegersTransfer};
 use crate::ir::failure;
 use crate::{Error, HostMatrix, HostTransfer, Result, Scalar};
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Batch;
+use super::device_batch::Batch;
 use super::indices::{Indices, Pairings};
 use super::segments::Segments;
 use crate::base::call_site;
 use crate::base::error::counted;
-use crate::dense::matrix::device_matrix::clamp;
+use crate::dense::matrix::device_matrix::{Items, Statuses, clamp};
 use crate::dense::matrix::integers::Word;
-use crate::dense::matrix::operation::{Items, Operation, Statuses, check_batch, merged};
+use crate::dense::matrix::operation::{Operation, check_batch, merged};
 use crate::dense::matrix::statuses::each;
 use crate::ir::{Indexed, Opcode, View};
 use crate::runtime::Handle;
@@ -57,14 +57,16 @@ impl<T: Scalar> Batch<T> {
         let statuses = may_fail.then(|| {
             let [old, new] = [&*self, &items].map(|batch| match batch.statuses() {
                 Some(statuses) => statuses.clone(),
-                None => Statuses::zeros(batch.device(), batch.len()),
+                None => DeviceMatrix::zeros(batch.device(), batch.len(), 1)
+                    .into_inner()
+                    .into_integers(),
             });
             // A copy, bit for bit.
             let statuses = merged(&old, &old);
             let row = View::packed::<u32>(1, clamp(count));
             let mut operation =
                 list.begin::<Word>(Indexed::Scatter, [status_source(&new), None], &fits);
-            list.update(&mut operation, statuses.handle(), row);
+            list.update(&mut operation, &statuses.handle, row);
             statuses
         });
         self.0.make_exclusive();
@@ -153,7 +155,7 @@ impl<T: Scalar> Batch<T> {
 }
 
 fn status_source(statuses: &Statuses) -> Source<'_> {
-    Some((statuses.handle(), each(statuses)))
+    Some((&statuses.handle, each(statuses)))
 }
 
 impl Segments {
@@ -178,7 +180,7 @@ impl Segments {
     fn feed(&self, operation: &mut Operation<'_>, offsets: Option<View>, members: Option<View>) {
         for (view, index) in [offsets, members].into_iter().zip(3..) {
             if let Some(view) = view {
-                operation.read(index, self.storage.handle(), &view);
+                operation.read(index, &self.storage.handle, &view);
             }
         }
     }

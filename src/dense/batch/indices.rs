@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::segments::Segments;
 use crate::{Device, Op};
 
-/// A list of indices below a bound, on a device: what a [`Batch`](super::Batch) is gathered,
+/// A list of indices below a bound, on a device: what a [`Batch`](super::device_batch::Batch) is gathered,
 /// scattered and summed by.
 ///
 /// Make it once and use it often, with batches of any type and shape. Clones are cheap.
@@ -70,7 +70,7 @@ impl Indices {
     }
 }
 
-/// Which products [`Batch::sum_products`](super::Batch::sum_products) adds up, on a device.
+/// Which products [`Batch::sum_products`](super::device_batch::Batch::sum_products) adds up, on a device.
 ///
 /// Make it once and use it often, with batches of any type and shape. Clones are cheap.
 ///

@@ -4,11 +4,12 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 
 use num_complex::Complex;
 
-use super::Batch;
+use super::device_batch::Batch;
+use super::views::BatchView;
 use crate::dense::ops::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
 use crate::dense::ops::term::{Term, Weight};
 use crate::ir::{Combine, Opcode, Space};
-use crate::{BatchView, Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
+use crate::{Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
 
 /// What goes with a [`Batch`] in an expression: another of as many items, or an
 /// [`Operand`](crate::Operand) that all items share. A batch may be borrowed, a view, or in an [`Op`]. The

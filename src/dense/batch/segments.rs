@@ -91,7 +91,7 @@ impl Segments {
     }
 
     pub fn device(&self) -> &Device {
-        self.storage.device()
+        self.storage.handle.device()
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Batch;
+use super::device_batch::Batch;
 use crate::base::call_site;
 use crate::base::error::counted;
-use crate::dense::matrix::device_matrix::{check_shape, clamp};
-use crate::dense::matrix::operation::{Items, Statuses, check_batch};
+use crate::dense::matrix::device_matrix::{Items, Statuses, check_shape, clamp};
+use crate::dense::matrix::operation::check_batch;
 use crate::dense::matrix::statuses::first_failure;
 use crate::ir::{Combine, Indexed, Opcode, View};
 use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar};

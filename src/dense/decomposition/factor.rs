@@ -2,6 +2,7 @@
 
 use super::condition;
 use crate::base::call_site;
+use crate::dense::matrix::integers::Integers;
 use crate::dense::matrix::operation::Operation;
 use crate::ir::{Map, Opcode, Solve};
 use crate::{DeviceMatrix, DeviceScalar, Op, Scalar};
@@ -18,8 +19,7 @@ impl Operation<'_> {
 #[derive(Clone)]
 pub(crate) struct Factor<T: Scalar> {
     pub packed: DeviceMatrix<T>,
-    /// Its elements hold 32-bit integers.
-    perm: Option<DeviceMatrix<f32>>,
+    perm: Option<Integers>,
 }
 
 impl<T: Scalar> Factor<T> {
@@ -36,7 +36,7 @@ impl<T: Scalar> Factor<T> {
             if lenient {
                 operation.lenient();
             }
-            pivoted.then(|| operation.create(2, (shape.0 + 1, 1)))
+            pivoted.then(|| operation.create_integers(2, shape.0 + 1))
         });
         Op::new(wrap(Self { packed, perm }), waiter)
     }
@@ -48,7 +48,7 @@ impl<T: Scalar> Factor<T> {
         let mut operation = self.packed.start(opcode);
         operation.input(index, &self.packed);
         if let Some(perm) = &self.perm {
-            operation.input(index + 1, perm);
+            operation.integers(index + 1, perm);
         }
         operation
     }
@@ -83,7 +83,7 @@ impl<T: Scalar> Factor<T> {
         let mut operation = self.packed.start(Opcode::Map(Map::Permutation));
         self.perm
             .iter()
-            .for_each(|perm| _ = operation.input(1, perm));
+            .for_each(|perm| _ = operation.integers(1, perm));
         operation.lenient().produce(self.packed.shape())
     }
 

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-use super::operation::{Items, Operation};
-use crate::ir::{Opcode, Space, View};
-use crate::runtime::{Handle, Waiter};
+use super::integers::{Integers, Word};
+use crate::ir::{Space, View};
+use crate::runtime::{Handle, };
 use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 
 /// The most rows or columns: the vendor's libraries count them in 32 bits.
@@ -44,7 +44,7 @@ pub struct DeviceMatrix<T: Scalar> {
     pub(crate) view: View,
     /// Only inside a [`Batch`](crate::Batch).
     pub(crate) items: Option<Arc<Items>>,
-    element: PhantomData<T>,
+    pub(super) element: PhantomData<T>,
 }
 
 /// A dimension as it is stored. Larger ones belong to failed matrices, which no launch reads.
@@ -87,6 +87,16 @@ pub(crate) fn check_fit<T>(
         };
         Error::new(error.kind(), format!("{what} does not fit: {error}"))
     })
+}
+
+/// For each item of a batch, zero or why it failed.
+pub(crate) type Statuses = Integers;
+
+/// What makes a matrix a batch.
+pub(crate) struct Items {
+    pub count: u32,
+    /// `None` if no item can have failed.
+    pub statuses: Option<Statuses>,
 }
 
 impl<T: Scalar> DeviceMatrix<T> {
@@ -151,49 +161,10 @@ impl<T: Scalar> DeviceMatrix<T> {
         self.items.as_ref().map_or(1, |items| items.count)
     }
 
-    /// Begins an operation of this type on this matrix's device.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn start(&self, opcode: Opcode) -> Operation<'_> {
-        Operation::new::<T>(self.device(), opcode)
-    }
-
-    /// A failed matrix that depends on this one.
-    #[cold]
-    #[track_caller]
-    pub(crate) fn refuse(&self, shape: (usize, usize), error: Error) -> Op<Self> {
-        let mut operation = self.start(Opcode::Nop);
-        operation.input(1, self).check(Err(error)).produce(shape)
-    }
-
     /// Whether a command may write this matrix where it lies.
     #[inline]
     pub(crate) fn is_writable(&self) -> bool {
         self.view.is_plain() && self.handle.is_unique()
-    }
-
-    /// Starts a decomposition whose first result takes this matrix's storage if no other handle
-    /// shares that. `results` adds the others.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn decompose<R>(
-        self,
-        opcode: Opcode,
-        results: impl FnOnce(&mut Operation<'_>) -> R,
-    ) -> (Self, R, Waiter) {
-        let mut operation = self.start(opcode);
-        operation.input(1, &self);
-        let first = match self.is_writable() {
-            true => Err(operation.reuse(&self)),
-            false => Ok(operation.create(0, self.shape())),
-        };
-        let (others, waiter) = (results(&mut operation), operation.submit());
-        drop(operation);
-        (
-            first.unwrap_or_else(|items| Self { items, ..self }),
-            others,
-            waiter,
-        )
     }
 
     /// The number of rows.
@@ -260,5 +231,13 @@ impl<T: Scalar> fmt::Debug for DeviceMatrix<T> {
             T::DTYPE,
             self.device()
         )
+    }
+}
+
+impl DeviceMatrix<Word> {
+    /// Takes the elements for the integers that they hold.
+    pub(crate) fn into_integers(self) -> Integers {
+        let Self { handle, view, .. } = self;
+        Integers { handle, view }
     }
 }

@@ -6,26 +6,16 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::device_matrix::{DeviceMatrix, check_fit, check_shape, clamp};
+use super::device_matrix::{DeviceMatrix, Items, Statuses, check_fit, check_shape, clamp};
 use super::integers::{Integers, Word};
 use crate::base::error::counted;
-use crate::ir::{Combine, Opcode, Space};
+use crate::ir::{Combine, Opcode, Space, View};
 use crate::runtime::{Command, Waiter};
 use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 
 /// A result of so many bytes is checked against the device's limit at its call, where an error can
 /// name its shape. Smaller ones are spared the look at the limit.
 const LARGE: usize = 1 << 20;
-
-/// For each item of a batch, zero or why it failed.
-pub(crate) type Statuses = Integers;
-
-/// What makes a matrix a batch.
-pub(crate) struct Items {
-    pub count: u32,
-    /// `None` if no item can have failed.
-    pub statuses: Option<Statuses>,
-}
 
 pub(crate) struct Operation<'a> {
     command: Command<'a>,
@@ -66,6 +56,13 @@ impl<'a> Operation<'a> {
         self
     }
 
+    /// Adds an input of integers. If they are a batch's, another input has that batch's statuses.
+    #[inline]
+    pub fn integers(&mut self, index: usize, integers: &Integers) -> &mut Self {
+        self.command.read(index, &integers.handle, &integers.view);
+        self
+    }
+
     fn join(&mut self, other: &Arc<Items>) {
         let own = self.items.get_or_insert_with(|| Arc::clone(other));
         let count = own.count;
@@ -76,7 +73,7 @@ impl<'a> Operation<'a> {
         }
         match (&own.statuses, &other.statuses) {
             (None, Some(_)) => *own = Arc::clone(other),
-            (Some(first), Some(second)) if first.handle() != second.handle() => {
+            (Some(first), Some(second)) if first.handle != second.handle => {
                 let statuses = Some(merged(first, second));
                 *own = Arc::new(Items { count, statuses });
             }
@@ -165,6 +162,19 @@ impl<'a> Operation<'a> {
         result
     }
 
+    /// Adds a [result](Self::create) of so many integers.
+    #[inline]
+    pub fn create_integers(&mut self, index: usize, len: usize) -> Integers {
+        self.create::<Word>(index, (len, 1)).into_integers()
+    }
+
+    /// Submits an operation whose one result is a row of so many integers, and gives them as a column.
+    pub fn produce_integers(&mut self, len: usize) -> Integers {
+        let row = self.produce::<Word>((1, len)).into_inner().into_integers();
+        let view = View::packed::<u32>(row.view.cols, 1);
+        Integers { view, ..row }
+    }
+
     /// Makes `matrix`, which no other handle shares, the first operand, and gives its new items.
     #[inline]
     pub fn reuse<T: Scalar>(&mut self, matrix: &DeviceMatrix<T>) -> Option<Arc<Items>> {
@@ -186,13 +196,13 @@ impl<'a> Operation<'a> {
     fn add_statuses(&mut self) {
         let Some(items) = &mut self.items else { return };
         let count = items.count;
-        let column = || Statuses::unwritten(self.command.device(), count as usize);
+        let column = || Statuses::unwritten(self.command.device(), count);
         let own = column();
         let merged = items
             .statuses
             .as_ref()
             .map(|earlier| [earlier.clone(), own.clone(), column()]);
-        self.command.write_status(own.handle());
+        self.command.write_status(&own.handle);
         let statuses = Some(merged.as_ref().map_or(own, |[.., merged]| merged.clone()));
         (*items, self.merge) = (Arc::new(Items { count, statuses }), merged.map(Box::new));
     }
@@ -214,6 +224,47 @@ impl<'a> Operation<'a> {
     }
 }
 
+impl<T: Scalar> DeviceMatrix<T> {
+    /// Begins an operation of this type on this matrix's device.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn start(&self, opcode: Opcode) -> Operation<'_> {
+        Operation::new::<T>(self.device(), opcode)
+    }
+
+    /// A failed matrix that depends on this one.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn refuse(&self, shape: (usize, usize), error: Error) -> Op<Self> {
+        let mut operation = self.start(Opcode::Nop);
+        operation.input(1, self).check(Err(error)).produce(shape)
+    }
+
+    /// Starts a decomposition whose first result takes this matrix's storage if no other handle
+    /// shares that. `results` adds the others.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn decompose<R>(
+        self,
+        opcode: Opcode,
+        results: impl FnOnce(&mut Operation<'_>) -> R,
+    ) -> (Self, R, Waiter) {
+        let mut operation = self.start(opcode);
+        operation.input(1, &self);
+        let first = match self.is_writable() {
+            true => Err(operation.reuse(&self)),
+            false => Ok(operation.create(0, self.shape())),
+        };
+        let (others, waiter) = (results(&mut operation), operation.submit());
+        drop(operation);
+        (
+            first.unwrap_or_else(|items| Self { items, ..self }),
+            others,
+            waiter,
+        )
+    }
+}
+
 impl<'a> Deref for Operation<'a> {
     type Target = Command<'a>;
 
@@ -230,17 +281,19 @@ impl DerefMut for Operation<'_> {
 
 /// Starts making a column that has, for each item, the first of two statuses that is not zero.
 pub(crate) fn merged(first: &Statuses, second: &Statuses) -> Statuses {
-    let merged = Statuses::unwritten(first.device(), first.len());
+    let merged = Statuses::unwritten(first.handle.device(), first.view.rows);
     merge(first, second, &merged);
     merged
 }
 
 fn merge(first: &Statuses, second: &Statuses, merged: &Statuses) {
-    let mut operation =
-        Operation::new::<Word>(merged.device(), Opcode::Combine(Combine::FirstFailure));
+    let mut operation = Operation::new::<Word>(
+        merged.handle.device(),
+        Opcode::Combine(Combine::FirstFailure),
+    );
     operation.integers(1, first).integers(2, second);
-    operation.arm(merged.len() == 0);
-    operation.write(0, merged.handle(), &merged.view());
+    operation.arm(merged.view.rows == 0);
+    operation.write(0, &merged.handle, &merged.view);
     operation.submit();
 }
 

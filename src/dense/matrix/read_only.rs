@@ -1,10 +1,7 @@
-//! The types of views, through which nothing can be written.
-
-use std::future::IntoFuture;
-use std::ops::Deref;
+//! The type of a view, through which nothing can be written.
 
 use super::device_matrix::DeviceMatrix;
-use crate::{Batch, Op, Result, Scalar};
+use crate::{Op, Result, Scalar};
 
 /// A matrix that shares another's storage and cannot be written, such as a
 /// [`col`](DeviceMatrix::col) or a [`transpose`](DeviceMatrix::transpose).
@@ -54,35 +51,9 @@ use crate::{Batch, Op, Result, Scalar};
 #[must_use = "making a view does nothing to its matrix"]
 pub struct MatrixView<T: Scalar>(pub(crate) DeviceMatrix<T>);
 
-/// A batch that shares another's storage and cannot be written, such as a
-/// [`block`](Batch::block) of each item.
-///
-/// It is to a [`Batch`] what a [`MatrixView`] is to a matrix.
-///
-/// # Examples
-///
-/// ```
-/// use linflow::{Batch, Device};
-///
-/// # futures::executor::block_on(async {
-/// let x = Batch::from_slice(&Device::cpu(), 2, 2, 1, &[1.0_f64, 2.0, 3.0, 4.0]);
-/// let mut firsts = x.block(0, 0, 1, 1).into_inner();
-/// firsts *= 10.0;
-/// assert_eq!((firsts + x.block(1, 0, 1, 1)).to_host().await?.as_slice(), [12.0, 34.0]);
-/// # Ok::<(), linflow::Error>(()) }).unwrap();
-/// ```
-///
-/// ```compile_fail,E0368
-/// # let x = linflow::Batch::<f64>::zeros(&linflow::Device::cpu(), 2, 2, 1);
-/// let mut firsts = x.block(0, 0, 1, 1);
-/// firsts *= 10.0;
-/// ```
-#[derive(Clone, Debug)]
-#[must_use = "making a view does nothing to its batch"]
-pub struct BatchView<T: Scalar>(pub(crate) Batch<T>);
-
+/// Implements what a view of a matrix and one of a batch have in common.
 macro_rules! read_only {
-    ($($view:ident of $owned:ident),*) => {$(
+    ($view:ident of $owned:ident) => {
         impl<T: Scalar> $view<T> {
             /// Makes a value of its own of the view. That copies nothing until one of the two is
             /// written, and a write to either leaves the other as it is.
@@ -92,7 +63,7 @@ macro_rules! read_only {
             }
         }
 
-        impl<T: Scalar> Deref for $view<T> {
+        impl<T: Scalar> std::ops::Deref for $view<T> {
             type Target = $owned<T>;
 
             #[inline]
@@ -123,7 +94,9 @@ macro_rules! read_only {
                 view.0.clone()
             }
         }
-    )*};
+    };
 }
 
-read_only!(MatrixView of DeviceMatrix, BatchView of Batch);
+pub(crate) use read_only;
+
+read_only!(MatrixView of DeviceMatrix);

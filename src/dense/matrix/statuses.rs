@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::device_matrix::DeviceMatrix;
+use super::device_matrix::{DeviceMatrix, Items, Statuses};
 use super::integers::Word;
-use super::operation::{Items, Operation, Statuses, merged};
+use super::operation::{Operation, merged};
 use crate::Scalar;
 use crate::ir::{Combine, Indexed, Opcode, View};
 
@@ -35,7 +35,7 @@ impl<T: Scalar> DeviceMatrix<T> {
             ld: 0,
             ..each(statuses)
         };
-        operation.input(1, self).read(2, statuses.handle(), &view);
+        operation.input(1, self).read(2, &statuses.handle, &view);
         Some(operation)
     }
 }
@@ -43,7 +43,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 /// The statuses as a batch of 1×1 items.
 pub(crate) fn each(statuses: &Statuses) -> View {
     View {
-        address: statuses.view().address,
+        address: statuses.view.address,
         stride: 4,
         ..View::packed::<u32>(1, 1)
     }
@@ -53,8 +53,8 @@ pub(crate) fn each(statuses: &Statuses) -> View {
 #[track_caller]
 pub(crate) fn first_failure(statuses: &Statuses, count: u32) -> Statuses {
     let opcode = Opcode::Indexed(Indexed::FirstFailure);
-    let mut operation = Operation::new::<Word>(statuses.device(), opcode);
-    operation.read(1, statuses.handle(), &each(statuses));
+    let mut operation = Operation::new::<Word>(statuses.handle.device(), opcode);
+    operation.read(1, &statuses.handle, &each(statuses));
     operation.constant(0, (count.into(), 0.0));
     operation.produce_integers(1)
 }
@@ -69,10 +69,10 @@ impl Items {
             let Some(theirs) = source.statuses.as_ref() else {
                 continue;
             };
-            if seen.contains(&theirs.handle()) {
+            if seen.contains(&&theirs.handle) {
                 continue;
             }
-            seen.push(theirs.handle());
+            seen.push(&theirs.handle);
             statuses = Some(match (statuses, source.count == count) {
                 (None, true) => theirs.clone(),
                 (Some(own), true) => merged(&own, theirs),

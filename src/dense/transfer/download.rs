@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, slice};
 
-use super::reuse::Lent;
+use super::lent::{Lent, already_given};
 use crate::backend::interface::{PINNED_COPY, SMALL_DOWNLOAD};
 use crate::base::host_matrix::Lock;
 use crate::ir::{Opcode, Space, View};
 use crate::runtime::{Command, DownloadBlock, Memory, Payload, Reservation, Waiter};
-use crate::{DeviceMatrix, Error, ErrorKind, HostMatrix, HostMemory, Result, Scalar};
+use crate::{DeviceMatrix, HostMatrix, HostMemory, Result, Scalar};
 
 /// A transfer that has started: a future of the [`HostMatrix`] that it fills, or was given.
 ///
@@ -39,11 +39,6 @@ impl<T: Scalar> HostTransfer<T> {
             lock: Lock::default(),
         }
     }
-}
-
-pub(crate) fn already_given() -> Error {
-    let message = "this transfer has already given its result";
-    Error::new(ErrorKind::InvalidInput, message)
 }
 
 impl<T: Scalar> DeviceMatrix<T> {

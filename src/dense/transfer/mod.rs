@@ -2,6 +2,8 @@
 
 pub(super) mod download;
 pub(super) mod guard;
+pub(super) mod integers;
+mod lent;
 mod pinning;
 mod reuse;
 pub(super) mod storage;

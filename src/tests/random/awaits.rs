@@ -3,43 +3,16 @@
 use std::iter;
 use std::task::Poll;
 
-use futures::future::{BoxFuture, Either, poll_fn, select};
-use futures::{FutureExt, TryFutureExt};
+use futures::future::{Either, poll_fn, select};
+use futures::{FutureExt, };
 
 use super::builder::Builder;
-use super::program::{Cause, Var, Verdict};
-use crate::{ErrorKind, HostTransfer, Result};
+use super::program::{Cause, Verdict};
+use super::variables::{Pending, Started};
+use crate::{ErrorKind, Result};
 
 /// What a solve may be off by. All else is exact.
 const TOLERANCE: f64 = 1e-6;
-
-pub struct Started {
-    pub future: BoxFuture<'static, Result<Vec<f64>>>,
-    /// The most device memory that it may own.
-    owns: usize,
-}
-
-impl Started {
-    pub fn new(
-        future: impl Future<Output = Result<Vec<f64>>> + Send + 'static,
-        owns: usize,
-    ) -> Self {
-        let future = future.boxed();
-        Self { future, owns }
-    }
-
-    pub fn download(transfer: HostTransfer<f64>) -> Self {
-        Self::new(transfer.map_ok(|host| host.as_slice().to_vec()), 0)
-    }
-
-    /// A future of which only the outcome matters.
-    pub fn done<T>(future: impl Future<Output = Result<T>> + Send + 'static, owns: usize) -> Self {
-        Self::new(future.map_ok(|_| Vec::new()), owns)
-    }
-}
-
-/// Its variable is empty once it has been found ready.
-pub type Pending = Var<Started, Vec<f64>>;
 
 /// Checks an outcome against these values or, if there are any `kinds`, against one of those.
 pub fn judge(outcome: Result<Vec<f64>>, values: &[f64], kinds: &[ErrorKind]) -> Verdict {

@@ -2,17 +2,12 @@
 
 use futures::TryFutureExt;
 
-use super::awaits::Started;
 use super::builder::Builder;
-use super::matrices::Matrix;
-use super::model::{Dense, Shape};
-use super::program::{Cause, Stage, Var};
+use super::model::{Shape};
+use super::program::{Cause, Stage, };
 use super::solves::{ROUNDER, shift_for};
+use super::variables::{BatchVar, Items, Matrix, Started};
 use crate::{Batch, BatchLlt, BatchLu, ErrorKind, Op, Side};
-
-/// Each item's elements, and its own failure.
-type Items = Vec<(Dense, Option<ErrorKind>)>;
-pub type BatchVar = Var<Batch<f64>, Items>;
 
 /// Stands for the elements of an item that has failed.
 fn code(kind: ErrorKind) -> f64 {

@@ -1,57 +1,16 @@
-//! Makes a program from a seed, and runs the model as it goes. The seed alone decides every step.
+//! Adds steps to a program, and runs the model as it goes.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use futures::channel::oneshot;
 
-use super::awaits::Pending;
-use super::batches::BatchVar;
-use super::direct::DirectVar;
-use super::matrices::MatrixVar;
 use super::model::Shape;
 use super::program::{Action, Cause, Clock, Stage, Step, THREADS, Tag, Var};
-use super::scalars::ScalarVar;
-use super::solves::Factor;
-use super::sparse::SparseVar;
-use super::streams::StreamVar;
-use super::{ROUND, STEPS};
+use super::variables::{
+    BatchVar, DirectVar, Factor, MatrixVar, Pending, ScalarVar, SparseVar, StreamVar,
+};
 use crate::{ErrorKind, Stream};
-
-/// An order whose factorizations and products take a lane on every back end.
-const LARGE: usize = 192;
-
-/// Adds steps, unless what it drew does not suit.
-type Move = fn(&mut Builder) -> Option<()>;
-
-/// Each with its weight.
-const MOVES: &[(u32, Move)] = &[
-    (10, Builder::compute),
-    (4, Builder::transform),
-    (3, Builder::share),
-    (16, Builder::write),
-    (2, Builder::resize),
-    (4, Builder::reduce),
-    (2, Builder::arithmetic),
-    (2, Builder::chain),
-    (5, Builder::solve),
-    (3, Builder::batch_algebra),
-    (1, Builder::batch_solve),
-    (2, Builder::batch_item),
-    (2, Builder::sparse_algebra),
-    (1, Builder::iterate),
-    (1, Builder::there_and_back),
-    (2, Builder::solve_directly),
-    (3, Builder::kernel),
-    (3, Builder::guard),
-    (2, Builder::reuse_host),
-    (2, Builder::travel),
-    (6, Builder::observe),
-    (8, Builder::attend),
-    (2, Builder::pause),
-    (4, Builder::blunder),
-    (3, Builder::use_stream),
-];
 
 #[derive(Default)]
 pub struct Builder {
@@ -64,57 +23,23 @@ pub struct Builder {
     pub directs: Vec<DirectVar>,
     pub streams: Vec<StreamVar>,
     pub pending: Vec<Pending>,
-    sizes: [usize; 3],
+    pub sizes: [usize; 3],
     /// Of every hundred steps that can be made to fail, how many are.
-    faults: u8,
+    pub faults: u8,
     pub blunders: bool,
-    threads: usize,
+    pub threads: usize,
     /// The thread of the step that is being made, and its stream.
-    thread: usize,
+    pub thread: usize,
     pub stream: Option<StreamVar>,
     /// Whether it runs on a stream that is dropped at once.
-    has_own_stream: bool,
-    steps: Vec<Step>,
+    pub has_own_stream: bool,
+    pub steps: Vec<Step>,
     /// What each thread knows, and what it knew at each step.
-    clocks: [Clock; THREADS],
-    history: Vec<Clock>,
+    pub clocks: [Clock; THREADS],
+    pub history: Vec<Clock>,
     /// The last step that used each variable.
-    users: Vec<usize>,
-    waits: Vec<oneshot::Receiver<()>>,
-}
-
-pub fn generate(seed: u64) -> Vec<Step> {
-    let mut rng = Rng::with_seed(seed);
-    let mut sizes = [(); 3].map(|()| rng.choice([1, 1, 2, 2, 3, 4, 5, 8, 9, 17, 33]).unwrap());
-    match rng.u8(..100) {
-        0 => sizes[0] = LARGE,
-        1..6 => sizes[0] = 0,
-        _ => {}
-    }
-    // One failure changes how a whole device completes its work. So some rounds have none, and some
-    // only brief ones, to change back and forth.
-    let moods = [(0, false), (15, false), (0, true), (2, false), (15, true)];
-    let (faults, blunders) = moods[(seed / ROUND) as usize % moods.len()];
-    let mut builder = Builder {
-        sizes,
-        faults,
-        blunders,
-        threads: rng.usize(1..=THREADS),
-        rng,
-        ..Builder::default()
-    };
-    let (length, total) = (builder.rng.usize(STEPS), MOVES.iter().map(|m| m.0).sum());
-    while builder.steps.len() < length {
-        let mut draw = builder.rng.u32(..total);
-        let chosen = MOVES.iter().find(|(weight, _)| {
-            draw = draw.wrapping_sub(*weight);
-            draw >= total
-        });
-        chosen.unwrap().1(&mut builder);
-        builder.thin(5);
-    }
-    builder.thin(0);
-    builder.steps
+    pub users: Vec<usize>,
+    pub waits: Vec<oneshot::Receiver<()>>,
 }
 
 impl Builder {
@@ -239,28 +164,6 @@ impl Builder {
         };
         let is_first = |cause: &&Cause| !causes.iter().any(|c| is_before(c.step, cause.step));
         causes.iter().filter(is_first).map(|c| c.kind).collect()
-    }
-
-    /// Ends variables until there are no more than `most` of a kind.
-    fn thin(&mut self, most: usize) {
-        macro_rules! thin {
-            ($($pool:ident, $most:expr, $end:ident;)*) => {$(
-                while self.$pool.len() > $most {
-                    let var = self.$pool.swap_remove(self.rng.usize(..self.$pool.len()));
-                    self.$end(var);
-                }
-            )*};
-        }
-        thin! {
-            matrices, most, end_matrix;
-            scalars, most / 2, end_scalar;
-            factors, most / 2, discard;
-            batches, most / 2, end_batch;
-            sparse, most / 2, discard;
-            directs, most / 2, discard;
-            streams, most / 2, end_stream;
-            pending, most * 2, end_future;
-        }
     }
 
     /// Drops a variable now, or leaves that to the last step that used it.

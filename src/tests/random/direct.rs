@@ -1,18 +1,9 @@
 //! Steps with sparse factorizations, which are state on the host that `refactor` changes in place.
 
 use super::builder::{Builder, replace};
-use super::matrices::Matrix;
 use super::model::Dense;
-use super::program::Var;
-use super::solves::System;
+use super::variables::{Direct, DirectVar, Matrix, System};
 use crate::{ErrorKind, Side, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
-
-#[derive(Clone)]
-pub enum Direct {
-    Llt(SparseLlt<f64>),
-    Ldlt(SparseLdlt<f64>),
-    Lu(SparseLu<f64>),
-}
 
 macro_rules! with_factor {
     ($direct:expr, |$name:ident| $body:expr) => {
@@ -23,8 +14,6 @@ macro_rules! with_factor {
         }
     };
 }
-
-pub type DirectVar = Var<Direct, System>;
 
 impl Builder {
     /// Factors a tridiagonal matrix whose diagonal comes from a variable, as `old` or anew.

@@ -1,13 +1,10 @@
 //! Steps that make matrices and views, and download them.
 
-use super::awaits::Started;
 use super::builder::Builder;
 use super::model::{Dense, Shape};
-use super::program::{Cause, Stage, Var};
-use crate::{DeviceMatrix, DeviceMemory, ErrorKind, Llt, Op, Side};
-
-pub type Matrix = DeviceMatrix<f64>;
-pub type MatrixVar = Var<Matrix, Dense>;
+use super::program::{Cause, Stage, };
+use super::variables::{Matrix, MatrixVar, Started};
+use crate::{DeviceMemory, ErrorKind, Llt, Op, Side};
 
 /// Makes a matrix's calls.
 pub type Make = Box<dyn FnOnce(&Stage) -> Op<Matrix> + Send>;

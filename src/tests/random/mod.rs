@@ -8,6 +8,7 @@ mod awaits;
 mod batches;
 mod builder;
 mod direct;
+mod generate;
 mod matrices;
 mod model;
 mod outside;
@@ -18,6 +19,7 @@ mod solves;
 mod sparse;
 mod streams;
 mod terms;
+mod variables;
 mod writes;
 
 use std::ops::Range;
@@ -28,16 +30,12 @@ use std::{env, iter, thread};
 
 use parking_lot::Mutex;
 
+use self::generate::ROUND;
 use self::program::Stage;
 use super::mock_backend::Shuffled;
 use super::runtime::wait;
 use crate::Device;
 use crate::runtime::{Mechanism, is_any_disabled, run_without};
-
-/// The programs in a round.
-const ROUND: u64 = 10;
-/// The steps in a program, before those that end its variables.
-const STEPS: Range<usize> = 10..70;
 
 /// The seeds of each round.
 fn rounds(default: Range<u64>) -> Vec<Vec<u64>> {

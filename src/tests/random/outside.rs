@@ -3,11 +3,12 @@
 use futures::FutureExt;
 use futures::future::{Either, select};
 
-use super::awaits::{Started, judge, timer};
+use super::awaits::{judge, timer};
 use super::builder::{Builder, replace};
-use super::matrices::{KINDS, Matrix};
+use super::matrices::KINDS;
 use super::model::{Dense, Shape};
 use super::program::{Stage, Var};
+use super::variables::{Matrix, Started};
 use crate::{DeviceMemory, ErrorKind, HostMatrix, HostMemory, Kernel};
 
 pub fn axpy() -> Kernel {

@@ -11,7 +11,7 @@ use futures::executor::block_on;
 use futures::future::{poll_fn, try_join_all};
 use futures::stream::FuturesUnordered;
 
-use super::builder::generate;
+use super::generate::generate;
 use super::program::{Stage, Step, THREADS, Verdict};
 
 /// How long a round may take before it counts as hung. A GPU compiles kernels in the first few.

@@ -2,15 +2,13 @@
 
 use futures::TryFutureExt;
 
-use super::awaits::Started;
 use super::builder::{Builder, replace};
-use super::matrices::Matrix;
 use super::model::Dense;
-use super::program::{Cause, Var};
+use super::program::{Cause, };
+use super::variables::{Matrix, ScalarVar, Started};
 use crate::{DeviceScalar, ErrorKind};
 
 type Scalar = DeviceScalar<f64>;
-pub type ScalarVar = Var<Scalar, f64>;
 
 /// An operation's name, what it is in the model, and what it is on the device.
 type Rule<M, T> = (&'static str, fn(&M, &M) -> f64, fn(&T, &T) -> Scalar);

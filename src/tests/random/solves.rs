@@ -2,24 +2,15 @@
 //!
 //! The model solves nothing: the right-hand side is A·x for a variable x, so the solution is x.
 
-use super::awaits::Started;
 use super::builder::Builder;
-use super::matrices::{Make, Matrix};
+use super::matrices::Make;
 use super::model::Dense;
 use super::program::{Cause, Stage, Var};
+use super::variables::{Factor, Matrix, Solver, Started, System};
 use crate::{ErrorKind, Llt, Lu, Op, Qr, SelfAdjointEigen, Side, Svd};
 
 /// Adding this to a small number, and taking it away again, rounds that to an integer.
 pub const ROUNDER: f64 = (3_u64 << 51) as f64;
-
-pub struct System {
-    pub a: Dense,
-    /// What each solve fails with, though the factorization does not.
-    pub late: Option<ErrorKind>,
-}
-
-type Solver = Box<dyn Fn(Matrix) -> Op<Matrix> + Send>;
-pub type Factor = Var<Solver, System>;
 
 #[derive(Clone, Copy, Debug)]
 enum Method {

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 
 use futures::TryFutureExt;
 
-use super::awaits::Started;
 use super::builder::Builder;
 use super::model::{Dense, Shape};
-use super::program::{Cause, Tag, Var};
+use super::program::{Cause, Tag, };
 use super::terms::Term;
+use super::variables::{SparseVar, Started};
 use crate::{Iterative, Method, Preconditioner, SparseMatrix};
-
-pub type SparseVar = Var<SparseMatrix<f64>, Dense>;
 
 /// With so many entries, a pattern is prepared on a worker thread, and uploaded behind a gate.
 const MANY_ENTRIES: usize = 5000;

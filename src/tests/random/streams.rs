@@ -2,26 +2,14 @@
 //! what is ready once a stream is.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{Ordering};
 
 use futures::FutureExt;
 
-use super::awaits::{Pending, Started, judge, timer};
+use super::awaits::{judge, timer};
 use super::builder::{Builder, replace};
-use super::program::Var;
+use super::variables::{Given, Pending, Started, StreamVar};
 use crate::{ErrorKind, Kernel, Stream};
-
-#[derive(Clone, Default)]
-pub struct Given {
-    /// How many counting kernels it has been given, and how many of them have run.
-    ticks: usize,
-    counter: Arc<AtomicUsize>,
-    /// The names of the downloads on it.
-    downloads: Vec<usize>,
-}
-
-/// Its causes are those of its first step that failed, any of whose commands may have been first.
-pub type StreamVar = Var<Stream, Given>;
 
 impl Builder {
     /// Puts the step, whose commands fail with these `kinds`, on a stream.

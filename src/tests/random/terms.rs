@@ -5,7 +5,7 @@ use std::fmt;
 use super::builder::Builder;
 use super::model::{Dense, Shape};
 use super::program::Tag;
-use super::scalars::ScalarVar;
+use super::variables::ScalarVar;
 use crate::Scaled;
 
 #[derive(Clone)]

@@ -1,9 +1,9 @@
 //! Steps that write a matrix, or a part of one.
 
 use super::builder::{Builder, replace};
-use super::matrices::Matrix;
 use super::model::{Dense, Shape};
 use super::terms::{Weight, with_weight};
+use super::variables::Matrix;
 use crate::ErrorKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
