@@ -156,14 +156,14 @@ impl Error {
         partial.downcast().ok().map(Arc::unwrap_or_clone)
     }
 
-    /// The same failure, with nothing that keeps a device alive.
+    /// Copies the error, with nothing that keeps a device alive.
     pub(crate) fn bare(&self) -> Self {
         let mut bare = self.clone();
         Arc::make_mut(&mut bare.0).partial.0 = None;
         bare
     }
 
-    /// The same failure, as an operation on another device gets it. That device is not lost.
+    /// Copies the error, as an operation on another device gets it. That device is not lost.
     pub(crate) fn abroad(&self) -> Self {
         match self.kind() {
             ErrorKind::DeviceLost => {
@@ -212,7 +212,7 @@ impl Error {
     }
 }
 
-/// For messages: "1 row", or "2 rows".
+/// Counts a noun for a message: "1 row", or "2 rows".
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     let noun = match (count, noun) {
         (1, _) => noun,

@@ -27,7 +27,7 @@ pub enum HostMemory {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Lock {
     pub kind: HostMemory,
-    /// Whether it really is. The CPU back end locks nothing.
+    /// Whether the memory really is page-locked. The CPU back end locks nothing.
     pub by_gpu: bool,
 }
 

@@ -78,7 +78,7 @@ impl<T: Scalar> From<HostMatrix<T>> for Mat<T> {
     }
 }
 
-/// `matrix`, if `across` says that it is one `line`.
+/// Gives `matrix`, if `across` says that it is one `line`.
 fn single<T: Scalar>(across: usize, line: &str, matrix: HostMatrix<T>) -> Result<HostMatrix<T>> {
     if across == 1 {
         return Ok(matrix);

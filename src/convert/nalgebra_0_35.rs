@@ -52,7 +52,7 @@ impl<T: Scalar, R: Dim, C: Dim, RS: Dim, CS: Dim> From<MatrixViewMut<'_, T, R, C
     }
 }
 
-/// `matrix`, if its shape fits dimensions of these types, which may be fixed.
+/// Gives `matrix`, if its shape fits dimensions of these types, which may be fixed.
 fn fitting<T: Scalar, R: Dim, C: Dim>(matrix: HostMatrix<T>) -> Result<HostMatrix<T>> {
     let (rows, cols) = matrix.shape();
     let wanted = (

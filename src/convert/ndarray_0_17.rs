@@ -69,7 +69,7 @@ impl<T: Scalar, S: Data<Elem = T>> From<ArrayBase<S, Ix2, T>> for HostMatrix<T> 
     }
 }
 
-/// `array` is column-major without gaps, but may have been sliced from a longer allocation.
+/// Takes over an array that is column-major without gaps, but may have been sliced from a longer allocation.
 fn take<T: Scalar>(array: Array2<T>) -> HostMatrix<T> {
     let (shape, len) = (array.dim(), array.len());
     let (mut data, offset) = array.into_raw_vec_and_offset();

@@ -20,7 +20,7 @@ impl Type {
 }
 
 pub(super) struct Argument {
-    /// That of the value, or of the elements.
+    /// The type of the value, or of the elements.
     pub of: Type,
     pub kind: Kind,
 }
@@ -96,7 +96,7 @@ impl<'a> KernelArguments<'a> {
         })
     }
 
-    /// The same, of an argument that was given with [`write`](super::launch::Launch::write). Each can be
+    /// The elements of an argument that was given with [`write`](super::launch::Launch::write). Each can be
     /// taken once.
     pub fn write<T: Pod>(&self, index: usize) -> Result<&'a mut [T]> {
         let (address, len) = self.elements(index, Type::of::<T>(), true)?;

@@ -27,12 +27,12 @@ pub struct Buffer {
     pub(super) view: View,
     pub(super) len: usize,
     pub(super) of: Type,
-    /// Those of a batch.
+    /// The items, if this is a batch.
     pub(super) items: Option<Arc<Items>>,
 }
 
 impl Buffer {
-    /// `matrix` is packed.
+    /// Describes a matrix that is packed.
     fn new<T: Scalar>(matrix: DeviceMatrix<T>) -> Self {
         Self {
             len: matrix.view.len().saturating_mul(matrix.count() as usize),

@@ -9,12 +9,12 @@ use super::views::{Element, elements, elements_mut, narrow, widen};
 use crate::Scalar;
 use crate::ir::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};
 
-/// With fewer entries, threads cost more than they save.
+/// The fewest entries for which threads save more than they cost.
 const PARALLEL_ENTRIES: usize = 1 << 17;
 
 /// What one slice leaves for the next. The vectors are those of the system divided by `scale`.
 #[derive(Clone, Copy)]
-struct State {
+struct Recurrence {
     scale: f64,
     b_norm: f64,
     /// The norm of r at which the solve stops.
@@ -26,10 +26,10 @@ struct State {
     report: CgReport,
 }
 
-/// A [`State`] without padding, which would leave uninitialised bytes in pooled memory.
+/// A [`Recurrence`] without padding, which would leave uninitialised bytes in pooled memory.
 type Saved = ([f64; 5], [f64; 2], [u64; 2]);
 
-impl State {
+impl Recurrence {
     fn save(self) -> Saved {
         let numbers = [self.scale, self.b_norm, self.goal, self.r_norm, self.rz];
         (numbers, self.before, self.report.encode())
@@ -54,7 +54,7 @@ struct Solve<'a, T> {
     blocks: &'a [T],
     /// Empty if there are none.
     weights: &'a [T],
-    /// That of a block, or zero without a preconditioner.
+    /// The order of a block, or zero without a preconditioner.
     order: usize,
     parallel: bool,
     x: &'a mut [T],
@@ -97,7 +97,7 @@ pub(super) unsafe fn run<T: Element>(
         };
         let (target, limit) = (call.constants[0].re, call.constants[0].im as u32);
         let mut state = match start {
-            CgStart::Resume => State::restore(saved.read()),
+            CgStart::Resume => Recurrence::restore(saved.read()),
             _ => solve.begin(start == CgStart::Guess, target),
         };
         state.report.iterations = 0;
@@ -202,7 +202,7 @@ impl<T: Scalar> Solve<'_, T> {
         })
     }
 
-    fn begin(&mut self, guess: bool, target: f64) -> State {
+    fn begin(&mut self, guess: bool, target: f64) -> Recurrence {
         let b_norm = weighed_norm(self.weights, self.b);
         let r_norm = if guess && b_norm != 0.0 {
             self.residual()
@@ -220,7 +220,7 @@ impl<T: Scalar> Solve<'_, T> {
             _ if !(b_norm.is_finite() && r_norm.is_finite()) => (CgState::Breakdown, f64::NAN),
             ratio => (CgState::Running, ratio),
         };
-        State {
+        Recurrence {
             scale,
             b_norm,
             goal: (target * b_norm).max(T::DTYPE.epsilon() * r_norm) / scale,
@@ -236,7 +236,7 @@ impl<T: Scalar> Solve<'_, T> {
         }
     }
 
-    fn iterate(&mut self, state: &mut State, limit: u32, last: bool) {
+    fn iterate(&mut self, state: &mut Recurrence, limit: u32, last: bool) {
         state.report.state = loop {
             match state.report.iterations {
                 _ if state.r_norm <= state.goal => break CgState::Reached,
@@ -255,8 +255,8 @@ impl<T: Scalar> Solve<'_, T> {
         }
     }
 
-    /// One iteration, unless it breaks down.
-    fn step(&mut self, state: &mut State) -> bool {
+    /// Runs one iteration, unless it breaks down.
+    fn step(&mut self, state: &mut Recurrence) -> bool {
         let Self { a, p, parallel, .. } = self;
         let pq = over(*parallel, self.q, |i, q| {
             *q = a.dot(i, p);

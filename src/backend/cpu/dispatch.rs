@@ -44,7 +44,7 @@ pub(super) unsafe fn run(call: &Call, index: u32, par: Par) {
 unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
     let [out, from, third, fourth, fifth] = call.operands();
     // SAFETY: the views are valid for the call, with the shapes that `Opcode` states. Where two may
-    // be the same, and are, no reference to the input is made. The echo belongs to this call alone.
+    // be the same, and are, no reference to the input is made. The download belongs to this call alone.
     unsafe {
         let source = || (from.address != out.address).then(|| read::<T>(from));
         let value = |view: View| elements::<T>(view).first().copied();

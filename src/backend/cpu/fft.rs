@@ -23,10 +23,10 @@ const MOST_PLANS: usize = 64;
 const PLAN_BYTES: usize = 256 << 20;
 /// The longest length whose plan takes only microseconds.
 const QUICK_LENGTH: u32 = 256;
-/// So many rows are transformed together, so that each cache line is fetched once.
+/// The number of rows that are transformed together, so that each cache line is fetched once.
 const ROWS: usize = 16;
 
-enum Plan<R> {
+enum FftPlan<R> {
     Complex(Arc<dyn Fft<R>>),
     Real(Arc<dyn RealToComplex<R>>),
     InverseReal(Arc<dyn ComplexToReal<R>>),
@@ -96,7 +96,7 @@ fn of_rows(kind: Fourier) -> Fourier {
 }
 
 /// Plans are made and freed outside the cache's lock.
-fn plan<R: Scalar + FftNum>(kind: Fourier, length: u32) -> Arc<Plan<R>> {
+fn plan<R: Scalar + FftNum>(kind: Fourier, length: u32) -> Arc<FftPlan<R>> {
     let key = (R::DTYPE, kind, length);
     let cached = PLANS.lock().get(&key).cloned();
     if let Some(Ok(plan)) = cached.map(Arc::downcast) {
@@ -105,10 +105,10 @@ fn plan<R: Scalar + FftNum>(kind: Fourier, length: u32) -> Arc<Plan<R>> {
     // A planner keeps all that it has made, so each plan has a new one.
     let n = length as usize;
     let plan = Arc::new(match kind {
-        Fourier::Forward => Plan::Complex(FftPlanner::new().plan_fft_forward(n)),
-        Fourier::Inverse => Plan::Complex(FftPlanner::new().plan_fft_inverse(n)),
-        Fourier::Real => Plan::Real(RealFftPlanner::new().plan_fft_forward(n)),
-        Fourier::InverseReal => Plan::InverseReal(RealFftPlanner::new().plan_fft_inverse(n)),
+        Fourier::Forward => FftPlan::Complex(FftPlanner::new().plan_fft_forward(n)),
+        Fourier::Inverse => FftPlan::Complex(FftPlanner::new().plan_fft_inverse(n)),
+        Fourier::Real => FftPlan::Real(RealFftPlanner::new().plan_fft_forward(n)),
+        Fourier::InverseReal => FftPlan::InverseReal(RealFftPlanner::new().plan_fft_inverse(n)),
     });
     let bytes = table_elements(length) * size_of::<Complex<R>>();
     let mut plans = PLANS.lock();
@@ -167,9 +167,9 @@ unsafe fn pass<R: Scalar + FftNum>(kind: Fourier, out: View, from: View, scale: 
         // SAFETY: the caller's promise, and each thread has columns of its own.
         unsafe {
             match &*plan {
-                Plan::Complex(fft) => complex(&**fft, part(out), part(from), scale),
-                Plan::Real(fft) => real(&**fft, part(out), part(from)),
-                Plan::InverseReal(fft) => inverse_real(&**fft, part(out), part(from), scale),
+                FftPlan::Complex(fft) => complex(&**fft, part(out), part(from), scale),
+                FftPlan::Real(fft) => real(&**fft, part(out), part(from)),
+                FftPlan::InverseReal(fft) => inverse_real(&**fft, part(out), part(from), scale),
             }
         }
     });

@@ -11,7 +11,7 @@ use crate::ir::Product;
 
 /// The columns that a rank update takes at a time.
 const PANEL: usize = 128;
-/// With so many rows and columns in a product, faer adds its terms in blocks of a few hundred.
+/// The rows and columns of a product from which faer adds its terms in blocks of a few hundred.
 const BLOCKED: usize = 32;
 /// The most terms for which those blocks are few enough to be added in turn.
 const BLOCKED_DEPTH: usize = 256 * PIECE;

@@ -52,7 +52,7 @@ unsafe fn flat<'a, T: Element>(view: View) -> Cow<'a, [T]> {
     }
 }
 
-/// Only a dot product has `b`.
+/// Reduces a matrix to one value. Only a dot product has `b`.
 ///
 /// # Safety
 ///

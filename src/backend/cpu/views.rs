@@ -35,7 +35,7 @@ pub(super) fn real<T: Scalar>(x: T) -> T {
     T::from_re_im(x.re_im().0, 0.0)
 }
 
-/// `factor * x`. With a real factor, an infinity in one part of `x` leaves the other alone.
+/// Multiplies `x` by `factor`. With a real factor, an infinity in one part of `x` leaves the other alone.
 #[inline]
 pub(super) fn scale<T: Scalar>(factor: T, x: T) -> T {
     match factor.re_im() {

@@ -149,7 +149,7 @@ impl Workers {
             }
             return Ok(());
         };
-        let job = Arc::new(Job {
+        let job = Arc::new(SharedGroup {
             calls: calls.to_vec(),
             pieces,
             next: AtomicUsize::new(0),
@@ -178,7 +178,7 @@ unsafe fn run_piece(calls: &[Call], (call, items): &Piece) {
 }
 
 /// A group that several threads take pieces from. Only [`Workers::run`] makes one.
-struct Job {
+struct SharedGroup {
     calls: Vec<Call>,
     pieces: Vec<Piece>,
     next: AtomicUsize,
@@ -187,7 +187,7 @@ struct Job {
     owner: Thread,
 }
 
-impl Job {
+impl SharedGroup {
     /// Works, after waking `others` more helpers as a tree: a wake-up costs as much as a call.
     fn recruit(self: Arc<Self>, mut others: usize) {
         while others > 0 && self.next.load(Ordering::Relaxed) < self.pieces.len() {

@@ -27,7 +27,7 @@ pub(crate) struct Info {
     pub ordinal: Option<usize>,
     /// Whether [`Queue::launch`] returns before the work is done.
     pub asynchronous: bool,
-    /// No allocation can be larger than this.
+    /// The bytes of memory that the device has, which no allocation can pass.
     pub capacity: usize,
     /// How many bytes of free device memory the runtime may keep for reuse.
     pub cache_limit: usize,
@@ -50,22 +50,22 @@ pub(crate) struct Plan {
     pub cost: Cost,
     /// Independent calls with the same key may be launched as one group.
     pub key: u64,
-    /// Whether the call can be given an [echo](Call::echo).
+    /// Whether the call can be given an [inline download](Call::download).
     pub inlines_download: bool,
-    /// A short call's share of a window on the urgent queue, of [`FULL_LOAD`].
+    /// A short call's share of a launch list on the urgent queue, of [`FULL_LOAD`].
     pub load: u16,
 }
 
-/// The load of a window that keeps the urgent queue busy for a few milliseconds.
+/// The load of a launch list that keeps the urgent queue busy for a few milliseconds.
 pub(crate) const FULL_LOAD: u16 = u16::MAX;
 
-/// The [load](Plan::load) of so much work, where `full` is that of a whole window.
+/// The [load](Plan::load) of so much work, where `full` is that of a whole list.
 #[inline]
 pub(crate) fn load(work: u64, full: u64) -> u16 {
     (work.min(full) * u64::from(FULL_LOAD) / full) as u16
 }
 
-/// One device.
+/// One device, as the runtime drives it.
 pub(crate) trait Backend: Send + Sync + 'static {
     fn info(&self) -> &Info;
 
@@ -130,7 +130,7 @@ pub(crate) trait Queue {
     /// after this returns is complete. That holds when this returns an error, too.
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64>;
 
-    /// The calls that the last launch, which succeeded, has left out. Their outputs are void.
+    /// The calls that the last launch, which succeeded, has left out. Their outputs are unwritten.
     fn take_refusals(&mut self) -> Refusals {
         Refusals::default()
     }

@@ -32,9 +32,9 @@ pub(crate) use pattern::{Pattern, accumulate, check_size, filled};
 #[derive(Clone)]
 pub struct HostSparse<T: Scalar> {
     pub(crate) pattern: Arc<Pattern>,
-    /// One for each entry.
+    /// The values, one for each entry.
     pub(crate) values: Vec<T>,
-    /// For each value of its input, the index of its entry. `None` if those are 0, 1, 2 and so on.
+    /// The entry that each value of the input went to, or `None` if those are 0, 1, 2 and so on.
     pub(crate) targets: Option<Arc<Vec<u32>>>,
 }
 
@@ -94,7 +94,7 @@ impl<T: Scalar> HostSparse<T> {
         )
     }
 
-    /// `triplets` gives `count` of them, and the same each time.
+    /// Builds a matrix from entries. `triplets` gives `count` of them, and the same each time.
     pub(crate) fn assemble(
         (rows, cols): (usize, usize),
         count: usize,

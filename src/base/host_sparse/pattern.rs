@@ -34,7 +34,7 @@ pub(crate) fn check_size((rows, cols): (usize, usize), entries: usize) -> Result
     Err(Error::new(ErrorKind::Shape, message))
 }
 
-/// `len` copies of `value`, or an error where `Vec` would abort.
+/// Makes `len` copies of `value`, or an error where `Vec` would abort.
 pub(crate) fn filled<E: Clone>(len: usize, value: E) -> Result<Vec<E>> {
     let mut data = reserve(len, 1)?;
     data.resize(len, value);
@@ -71,13 +71,13 @@ impl Pattern {
         Ok(Self { shape, indices })
     }
 
-    /// That of the diagonal of a square matrix, whose size has been checked.
+    /// The pattern of the diagonal of a square matrix, whose size has been checked.
     pub fn diagonal(n: usize) -> Self {
         let (shape, indices) = ((n, n), (0..=n as u32).chain(0..n as u32).collect());
         Self { shape, indices }
     }
 
-    /// That of the matrix which adds element `k` of a column to row `targets[k]` of its product. Its
+    /// The pattern of the matrix which adds element `k` of a column to row `targets[k]` of its product. Its
     /// size has been checked, and the targets are below `rows`.
     pub fn scatter(rows: usize, targets: &[u32]) -> Self {
         let count = targets.len();

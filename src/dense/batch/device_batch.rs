@@ -142,7 +142,7 @@ impl<T: Scalar> Batch<T> {
         self.0.count() as usize
     }
 
-    /// Whether it has no items.
+    /// Whether the batch has no items.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -38,7 +38,7 @@ impl<T: Scalar> HostBatch<T> {
         self.columns.ncols()
     }
 
-    /// Whether it has no items.
+    /// Whether the batch has no items.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -256,7 +256,7 @@ impl Segments {
     }
 }
 
-/// `source` says what of the indices gives the number that is `needed`.
+/// Checks a batch's number of items. `source` says what of the indices gives the number that is `needed`.
 fn check_count(name: &str, found: usize, needed: usize, source: &str) -> Result<()> {
     if found == needed {
         return Ok(());

@@ -32,7 +32,7 @@ use crate::{DeviceMatrix, Op, Operand, Scalar};
 /// ```
 #[derive(Clone)]
 pub struct Qr<T: Scalar> {
-    /// Of A, or if that is wide of Aᴴ, which is what its solves need.
+    /// The factors of A or, if that is wide, those of Aᴴ, which its solves need.
     factors: Reflectors<T>,
     /// A, if it is wide.
     wide: Option<DeviceMatrix<T>>,

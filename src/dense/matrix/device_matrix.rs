@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::integers::{Integers, Word};
 use crate::ir::{Space, View};
-use crate::runtime::{Handle, };
+use crate::runtime::Handle;
 use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 
 /// The most rows or columns: the vendor's libraries count them in 32 bits.
@@ -42,7 +42,7 @@ const MAX_DIMENSION: usize = i32::MAX as usize;
 pub struct DeviceMatrix<T: Scalar> {
     pub(crate) handle: Handle,
     pub(crate) view: View,
-    /// Only inside a [`Batch`](crate::Batch).
+    /// The items, if the matrix is inside a [`Batch`](crate::Batch).
     pub(crate) items: Option<Arc<Items>>,
     pub(super) element: PhantomData<T>,
 }
@@ -89,13 +89,13 @@ pub(crate) fn check_fit<T>(
     })
 }
 
-/// For each item of a batch, zero or why it failed.
+/// The statuses of a batch: for each item, zero or why it failed.
 pub(crate) type Statuses = Integers;
 
 /// What makes a matrix a batch.
 pub(crate) struct Items {
     pub count: u32,
-    /// `None` if no item can have failed.
+    /// The items' statuses, or `None` if no item can have failed.
     pub statuses: Option<Statuses>,
 }
 

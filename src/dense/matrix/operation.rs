@@ -19,7 +19,7 @@ const LARGE: usize = 1 << 20;
 
 pub(crate) struct Operation<'a> {
     command: Command<'a>,
-    /// Those of the results.
+    /// The items of the results, if those are batches.
     items: Option<Arc<Items>>,
     /// The inputs' statuses and this operation's own, which then are merged into the results'.
     merge: Option<Box<[Statuses; 3]>>,

@@ -9,7 +9,7 @@ use crate::Scalar;
 use crate::ir::{Combine, Indexed, Opcode, View};
 
 impl<T: Scalar> DeviceMatrix<T> {
-    /// The same items without gaps, and with NaNs for those that have failed.
+    /// Gives the items without gaps, and with NaNs for those that have failed.
     #[track_caller]
     pub(crate) fn masked(&self) -> Self {
         match self.begin_mask() {
@@ -60,7 +60,7 @@ pub(crate) fn first_failure(statuses: &Statuses, count: u32) -> Statuses {
 }
 
 impl Items {
-    /// So many items that are computed from `sources` in a way that is not known. Each fails with
+    /// Describes so many items that are computed from `sources` in a way that is not known. Each fails with
     /// the item in its place in a source of as many, and with any item of another source.
     #[track_caller]
     pub(crate) fn derived<'a>(count: u32, sources: impl Iterator<Item = &'a Self>) -> Arc<Self> {

@@ -15,7 +15,7 @@ pub(crate) enum Region {
 }
 
 impl Region {
-    /// Its shape within a matrix, whether it fits or not.
+    /// The region's shape within a matrix, whether it fits or not.
     pub fn shape(self, whole: &View) -> (usize, usize) {
         let (rows, cols) = (whole.rows as usize, whole.cols as usize);
         match self {
@@ -124,13 +124,13 @@ impl<T: Scalar> DeviceMatrix<T> {
         }
     }
 
-    /// Whether it is conjugated and not transposed, a form that the vendor's libraries lack.
+    /// Whether the matrix is conjugated and not transposed, a form that the vendor's libraries lack.
     #[inline]
     pub(crate) fn is_bare_conjugate(&self) -> bool {
         self.view.conjugated && !self.view.transposed
     }
 
-    /// The same matrix, copied if it would otherwise not be `suitable`.
+    /// Gives the matrix, copied if it would otherwise not be `suitable`.
     #[inline]
     #[track_caller]
     pub(crate) fn arranged(mut self, suitable: impl Fn(&Self) -> bool) -> Self {
@@ -143,14 +143,14 @@ impl<T: Scalar> DeviceMatrix<T> {
         self
     }
 
-    /// The same matrix, neither transposed nor conjugated in memory.
+    /// Gives the matrix in a form that is neither transposed nor conjugated in memory.
     #[inline]
     #[track_caller]
     pub(crate) fn plain(self) -> Self {
         self.arranged(|matrix| matrix.view.is_plain())
     }
 
-    /// The same matrix, plain and without gaps.
+    /// Gives the matrix in a form that is plain and has no gaps.
     #[track_caller]
     pub(crate) fn packed(self) -> Self {
         self.arranged(|matrix| matrix.view.is_packed(matrix.count()))

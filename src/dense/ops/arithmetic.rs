@@ -14,7 +14,7 @@ enum Value<'a, T: Scalar> {
     Host(T),
 }
 
-/// At most one of the operands is on the host.
+/// Starts an operation on scalars, of which at most one is on the host.
 #[track_caller]
 fn apply<T: Scalar>(
     device: &Device,
@@ -64,7 +64,7 @@ impl<T: Scalar> DeviceScalar<T> {
     }
 }
 
-/// All the operators, for a left side that is a scalar or a reference to one.
+/// Implements all the operators, for a left side that is a scalar or a reference to one.
 macro_rules! operators {
     ($($left:tt)?) => {
         impl<T: Scalar> Neg for $($left)? DeviceScalar<T> {

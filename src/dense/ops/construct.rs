@@ -68,7 +68,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         Self::stack(device, parts.into_iter().map(Into::into).collect(), 0)
     }
 
-    /// `along` is 0 for rows and 1 for columns.
+    /// Starts stacking matrices. `along` is 0 for rows and 1 for columns.
     #[track_caller]
     fn stack(device: &Device, parts: Vec<Self>, along: usize) -> Op<Self> {
         let sizes = |part: &Self| <[usize; 2]>::from(part.shape());

@@ -12,7 +12,7 @@ use super::scaled::Scaled;
 use crate::ir::Combine;
 use crate::{DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar};
 
-/// All that can have an operand on its left, but for `*`; and a coefficient times it.
+/// Implements `+`, `-` and `/` for these left sides, and the product of a coefficient with them.
 macro_rules! on_the_left {
     ($($left:ty),*) => {$(
         impl<T: Scalar, R: Addend<T>> Add<R> for $left {

@@ -94,7 +94,7 @@ pub(crate) enum Left {
     Sparse(Arc<Layout>),
 }
 
-/// `weight · a`, and times `b` if there is one.
+/// The expression `weight · a`, and times `b` if there is one.
 #[derive(Clone, Debug)]
 pub struct Term<T: Scalar> {
     pub(crate) weight: Weight<T>,
@@ -176,7 +176,7 @@ impl<T: Scalar> Term<T> {
         self
     }
 
-    /// The same term, with its product started if it has one.
+    /// Gives the term, with its product started if it has one.
     #[inline]
     #[track_caller]
     pub(crate) fn single(self) -> Self {

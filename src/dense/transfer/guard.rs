@@ -21,10 +21,10 @@ use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
 ///
 /// [`DeviceMatrix::read`] has an example.
 pub struct ReadGuard<T: Scalar> {
-    /// Of the elements, which have no gaps. It is not null, and nothing else writes them.
+    /// The address of the elements, which have no gaps. It is not null, and nothing else writes them.
     address: usize,
     shape: (usize, usize),
-    /// `None` inside a [`WriteGuard`], whose borrow may end before it is dropped.
+    /// A share in the buffer. It is `None` inside a [`WriteGuard`], whose borrow may end before it is dropped.
     _handle: Option<Handle>,
     element: PhantomData<T>,
 }

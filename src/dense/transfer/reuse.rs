@@ -1,10 +1,9 @@
 //! Transfers that are given a host matrix, and hand it back.
 
-
 use super::download::HostTransfer;
 use super::lent::Lent;
 use crate::dense::matrix::operation::Operation;
-use crate::ir::{Opcode, };
+use crate::ir::Opcode;
 use crate::{DeviceMatrix, HostMatrix, Scalar};
 
 impl<T: Scalar> DeviceMatrix<T> {

@@ -25,7 +25,7 @@ struct Name {
     /// Whether a command that should have written the buffer was rejected. The scheduler does not know of
     /// that, nor perhaps of the buffer, so no later command may name it.
     is_poisoned: AtomicBool,
-    /// Whether it stands in for adopted memory that a write could not go to. It is poisoned too.
+    /// Whether the handle stands in for adopted memory that a write could not go to. It is poisoned too.
     is_misplaced: bool,
     /// Whether its first command was refused, because it was past the device's limit.
     is_oversized: AtomicBool,

@@ -51,7 +51,7 @@ impl<T> Op<T> {
         }
     }
 
-    /// The same operation, with another handle to its result.
+    /// Gives the operation another handle to its result.
     pub(crate) fn wrap<U>(self, wrap: impl FnOnce(T) -> U) -> Op<U> {
         let waiter = self.renew.map_or(self.waiter, |renew| renew(&self.value));
         Op::new(wrap(self.value), waiter)

@@ -21,7 +21,7 @@ static FEW_CORES: LazyLock<bool> = LazyLock::new(|| match cfg!(test) {
 pub(crate) const FUTURE_SPIN: Duration = Duration::from_micros(400);
 /// The longest that a command waits in the scheduler for others to join it.
 pub(crate) const COLLECTION_LIMIT: Duration = Duration::from_micros(100);
-/// So many commands in a row show that a caller is submitting a burst.
+/// The number of commands in a row that shows that a caller is submitting a burst.
 pub(crate) const BURST: usize = 8;
 
 /// Whether a waiting future may spin at all.
@@ -30,7 +30,7 @@ pub(crate) fn futures_spin() -> bool {
     !*FEW_CORES
 }
 
-/// How long a thread spins for mail before it sleeps.
+/// How long a thread spins on its mailbox before it sleeps.
 pub(crate) fn thread_spin() -> Duration {
     Duration::from_micros(if *FEW_CORES { 30 } else { 300 })
 }
@@ -47,7 +47,7 @@ pub(crate) fn reactor_sleep(quiet: Duration) -> Option<Duration> {
     (quiet >= spin).then(|| Duration::from_millis(1).min(quiet / 200))
 }
 
-/// How a thread that sends mail retries a taken lock. It soon keeps away for microseconds, since each try
+/// How a thread that posts to a mailbox retries a taken lock. It soon keeps away for microseconds, since each try
 /// takes the lock's cache line from the thread that holds it.
 pub(crate) fn sender_retries() -> Retries {
     let count = if *FEW_CORES { 0 } else { 12 };

@@ -210,7 +210,7 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         if self.running {
-            let message = "the device was lost in mid-flight";
+            let message = "the device was lost while the work was running";
             self.abandon(&Error::new(ErrorKind::DeviceLost, message));
             mem::forget((mem::take(&mut self.calls), mem::take(&mut self.scratch)));
             mem::forget((self.reports.take(), mem::take(&mut self.downloads)));

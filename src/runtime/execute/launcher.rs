@@ -17,7 +17,7 @@ use crate::runtime::memory::Block;
 use crate::{Error, ErrorKind, Result};
 
 /// Neighbouring groups that take one launch.
-type Run<'a> = SmallVec<[&'a [Call]; 16]>;
+type FusedGroups<'a> = SmallVec<[&'a [Call]; 16]>;
 
 pub(crate) struct Launcher {
     shared: Arc<Shared>,
@@ -64,7 +64,7 @@ impl Launcher {
             } else {
                 // Whether a call can be launched now depends on how the group before it fared.
                 let runnable = self.drop_unwritten(&mut calls[start..end], work);
-                Run::from_elem(&calls[start..start + runnable], 1)
+                FusedGroups::from_elem(&calls[start..start + runnable], 1)
             };
             match self.launch(&run, work) {
                 Ok(launches) => {
@@ -96,10 +96,11 @@ impl Launcher {
         mut start: usize,
         ends: &[usize],
         more_may_come: bool,
-    ) -> Option<Run<'a>> {
+    ) -> Option<FusedGroups<'a>> {
         let known = mem::take(&mut self.held).max(1);
-        let fuses = |run: &Run<'_>, next| self.queue.as_ref().is_some_and(|q| q.fuses(run, next));
-        let mut run = Run::new();
+        let fuses =
+            |run: &FusedGroups<'_>, next| self.queue.as_ref().is_some_and(|q| q.fuses(run, next));
+        let mut run = FusedGroups::new();
         for &end in ends {
             let group = &calls[mem::replace(&mut start, end)..end];
             if run.len() >= known && !fuses(&run, group) {
@@ -217,7 +218,8 @@ impl Launcher {
 /// Lends scratch for as long as a launch list is in flight.
 struct Lender<'a> {
     shared: &'a Shared,
-    /// Whether it may wait for memory. It may not on the urgent queue, whose thread may be the one that gives memory back.
+    /// Whether the launch may wait for memory. It may not on the urgent queue, whose thread may be the
+    /// one that gives memory back.
     may_wait: bool,
     blocks: &'a mut Vec<Block>,
 }

@@ -60,7 +60,7 @@ impl Pools {
     }
 
     /// The most that the pools can be expected to hold.
-    pub fn room(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         let charged = if self.is_limited() {
             self.charged.load(Relaxed)
         } else {
@@ -205,7 +205,7 @@ impl Pools {
     /// The error for `bytes` that need a new `block` of so many, for which there is no room.
     #[cold]
     fn lack(&self, bytes: usize, block: usize) -> Error {
-        let (free, whole) = (self.left().min(self.room()), self.whole());
+        let (free, whole) = (self.left().min(self.capacity()), self.whole());
         let rounded = match block > bytes {
             true => format!(" which take a block of {block},"),
             false => String::new(),

@@ -32,7 +32,7 @@ pub(crate) fn block_size(bytes: usize) -> usize {
     }
 }
 
-/// `next_multiple_of` for a power of two, without its division.
+/// Rounds up to a multiple of a power of two, without a division.
 fn round_up(value: usize, step: usize) -> usize {
     (value + step - 1) & !(step - 1)
 }
@@ -47,7 +47,7 @@ fn class_of(size: usize) -> usize {
 pub(crate) struct RawBlock {
     address: u64,
     size: usize,
-    /// For a small block, its chunk.
+    /// The chunk that a small block is carved from.
     chunk: usize,
 }
 
@@ -76,7 +76,7 @@ struct Chunk {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
     pub in_use: usize,
-    /// All that the driver has given and not got back.
+    /// The bytes that the driver has given and not got back.
     pub reserved: usize,
     pub driver_allocations: u64,
 }

@@ -105,7 +105,7 @@ impl<'a> Allocator<'a> {
     fn waiting_may_help(&self, error: &Error, record: &Record) -> bool {
         let needed =
             (record.new_bytes(self.buffers)).saturating_add(self.buffers.bytes_with_handles());
-        let fits = needed <= self.shared.pools.room();
+        let fits = needed <= self.shared.pools.capacity();
         error.kind() == ErrorKind::OutOfMemory
             && !self.has_waited
             && record.refusal.is_none()

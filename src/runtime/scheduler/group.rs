@@ -50,7 +50,7 @@ impl Groups {
         Self { groups, members }
     }
 
-    /// Each group, as positions in the launch list.
+    /// Gives each group, as positions in the launch list.
     pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
         let mut rest = self.members.as_slice();
         self.groups

@@ -139,8 +139,8 @@ impl Scheduler {
             for (queue, progress) in shared.progress.iter().enumerate() {
                 placement.set_retired(queue, progress.retired.load(Ordering::Relaxed));
             }
-            let (room, cache) = (shared.pools.room(), shared.backend.info().cache_limit);
-            (placement.run_ahead).update(room, cache, &mut placement.graph, buffers);
+            let (capacity, cache) = (shared.pools.capacity(), shared.backend.info().cache_limit);
+            (placement.run_ahead).update(capacity, cache, &mut placement.graph, buffers);
             placement.place_ready(Some(buffers));
             placement.grant_lanes(buffers);
             while let Some(list) = self.placement.close_list() {

@@ -27,7 +27,7 @@ const SEARCH: usize = 32;
 
 pub(crate) struct RunAhead {
     /// The memory that the device can hold.
-    room: usize,
+    capacity: usize,
     budget: usize,
     /// The bytes that open launch lists will allocate.
     promised: usize,
@@ -53,7 +53,7 @@ impl RunAhead {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
-            room: 0,
+            capacity: 0,
             budget: 0,
             promised: 0,
             slack: 0,
@@ -73,13 +73,19 @@ impl RunAhead {
 
     /// The most bytes that one launch list should allocate.
     pub fn list_bytes(&self) -> usize {
-        self.budget.min(self.room / 16)
+        self.budget.min(self.capacity / 16)
     }
 
     /// Takes stock of the memory, and readies the held commands that can now go.
-    pub fn update(&mut self, room: usize, cache: usize, graph: &mut Graph, buffers: &BufferTable) {
-        (self.room, self.budget) = (room, BUDGET.min(cache / 8).min(room / 8));
-        let free = room.saturating_sub(buffers.bytes_with_handles());
+    pub fn update(
+        &mut self,
+        capacity: usize,
+        cache: usize,
+        graph: &mut Graph,
+        buffers: &BufferTable,
+    ) {
+        (self.capacity, self.budget) = (capacity, BUDGET.min(cache / 8).min(capacity / 8));
+        let free = capacity.saturating_sub(buffers.bytes_with_handles());
         let temporary = buffers.temporary_bytes();
         self.slack = (self.budget.min(free / 4)).saturating_sub(temporary + self.promised);
         self.oldest = None;
@@ -124,7 +130,7 @@ impl RunAhead {
     #[inline]
     pub fn promise(&mut self, bytes: usize) {
         self.slack = self.slack.saturating_sub(bytes);
-        self.promised = self.promised.saturating_add(bytes).min(self.room);
+        self.promised = self.promised.saturating_add(bytes).min(self.capacity);
     }
 
     /// Notes that all open launch lists have been given their memory.
@@ -146,14 +152,14 @@ impl RunAhead {
 
     fn must_wait(&mut self, id: u32, bytes: usize, graph: &Graph, buffers: &BufferTable) -> bool {
         let (order, temporary) = (graph.order(id), buffers.temporary_bytes());
-        let free = self.room.saturating_sub(buffers.bytes_with_handles());
+        let free = self.capacity.saturating_sub(buffers.bytes_with_handles());
         if bytes > free {
             // It fails at once, unless handles that only commands keep are about to go.
             let is_kept = graph.has_older_keeper(order) && !self.excuses(id, graph);
-            return bytes <= self.room && (is_kept || graph.has_let_go);
+            return bytes <= self.capacity && (is_kept || graph.has_let_go);
         }
         let ahead = temporary + self.promised + bytes;
-        let is_tight = ahead > free || (ahead > free / 4 && bytes > self.room / 256);
+        let is_tight = ahead > free || (ahead > free / 4 && bytes > self.capacity / 256);
         // The result of a resize has a handle until the next one has begun, and only then is temporary.
         let outruns = graph[id].kept.is_some() && temporary + self.promised > self.budget;
         if (is_tight || outruns) && self.oldest(graph) < order {

@@ -46,7 +46,7 @@ pub(crate) const fn is_disabled(_: Mechanism) -> bool {
 #[cfg(test)]
 pub(crate) use child::{is_any_disabled, is_disabled, run_without};
 
-/// Without a mechanism the runtime is unsound, so it runs that way only in a process of its own.
+/// Runs a test in a process of its own, since the runtime is unsound without a mechanism.
 #[cfg(test)]
 mod child {
     use std::env;

@@ -5,7 +5,7 @@
 
 #![expect(clippy::duplicate_mod)]
 
-mod mail;
+mod mailboxes;
 mod primitives;
 mod waking;
 
@@ -61,17 +61,17 @@ fn each_seeded_bug_is_found() {
     for (mechanism, test, symptom) in [
         (
             FlagUnderLock,
-            "mail::a_receiver_gets_all_that_is_sent",
+            "mailboxes::a_receiver_gets_all_that_is_sent",
             "stale flag",
         ),
         (
             ReleasesUnderLock,
-            "mail::a_release_notifies_and_follows_its_command",
+            "mailboxes::a_release_notifies_and_follows_its_command",
             "deadlock",
         ),
         (
             ThreadExit,
-            "mail::every_deferred_task_runs",
+            "mailboxes::every_deferred_task_runs",
             "task was lost",
         ),
         (

@@ -45,7 +45,7 @@ pub(crate) enum Fault {
 }
 
 #[derive(Default)]
-struct State {
+struct Settings {
     held: Option<Hold>,
     stalls: bool,
     faults: VecDeque<Fault>,
@@ -76,12 +76,12 @@ pub(crate) enum Hold {
 /// The test's side of a [`Controlled`] back end.
 #[derive(Default)]
 pub(crate) struct Controls {
-    state: Mutex<State>,
+    state: Mutex<Settings>,
     released: Condvar,
 }
 
 /// Changes the state when it is dropped, and wakes those who wait for that.
-struct Release<'a>(&'a Controls, fn(&mut State));
+struct Release<'a>(&'a Controls, fn(&mut Settings));
 
 impl Drop for Release<'_> {
     fn drop(&mut self) {
@@ -152,7 +152,7 @@ impl Controls {
 
     fn wait_while_held(&self, urgent: bool) {
         let this = if urgent { Hold::Urgent } else { Hold::Lanes };
-        let held = |state: &mut State| state.held.is_some_and(|h| h == Hold::All || h == this);
+        let held = |state: &mut Settings| state.held.is_some_and(|h| h == Hold::All || h == this);
         self.released.wait_while(&mut self.state.lock(), held);
     }
 }
@@ -229,38 +229,38 @@ impl Backend for Controlled {
 
     fn queue(&self, urgent: bool) -> Result<Box<dyn Queue>> {
         self.controls.count("queue", ErrorKind::Backend)?;
-        let (jobs, receiver) = mpsc::channel();
+        let (steps, receiver) = mpsc::channel();
         let (inner, controls) = (Arc::clone(&self.inner), Arc::clone(&self.controls));
         thread::spawn(move || work(&*inner, &controls, urgent, receiver));
-        Ok(Box::new(Deferred {
-            jobs,
+        Ok(Box::new(DelayedQueue {
+            steps,
             controls: Arc::clone(&self.controls),
         }))
     }
 }
 
-enum Job {
+enum Step {
     Launch(Vec<Call>),
     Complete(Arc<AtomicBool>),
 }
 
-/// Runs one queue's jobs on the real back end.
-fn work(inner: &dyn Backend, controls: &Controls, urgent: bool, jobs: mpsc::Receiver<Job>) {
+/// Runs one queue's steps on the real back end.
+fn work(inner: &dyn Backend, controls: &Controls, urgent: bool, steps: mpsc::Receiver<Step>) {
     let mut queue = inner.queue(urgent).unwrap();
     let mut scratch = Direct {
         inner,
         blocks: Vec::new(),
     };
-    for job in jobs {
+    for step in steps {
         controls.wait_while_held(urgent);
-        match job {
-            Job::Launch(mut calls) => {
+        match step {
+            Step::Launch(mut calls) => {
                 // Calls in a group have no order.
                 calls.reverse();
                 // SAFETY: the runtime's promises hold until a later `Complete`.
                 unsafe { queue.launch(&calls, &mut scratch) }.unwrap();
             }
-            Job::Complete(done) => {
+            Step::Complete(done) => {
                 let event = queue.record().unwrap();
                 while !event.is_complete().unwrap() {
                     thread::yield_now();
@@ -302,12 +302,12 @@ impl Scratch for Direct<'_> {
     }
 }
 
-struct Deferred {
-    jobs: mpsc::Sender<Job>,
+struct DelayedQueue {
+    steps: mpsc::Sender<Step>,
     controls: Arc<Controls>,
 }
 
-impl Queue for Deferred {
+impl Queue for DelayedQueue {
     unsafe fn launch(&mut self, calls: &[Call], scratch: &mut dyn Scratch) -> Result<u64> {
         // SAFETY: the caller's promise.
         unsafe { self.launch_fused(&[calls], scratch) }
@@ -324,7 +324,7 @@ impl Queue for Deferred {
             .trip(Fault::Panic, ErrorKind::Backend)
             .unwrap();
         for calls in run {
-            self.jobs.send(Job::Launch(calls.to_vec())).unwrap();
+            self.steps.send(Step::Launch(calls.to_vec())).unwrap();
         }
         Ok(1)
     }
@@ -333,7 +333,7 @@ impl Queue for Deferred {
         self.controls.count("record", ErrorKind::Backend)?;
         self.controls.trip(Fault::Record, ErrorKind::Backend)?;
         let done = Arc::<AtomicBool>::default();
-        self.jobs.send(Job::Complete(Arc::clone(&done))).unwrap();
+        self.steps.send(Step::Complete(Arc::clone(&done))).unwrap();
         Ok(Box::new(Flag {
             done,
             controls: Arc::clone(&self.controls),

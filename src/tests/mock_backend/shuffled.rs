@@ -30,15 +30,15 @@ pub(crate) struct Shuffled {
 
 struct World {
     cpu: Arc<dyn Backend>,
-    state: Mutex<State>,
+    state: Mutex<Schedule>,
 }
 
 #[derive(Default)]
-struct State {
+struct Schedule {
     rng: Rng,
     /// Of every hundred calls, how many take a lane whatever their size.
     promoted: u8,
-    /// The number of keys among the calls of one pace.
+    /// The number of keys among the calls of one cost.
     keys: u64,
     /// The most groups in one launch.
     fused: usize,
@@ -80,7 +80,7 @@ impl Shuffled {
 
 impl World {
     /// Runs one call from the first group of some queue, if one is not stalled.
-    fn advance(&self, State { rng, lines, .. }: &mut State) {
+    fn advance(&self, Schedule { rng, lines, .. }: &mut Schedule) {
         let now = Instant::now();
         let can_run = |line: &&mut Line| !line.groups.is_empty() && line.stalled_until <= now;
         let Some(line) = rng.choice(Vec::from_iter(lines.iter_mut().filter(can_run))) else {
@@ -192,7 +192,7 @@ impl Queue for Place {
             // SAFETY: the caller's promise, and all before it on this queue has finished.
             return unsafe { self.world.run(calls[0].clone()) };
         }
-        let State { rng, lines, .. } = &mut *self.world.state.lock();
+        let Schedule { rng, lines, .. } = &mut *self.world.state.lock();
         lines[self.line].groups.push_back(calls.to_vec());
         lines[self.line].may_stall(rng);
         self.launched += 1;

@@ -3,8 +3,8 @@
 use std::iter;
 use std::task::Poll;
 
+use futures::FutureExt;
 use futures::future::{Either, poll_fn, select};
-use futures::{FutureExt, };
 
 use super::builder::Builder;
 use super::program::{Cause, Verdict};

@@ -3,8 +3,8 @@
 use futures::TryFutureExt;
 
 use super::builder::Builder;
-use super::model::{Shape};
-use super::program::{Cause, Stage, };
+use super::model::Shape;
+use super::program::{Cause, Stage};
 use super::solves::{ROUNDER, shift_for};
 use super::variables::{BatchVar, Items, Matrix, Started};
 use crate::{Batch, BatchLlt, BatchLu, ErrorKind, Op, Side};

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::model::{Dense, Shape};
-use super::program::{Cause, Stage, };
+use super::program::{Cause, Stage};
 use super::variables::{Matrix, MatrixVar, Started};
 use crate::{DeviceMemory, ErrorKind, Llt, Op, Side};
 
@@ -41,7 +41,7 @@ impl Builder {
             },
         );
         self.matrices.push(var.clone());
-        // At once, so that it may become an echo.
+        // At once, so that it may become an inline download.
         if self.one_in(5) {
             self.download(var.clone());
         }
@@ -250,7 +250,7 @@ impl Builder {
         Some(())
     }
 
-    /// A numerical failure that is soon gone, and whose download may be a window behind it.
+    /// A numerical failure that is soon gone, and whose download may be a launch list behind it.
     pub fn blunder(&mut self) -> Option<()> {
         self.blunders.then_some(())?;
         let causes = self.begin(&[], Some(ErrorKind::NotPositiveDefinite { pivot: 0 }));

@@ -1,7 +1,7 @@
 //! Random programs over the whole library, checked against a sequential model.
 //!
 //! A seed decides a program. The programs of a round run side by side on one device, and so share
-//! its windows. `LINFLOW_SEEDS=40..50` runs those seeds in place of a test's own, and
+//! its launch lists. `LINFLOW_SEEDS=40..50` runs those seeds in place of a test's own, and
 //! `LINFLOW_SEEDS=43` runs that one 200 times, since the threads' timing is not part of a seed.
 
 mod awaits;

@@ -4,7 +4,7 @@ use futures::TryFutureExt;
 
 use super::builder::{Builder, replace};
 use super::model::Dense;
-use super::program::{Cause, };
+use super::program::Cause;
 use super::variables::{Matrix, ScalarVar, Started};
 use crate::{DeviceScalar, ErrorKind};
 
@@ -104,7 +104,7 @@ impl Builder {
     }
 
     pub fn end_scalar(&mut self, x: ScalarVar) {
-        // Clones share a place on a board.
+        // Clones share a slot in a completion block.
         for _ in 0..self.rng.u8(..3) {
             let (causes, x) = (self.begin_off_stream(&[&x], None), x.clone());
             let pending = self.expect(vec![*x.model], causes);

@@ -6,7 +6,7 @@ use futures::TryFutureExt;
 
 use super::builder::Builder;
 use super::model::{Dense, Shape};
-use super::program::{Cause, Tag, };
+use super::program::{Cause, Tag};
 use super::terms::Term;
 use super::variables::{SparseVar, Started};
 use crate::{Iterative, Method, Preconditioner, SparseMatrix};

@@ -2,7 +2,7 @@
 //! what is ready once a stream is.
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering};
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 

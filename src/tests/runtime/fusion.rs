@@ -7,7 +7,7 @@ use super::*;
 use crate::tests::mock_backend::Fault;
 use crate::{DeviceScalar, ErrorKind};
 
-/// Submits `commands` as one window, whose groups fuse up to `run` at a time, and whose first launch
+/// Submits `commands` as one launch list, whose groups fuse up to `run` at a time, and whose first launch
 /// meets any `fault`. Gives the launches that it took.
 fn fused<F: Future>(
     (device, controls): (&Device, &Controls),

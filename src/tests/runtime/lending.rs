@@ -95,10 +95,10 @@ fn a_kernel_whose_input_was_never_computed_does_not_run() {
             let mut y = wait(filled(device, 1, 1, 0.0)).unwrap();
             let tries = if fault == Fault::Allocate { 4 } else { 1 };
             (0..tries).for_each(|_| controls.inject(fault));
-            let void = &a * &a;
+            let unwritten = &a * &a;
             let launch = (0..6).fold(kernel.launch(device), |launch, _| launch.read(&a));
             // SAFETY: it touches nothing.
-            let done = unsafe { launch.read(&void).write(&mut y).start() };
+            let done = unsafe { launch.read(&unwritten).write(&mut y).start() };
             assert_eq!(wait(done).unwrap_err().kind(), kind);
             assert_eq!(wait(y.sum()).unwrap_err().kind(), kind);
         }

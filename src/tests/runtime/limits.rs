@@ -1,4 +1,4 @@
-//! A backlog slows its callers down, and then turns them away.
+//! A long queue slows its callers down, and then rejects them.
 
 use std::pin::pin;
 

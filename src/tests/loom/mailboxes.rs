@@ -72,8 +72,8 @@ fn a_release_notifies_and_follows_its_command() {
         while count < 2 {
             let mut released = Vec::new();
             submissions.wait();
-            submissions.take(|mail| commands.append(mail));
-            releases.take_with(&mut released, submissions, |mail| commands.append(mail));
+            submissions.take(|sent| commands.append(sent));
+            releases.take_with(&mut released, submissions, |sent| commands.append(sent));
             assert!(!released.contains(&1) || commands == [1]);
             count += released.len();
         }
