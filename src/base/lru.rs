@@ -8,7 +8,7 @@ pub(crate) struct Lru<K, V> {
 }
 
 impl<K: PartialEq, V> Lru<K, V> {
-    /// For at most so many values, of `budget` bytes in all. A larger value is kept alone.
+    /// A cache for at most so many values, of `budget` bytes in all. A larger value is kept alone.
     pub const fn new(most: usize, budget: usize) -> Self {
         Self {
             entries: Vec::new(),
@@ -42,6 +42,20 @@ impl<K: PartialEq, V> Lru<K, V> {
     pub fn insert(&mut self, key: K, value: V, bytes: usize) {
         self.entries.push((key, value, bytes));
     }
+
+    /// Finds a value, or makes and adds one that takes none of the budget.
+    #[cfg(any(test, feature = "cuda"))]
+    pub fn get_or_make<E>(&mut self, key: &K, make: impl FnOnce() -> Result<V, E>) -> Result<&V, E>
+    where
+        K: Copy,
+    {
+        if self.get(key).is_none() {
+            let value = make()?;
+            drop(self.make_room(0));
+            self.insert(*key, value, 0);
+        }
+        Ok(&self.entries[self.entries.len() - 1].1)
+    }
 }
 
 #[cfg(test)]
@@ -66,5 +80,18 @@ mod tests {
         assert_eq!(ask(500), Some(vec![4, 96]));
         assert_eq!(ask(500), None);
         assert_eq!(ask(1), Some(vec![500]));
+    }
+
+    #[test]
+    fn a_value_is_made_only_if_it_is_not_kept() {
+        let (mut cache, mut made) = (Lru::new(3, 0), Vec::new());
+        for key in [1, 2, 3, 1, 4, 1, 3, 2, 4] {
+            let value = cache.get_or_make(&key, || {
+                made.push(key);
+                Ok::<u8, ()>(10 * key)
+            });
+            assert_eq!(value, Ok(&(10 * key)));
+        }
+        assert_eq!((made, cache.entries.len()), (vec![1, 2, 3, 4, 2, 4], 3));
     }
 }

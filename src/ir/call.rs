@@ -14,7 +14,7 @@ use crate::base::scalar::Dtype;
 /// The most operands that an [`Opcode`] lists. A procedure may have any number.
 pub(crate) const LISTED_ARGS: usize = 5;
 
-/// Which operand of a batch takes its items' failures, if its opcode can fail: a 32-bit integer for
+/// The operand of a batch that takes its items' failures, if its opcode can fail: a 32-bit integer for
 /// each item, which gets what a [`Report`](super::report::Report)'s code would, zero included.
 pub(crate) const STATUS: usize = LISTED_ARGS - 1;
 
@@ -39,7 +39,7 @@ impl From<[View; LISTED_ARGS]> for Args {
     }
 }
 
-/// This copies the views in one piece, where the derived one would take them one by one.
+/// A clone copies the views in one piece, where the derived one would take them one by one.
 impl Clone for Args {
     #[inline]
     fn clone(&self) -> Self {
@@ -68,7 +68,7 @@ impl DerefMut for Args {
 pub(crate) struct Call {
     pub opcode: Opcode,
     pub dtype: Dtype,
-    /// Whether it has a [`STATUS`] operand.
+    /// Whether the call has a [`STATUS`] operand.
     pub has_status: bool,
     /// The items of a batch, or one. Never zero.
     pub count: u32,
@@ -106,7 +106,7 @@ impl Call {
         *self.args.first_chunk().expect("the list is filled up")
     }
 
-    /// Whether its items are launched as a batch, and not as one of a group.
+    /// Whether the call's items are launched as a batch, and not as one of a group.
     #[inline]
     pub fn is_batch(&self) -> bool {
         self.count > 1 || self.has_status

@@ -19,8 +19,9 @@
 //! If b is zero, x becomes zero and the residual is zero. If b or the first residual is not finite,
 //! that is a breakdown, and the residual is NaN. Scaling b by a power of two changes no digit.
 
+use super::header::shared;
+
 pub(crate) const CG_COLUMNS: usize = 6;
-pub(crate) const CG_WEIGHTS: usize = 5;
 
 /// The largest order of a block of the preconditioner.
 pub(crate) const CG_BLOCK: usize = 64;
@@ -30,24 +31,32 @@ pub(crate) fn cg_state_bytes(n: usize) -> usize {
     if n > 1024 { 256 << 10 } else { 1 << 10 }
 }
 
-/// The numbers are shared with the kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CgState {
-    Running = 0,
-    Reached = 1,
-    Breakdown = 2,
-    OutOfIterations = 3,
+shared! {
+    CG_HEADER = "cg.h";
+
+    /// The column of `work` that holds the weights, if there are any.
+    pub(crate) const CG_WEIGHTS: usize = 5;
+    /// The place of the state in the second word of a [`CgReport`].
+    const CG_STATE_SHIFT: u32 = 24;
+
+    /// Whether a solve has stopped, and why.
+    pub(crate) enum CgState {
+        Running,
+        Reached,
+        Breakdown,
+        OutOfIterations,
+    }
 }
 
 /// The value in a slice's report: an `f64`, and a word that has from its low end 24 bits of
 /// iterations, 8 of the state, and the high half of the `f64` of the growth.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CgReport {
-    /// Relative to ‖b‖: the true one if the solve has stopped, and otherwise the recurrence's.
+    /// The residual relative to ‖b‖: the true one if the solve has stopped, and otherwise the recurrence's.
     pub residual: f64,
     /// ‖x‖ / ‖b‖, if this slice has stopped the solve.
     pub growth: f64,
-    /// Those of this slice.
+    /// The iterations in this slice.
     pub iterations: u32,
     pub state: CgState,
 }
@@ -56,21 +65,19 @@ const HIGH: u64 = !0 << 32;
 
 impl CgReport {
     pub fn encode(self) -> [u64; 2] {
-        let low = u64::from((self.state as u32) << 24 | self.iterations);
+        let low = u64::from((self.state as u32) << CG_STATE_SHIFT | self.iterations);
         [self.residual.to_bits(), self.growth.to_bits() & HIGH | low]
     }
 
     pub fn decode([residual, rest]: [u64; 2]) -> Self {
-        let state = match (rest >> 24) as u8 {
-            0 => CgState::Running,
-            1 => CgState::Reached,
-            2 => CgState::Breakdown,
-            _ => CgState::OutOfIterations,
-        };
+        let state = [CgState::Running, CgState::Reached, CgState::Breakdown]
+            .into_iter()
+            .find(|&state| state as u8 == (rest >> CG_STATE_SHIFT) as u8)
+            .unwrap_or(CgState::OutOfIterations);
         Self {
             residual: f64::from_bits(residual),
             growth: f64::from_bits(rest & HIGH),
-            iterations: rest as u32 & 0xff_ffff,
+            iterations: rest as u32 % (1 << CG_STATE_SHIFT),
             state,
         }
     }

@@ -4,18 +4,18 @@ use super::call::Call;
 use super::opcode::Indexed;
 
 impl Indexed {
-    /// The rows and the columns of an item that it moves or makes.
+    /// The rows and the columns of an item that the call moves or makes.
     pub fn item_shape(self, call: &Call) -> (u32, u32) {
         let [_, x, y, ..] = &call.operands();
         match self {
             Self::SumProducts => (x.rows, y.cols),
             Self::FirstFailure => (1, 1),
             Self::Untile => (call.constants[0].re as u32, call.constants[0].im as u32),
-            _ => (x.rows, x.cols),
+            Self::Gather | Self::Scatter | Self::Sum | Self::Tile => (x.rows, x.cols),
         }
     }
 
-    /// How many items it moves or makes.
+    /// How many items the call moves or makes.
     pub fn count(self, call: &Call) -> usize {
         let [out, x, _, _, members] = &call.operands();
         match self {

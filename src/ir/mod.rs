@@ -1,11 +1,12 @@
 //! Operations as plain data: what the runtime orders, and what the back ends run.
 
 // Some of what a call carries matters only to a GPU.
-#![cfg_attr(not(feature = "cuda"), allow(dead_code))]
+#![cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
 
 mod call;
 mod cg;
 pub(crate) mod fourier;
+mod header;
 mod indexed;
 pub(crate) mod noise;
 mod opcode;
@@ -16,14 +17,17 @@ mod view;
 mod work;
 
 pub(crate) use call::{Call, LISTED_ARGS, STATUS};
-pub(crate) use cg::{CG_BLOCK, CG_COLUMNS, CG_WEIGHTS, CgReport, CgState, cg_state_bytes};
+pub(crate) use cg::{
+    CG_BLOCK, CG_COLUMNS, CG_HEADER, CG_WEIGHTS, CgReport, CgState, cg_state_bytes,
+};
 pub(crate) use fourier::{Transform, half, table_elements};
+pub(crate) use header::{Source, shared};
 pub use opcode::Precision;
 pub(crate) use opcode::{
-    Arithmetic, CgStart, Combine, Estimate, Fourier, Indexed, Map, NO_SIGN, Opcode, Product,
-    Reduction, Solve, Sparse,
+    Arithmetic, CgStart, Combine, Estimate, Fourier, Indexed, Map, NO_SIGN, OPCODE_HEADER, Opcode,
+    Product, Reduction, Solve, Sparse,
 };
 pub(crate) use qr::{Factoring, notes_len, rank_tolerance};
-pub(crate) use report::{Report, failure};
-pub(crate) use scaling::Scaling;
+pub(crate) use report::{REPORT_HEADER, Report, failure};
+pub(crate) use scaling::{SCALING_HEADER, Scaling};
 pub(crate) use view::{Space, View};

@@ -1,5 +1,7 @@
 //! What a call can do, and with which operands.
 
+use super::header::shared;
+
 /// How a matrix product may be computed. It matters only to large products on a GPU.
 ///
 /// Choose one for a piece of code with [`run`](Self::run), which has an example.
@@ -31,7 +33,7 @@ pub enum Precision {
 ///   If the constant itself is zero, the term's operands may have any shape.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Opcode {
-    /// Only orders its operands and passes failures on. It never reaches a back end.
+    /// A call that only orders its operands and passes failures on. It never reaches a back end.
     #[default]
     Nop,
     /// `[to, from]`, both without gaps, one of them on the host or another device. Never a batch.
@@ -92,9 +94,9 @@ pub(crate) enum Opcode {
     /// any form, and `out` is a whole buffer. The type is the complex one, though an operand may be
     /// real. An inverse is normalised. Never a batch.
     Fft { kind: Fourier, plane: bool },
-    /// Never a batch.
+    /// An operation on a sparse matrix. Never a batch.
     Sparse(Sparse),
-    /// Never a batch.
+    /// A step in finding the sizes of rows and columns. Never a batch.
     Scaling(super::scaling::Scaling),
     /// `[work, b, pattern, values, blocks]`: one slice of conjugate gradients, as
     /// [`cg`](super::cg) describes it. Never a batch.
@@ -129,16 +131,6 @@ pub(crate) enum Sparse {
     /// column of integers: the row of each entry of `c`, the column of each, A's pattern and Bᵀ's.
     /// The first constant's parts are the rows of A and of Bᵀ.
     Multiply,
-}
-
-/// Where a slice of [`Opcode::Cg`] begins. The numbers are shared with the kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CgStart {
-    Zero = 0,
-    /// At the x that `work` holds.
-    Guess = 1,
-    /// Where the slice before ended. If that had stopped, this one only reports it again.
-    Resume = 2,
 }
 
 impl Opcode {
@@ -191,107 +183,13 @@ pub(crate) enum Product {
     },
 }
 
-/// What [`Opcode::Combine`] writes. The numbers are shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Combine {
-    /// α·x + β·y, without the terms whose matrices are absent.
-    Sum = 0,
-    /// α + β·y, where `x` is absent and `y` may be.
-    Shift = 1,
-    /// x·y, element by element.
-    Product = 2,
-    /// x / y, element by element.
-    Quotient = 3,
-    /// x / α.
-    Divide = 4,
-    /// `x`, whose elements are real and of any precision.
-    CastReal = 5,
-    /// `x`, whose elements are complex and of any precision. A real output gets the real part.
-    CastComplex = 6,
-    /// Row `i` of `x` times s / (s² + α²), where s is element `i` of the real column `y`; or zeros
-    /// if s is at most β times the first element of `y`.
-    Filter = 7,
-    /// `x`. The call fails with the status `y`, unless that is zero.
-    Checked = 8,
-    /// Of the statuses `x` and `y`, the first that is not zero. The type is `f32`, for its size.
-    FirstFailure = 9,
-    /// `x`, or NaNs unless the status `y` is zero. The `ld` of `y` is zero.
-    Masked = 10,
-}
-
-/// What [`Opcode::Reduce`] computes. The numbers are shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reduction {
-    Dot = 0,
-    Sum = 1,
-    MaxAbs = 2,
-    SquaredNorm = 3,
-    Norm = 4,
-}
-
-impl Reduction {
-    /// Whether the value is real, whatever the elements are.
-    pub fn is_real(self) -> bool {
-        matches!(self, Self::MaxAbs | Self::SquaredNorm | Self::Norm)
-    }
-}
-
-/// What [`Opcode::Arithmetic`] computes. The numbers are shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Arithmetic {
-    Add = 0,
-    Sub = 1,
-    Mul = 2,
-    Div = 3,
-    Neg = 4,
-    Sqrt = 5,
-    Conj = 6,
-}
-
-/// What [`Opcode::Map`] writes. The numbers are shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Map {
-    /// Has no source.
-    Identity = 0,
-    /// The lower triangle, with zeros above.
-    Lower = 1,
-    /// The same, with ones on the diagonal.
-    UnitLower = 2,
-    /// The upper triangle, with zeros below.
-    Upper = 3,
-    /// The same, with ones on the diagonal.
-    UnitUpper = 4,
-    /// The lower triangle, with its adjoint above and a real diagonal.
-    SelfAdjoint = 5,
-    /// The matrix P of a `perm`.
-    Permutation = 6,
-}
-
-/// The last word of the `perm` of a singular matrix. The number is shared with the kernels.
-pub(crate) const NO_SIGN: u32 = 2;
-
-/// What [`Opcode::Estimate`] computes. The numbers are shared with the kernel.
-///
-/// The first two have `[out, from, factor]`, and scale `out` by 2ᵉ: e is the binary exponent of the first
-/// element of `factor`, times the second constant, rounded towards zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Estimate {
-    /// Each element over its modulus, or one for a zero.
-    Signs = 0,
-    /// In each column, a one in the place of the first largest element, and zeros elsewhere.
-    Peaks = 1,
-    /// `[value, x, y]`, of one shape, which may be empty: one over the product of their largest moduli, but
-    /// at most one, and zero if anything is not finite. It is also put in the report, unless the call is a batch.
-    Reciprocal = 2,
-}
-
-/// Which system [`Opcode::Solve`] solves. The numbers are shared with the kernel.
+/// Which system [`Opcode::Solve`] solves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Solve {
-    Llt = 0,
-    Lu = 1,
-    LuTranspose = 2,
-    LuAdjoint = 3,
+    Llt,
+    Lu,
+    LuTranspose,
+    LuAdjoint,
 }
 
 /// Which transform [`Opcode::Fft`] makes.
@@ -301,35 +199,137 @@ pub(crate) enum Fourier {
     Inverse,
     /// From real columns to the first [`half`](super::fourier::half) of their spectra.
     Real,
-    /// And back. Once any rows are transformed, the imaginary parts of the terms that mirror
-    /// themselves, the first and for an even length the last, are ignored.
+    /// From half spectra back to real columns. Once any rows are transformed, the imaginary parts of the
+    /// terms that mirror themselves, the first and for an even length the last, are ignored.
     InverseReal,
 }
 
-/// What [`Opcode::Indexed`] writes. The numbers are shared with the kernel.
-///
-/// The operands are `[out, x, y, offsets, members]`. The call is no batch, but `x` and `y` are: their
-/// views have strides, and any form. They may be empty, and have every item that is named.
-///
-/// `out` has no gaps and, but for [`Tile`](Self::Tile), an item in each column. `members` has 32-bit
-/// integers: a row of indices into `x`, and perhaps below it one into `y`. If it is absent, member
-/// `k` is item `k`. Item `k` of a sum takes the members from `offsets[k]` to `offsets[k + 1]`, in
-/// that order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Indexed {
-    /// Item `k` is member `k`, bit for bit unless `x` is conjugated.
-    Gather = 0,
-    /// Item `members[k]` becomes item `k` of `x`, and the others stay. No two members are equal.
-    Scatter = 1,
-    Sum = 2,
-    /// Sums of the products of an item of `x` and one of `y`.
-    SumProducts = 3,
-    /// The first status that is not zero, of `x` and `y`, either of which may be absent. Without
-    /// `offsets`, there is one item, and the first constant counts its members. The type is `f32`,
-    /// for its size.
-    FirstFailure = 4,
-    /// The matrix that the items of `x` tile, downwards first.
-    Tile = 5,
-    /// The reverse: `x` is one matrix, and the parts of the first constant are the shape of a tile.
-    Untile = 6,
+shared! {
+    OPCODE_HEADER = "opcode.h";
+
+    /// Where a slice of [`Opcode::Cg`] begins.
+    pub(crate) enum CgStart {
+        Zero,
+        /// A start at the x that `work` holds.
+        Guess,
+        /// A start where the slice before ended. If that had stopped, this one only reports it again.
+        Resume,
+    }
+
+    /// What [`Opcode::Combine`] writes.
+    pub(crate) enum Combine {
+        /// α·x + β·y, without the terms whose matrices are absent.
+        Sum,
+        /// α + β·y, where `x` is absent and `y` may be.
+        Shift,
+        /// x·y, element by element.
+        Product,
+        /// x / y, element by element.
+        Quotient,
+        /// x / α.
+        Divide,
+        /// `x`, whose elements are real and of any precision.
+        CastReal,
+        /// `x`, whose elements are complex and of any precision. A real output gets the real part.
+        CastComplex,
+        /// Row `i` of `x` times s / (s² + α²), where s is element `i` of the real column `y`; or zeros
+        /// if s is at most β times the first element of `y`.
+        Filter,
+        /// `x`. The call fails with the status `y`, unless that is zero.
+        Checked,
+        /// Of the statuses `x` and `y`, the first that is not zero. The type is `f32`, for its size.
+        FirstFailure,
+        /// `x`, or NaNs unless the status `y` is zero. The `ld` of `y` is zero.
+        Masked,
+    }
+
+    /// What [`Opcode::Reduce`] computes.
+    pub(crate) enum Reduction {
+        Dot,
+        Sum,
+        MaxAbs,
+        SquaredNorm,
+        Norm,
+    }
+
+    /// What [`Opcode::Arithmetic`] computes.
+    pub(crate) enum Arithmetic {
+        Add,
+        Sub,
+        Mul,
+        Div,
+        Neg,
+        Sqrt,
+        Conj,
+    }
+
+    /// What [`Opcode::Map`] writes.
+    pub(crate) enum Map {
+        /// The identity matrix, which has no source.
+        Identity,
+        /// The lower triangle, with zeros above.
+        Lower,
+        /// The lower triangle, with ones on the diagonal.
+        UnitLower,
+        /// The upper triangle, with zeros below.
+        Upper,
+        /// The upper triangle, with ones on the diagonal.
+        UnitUpper,
+        /// The lower triangle, with its adjoint above and a real diagonal.
+        SelfAdjoint,
+        /// The matrix P of a `perm`.
+        Permutation,
+    }
+
+    /// The last word of the `perm` of a singular matrix.
+    pub(crate) const NO_SIGN: u32 = 2;
+
+    /// What [`Opcode::Estimate`] computes.
+    ///
+    /// The first two have `[out, from, factor]`, and scale `out` by 2ᵉ: e is the binary exponent of the first
+    /// element of `factor`, times the second constant, rounded towards zero.
+    pub(crate) enum Estimate {
+        /// Each element over its modulus, or one for a zero.
+        Signs,
+        /// In each column, a one in the place of the first largest element, and zeros elsewhere.
+        Peaks,
+        /// `[value, x, y]`, of one shape, which may be empty: one over the product of their largest moduli, but
+        /// at most one, and zero if anything is not finite. It is also put in the report, unless the call is a batch.
+        Reciprocal,
+    }
+
+    /// What [`Opcode::Indexed`] writes.
+    ///
+    /// The operands are `[out, x, y, offsets, members]`. The call is no batch, but `x` and `y` are: their
+    /// views have strides, and any form. They may be empty, and have every item that is named.
+    ///
+    /// `out` has no gaps and, but for [`Tile`](Self::Tile), an item in each column. `members` has 32-bit
+    /// integers: a row of indices into `x`, and perhaps below it one into `y`. If it is absent, member
+    /// `k` is item `k`. Item `k` of a sum takes the members from `offsets[k]` to `offsets[k + 1]`, in
+    /// that order.
+    pub(crate) enum Indexed {
+        /// Item `k` is member `k`, bit for bit unless `x` is conjugated.
+        Gather,
+        /// Item `members[k]` becomes item `k` of `x`, and the others stay. No two members are equal.
+        Scatter,
+        Sum,
+        /// Sums of the products of an item of `x` and one of `y`.
+        SumProducts,
+        /// The first status that is not zero, of `x` and `y`, either of which may be absent. Without
+        /// `offsets`, there is one item, and the first constant counts its members. The type is `f32`,
+        /// for its size.
+        FirstFailure,
+        /// The matrix that the items of `x` tile, downwards first.
+        Tile,
+        /// The tiles of a matrix, as items: `x` is one matrix, and the parts of the first constant are
+        /// the shape of a tile.
+        Untile,
+    }
+}
+
+impl Reduction {
+    /// Whether the value is real, whatever the elements are.
+    pub fn is_real(self) -> bool {
+        matches!(self, Self::MaxAbs | Self::SquaredNorm | Self::Norm)
+    }
 }

@@ -1,37 +1,46 @@
 //! How a call tells the host of a numerical failure or a scalar result, without a copy.
 
+use super::header::shared;
 use crate::{Error, ErrorKind};
 
-/// Why a factorization stopped. The numbers are shared with the kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    NotPositive = 1,
-    Singular = 2,
-    NotFinite = 3,
-    InputNotFinite = 4,
-    /// The kernels' `NO_CONVERGENCE`. They do not tell an overflow from an iteration that did not end.
-    NoResult = 5,
-    RankDeficient = 6,
-    /// Only the CPU reports it.
-    NoConvergence = 7,
-    NotReal = 8,
-}
+shared! {
+    REPORT_HEADER = "report.h";
 
-/// Zeroed before the launch, written by the call, and read once its event is complete.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct Report {
-    /// Zero, or `pivot << 4 | cause`.
-    pub(crate) code: u32,
-    /// For a back end's own use.
-    scratch: [u32; 3],
-    /// The bytes of a scalar result.
-    pub(crate) value: [u64; 2],
+    /// The low bits of a report's code, which hold the cause.
+    const CAUSE_BITS: u32 = 4;
+
+    /// Why a factorization stopped.
+    pub(crate) enum Cause {
+        NotPositive = 1,
+        Singular,
+        NotFinite,
+        InputNotFinite,
+        /// An overflow, or an iteration that did not end. The kernels do not tell those apart.
+        NoResult,
+        RankDeficient,
+        /// An iteration that did not end. Only the CPU reports it.
+        NoConvergence,
+        NotReal,
+    }
+
+    /// A call's outcome. It is zeroed before the launch, written by the call, and read once its event is complete.
+    #[derive(Debug)]
+    pub(crate) struct Report {
+        /// Zero for a success, or else the pivot above the [`Cause`].
+        pub(crate) code: u32 as "unsigned",
+        /// One kernel's note to another that the input held a NaN or an infinity.
+        not_finite: u32 as "unsigned",
+        /// One kernel's note to another that the diagonal of a self-adjoint input was not real.
+        not_real: u32 as "unsigned",
+        padding: u32 as "unsigned",
+        /// The bytes of a scalar result.
+        pub(crate) value: [u64; 2] as "unsigned long long[2]",
+    }
 }
 
 impl Report {
     pub(crate) fn fail(&mut self, cause: Cause, pivot: usize) {
-        self.code = (pivot as u32) << 4 | cause as u32;
+        self.code = (pivot as u32) << CAUSE_BITS | cause as u32;
     }
 
     pub fn with_value(value: u64) -> Self {
@@ -57,8 +66,8 @@ impl Report {
 
 /// The error that a report's code, or an item's status, stands for.
 pub(crate) fn failure(code: u32) -> Option<Error> {
-    let pivot = (code >> 4) as usize;
-    let (kind, message) = match code & 15 {
+    let pivot = (code >> CAUSE_BITS) as usize;
+    let (kind, message) = match code % (1 << CAUSE_BITS) {
         0 => return None,
         cause if cause == Cause::NotPositive as u32 => (
             ErrorKind::NotPositiveDefinite { pivot },

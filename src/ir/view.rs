@@ -5,11 +5,11 @@
 pub(crate) enum Space {
     #[default]
     Device,
-    /// Moved between the host and the device by the driver, as either touches it.
+    /// Memory that is moved between the host and the device by the driver, as either touches it.
     Managed,
     /// A matrix's storage in host memory that the device reaches too.
     Mapped,
-    /// The same memory, for the host's side of transfers.
+    /// Host memory that the device reaches, for the host's side of transfers.
     Pinned,
     /// Ordinary host memory.
     Heap,
@@ -17,12 +17,12 @@ pub(crate) enum Space {
     Remote,
     /// Device memory that a user allocated.
     Adopted,
-    /// The same, but it must not be written.
+    /// Device memory that a user allocated, and that must not be written.
     Viewed,
 }
 
 impl Space {
-    /// Those that the runtime allocates, by their numbers.
+    /// The spaces that the runtime allocates, by their numbers.
     pub const POOLED: [Self; 4] = [Self::Device, Self::Managed, Self::Mapped, Self::Pinned];
 }
 
@@ -31,7 +31,8 @@ impl Space {
 /// `rows` and `cols` are those of the matrix that it stands for, after any transposition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct View {
-    /// Until the launch, the offset in bytes from the start of its buffer.
+    /// The address of the first element. Until the launch it is the offset in bytes from the start of its
+    /// buffer.
     pub address: u64,
     pub rows: u32,
     pub cols: u32,
@@ -43,7 +44,7 @@ pub(crate) struct View {
     pub element: u8,
     pub space: Space,
     pub transposed: bool,
-    /// Never set for a real type.
+    /// Whether the elements are conjugated. It is never set for a real type.
     pub conjugated: bool,
 }
 
@@ -95,13 +96,13 @@ impl View {
         }
     }
 
-    /// Whether it is neither transposed nor conjugated.
+    /// Whether the matrix is neither transposed nor conjugated.
     #[inline]
     pub fn is_plain(&self) -> bool {
         !self.transposed && !self.conjugated
     }
 
-    /// Whether it is plain, and `count` items of it have no gaps.
+    /// Whether the matrix is plain, and `count` items of it have no gaps.
     #[inline]
     pub fn is_packed(&self, count: u32) -> bool {
         self.is_plain()

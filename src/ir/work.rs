@@ -56,7 +56,7 @@ impl Call {
 impl Indexed {
     /// About how many elements the call reads, or multiplications it makes.
     fn work(self, call: &Call) -> u64 {
-        /// The members of a sum that does not list them are the few pieces of a longer one.
+        /// The members of a sum that does not list them, which are the few pieces of a longer one.
         const PIECES: u64 = 8;
         let ([_, x, _, offsets, members], count) = (&call.operands(), self.count(call) as u64);
         let terms = match (offsets.is_present(), members.is_present()) {

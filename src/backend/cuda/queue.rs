@@ -2,8 +2,9 @@
 
 use std::mem;
 
-use super::launch::context::{Card, Channel};
+use super::launch::context::Context;
 use super::launch::group::Group;
+use super::launch::streams::StreamState;
 use super::ops;
 use crate::Result;
 use crate::backend::interface::{Event, Queue, Refusals, Scratch};
@@ -14,23 +15,27 @@ pub(crate) type RunProcedure = unsafe fn(&Call, &mut Group<'_>) -> Result<()>;
 
 pub(crate) struct CudaQueue {
     run_procedure: RunProcedure,
-    card: &'static Card,
-    channel: Channel,
-    /// Those of the last launch.
+    context: &'static Context,
+    state: StreamState,
+    /// The calls that were refused in the last launch.
     refused: Refusals,
 }
 
 impl CudaQueue {
-    pub fn new(card: &'static Card, urgent: bool, run_procedure: RunProcedure) -> Result<Self> {
-        let mut spares = card.spare_channels.lock();
-        let spare = spares.iter().rposition(|channel| channel.urgent == urgent);
+    pub fn new(
+        context: &'static Context,
+        urgent: bool,
+        run_procedure: RunProcedure,
+    ) -> Result<Self> {
+        let mut spares = context.spare_streams.lock();
+        let spare = spares.iter().rposition(|state| state.urgent == urgent);
         let spare = spare.map(|index| spares.remove(index));
         drop(spares);
-        let channel = spare.map_or_else(|| Channel::new(card, urgent), Ok)?;
+        let state = spare.map_or_else(|| StreamState::new(context, urgent), Ok)?;
         Ok(Self {
             run_procedure,
-            card,
-            channel,
+            context,
+            state,
             refused: Refusals::default(),
         })
     }
@@ -41,8 +46,8 @@ impl CudaQueue {
         scratch: &mut dyn Scratch,
         run: impl FnOnce(&mut Group<'_>) -> Result<()>,
     ) -> Result<u64> {
-        let _pass = self.card.enter()?;
-        let mut group = Group::new(self.card, &mut self.channel, scratch);
+        let _permit = self.context.enter()?;
+        let mut group = Group::new(self.context, &mut self.state, scratch);
         run(&mut group)?;
         self.refused = group.refused;
         Ok(group.launches)
@@ -51,10 +56,10 @@ impl CudaQueue {
 
 impl Drop for CudaQueue {
     fn drop(&mut self) {
-        let handles = mem::take(&mut self.channel.handles);
-        self.card.spare_channels.lock().push(Channel {
+        let handles = mem::take(&mut self.state.handles);
+        self.context.spare_streams.lock().push(StreamState {
             handles,
-            ..self.channel
+            ..self.state
         });
     }
 }
@@ -66,7 +71,7 @@ impl Queue for CudaQueue {
         self.with_group(scratch, |group| unsafe {
             match calls {
                 [call] if call.opcode == Opcode::Procedure => run_procedure(call, group),
-                _ => group.launch(calls),
+                _ => ops::launch(group, calls),
             }
         })
     }
@@ -76,29 +81,16 @@ impl Queue for CudaQueue {
     }
 
     fn fuses(&self, run: &[&[Call]], next: &[Call]) -> bool {
-        match run {
-            _ if ops::chain::is_chain(run) => {
-                ops::chain::fuses(self.card, self.channel.urgent, run, next)
-            }
-            [first] => ops::solvers::fuses(first, next),
-            _ => false,
-        }
+        ops::fuses(self.context, self.state.urgent, run, next)
     }
 
     unsafe fn launch_fused(&mut self, run: &[&[Call]], scratch: &mut dyn Scratch) -> Result<u64> {
         // SAFETY: the caller's promise.
-        self.with_group(scratch, |group| unsafe {
-            match run {
-                [first, second] if !ops::chain::is_chain(run) => {
-                    ops::solvers::run_fused(group, first, second)
-                }
-                _ => ops::chain::run(group, run),
-            }
-        })
+        self.with_group(scratch, |group| unsafe { ops::run_fused(group, run) })
     }
 
     fn record(&mut self) -> Result<Box<dyn Event>> {
-        let _pass = self.card.enter()?;
-        Ok(Box::new(self.card.record(self.channel.stream)?))
+        let _permit = self.context.enter()?;
+        Ok(Box::new(self.context.record(self.state.stream)?))
     }
 }

@@ -6,18 +6,19 @@ use std::ptr;
 use cudarc::driver::sys;
 
 use super::driver::{PARAMETER_INFO, Raw, call};
-use super::launch::context::Card;
+use super::launch::context::Context;
 use super::launch::group::Group;
 use crate::base::locks::Mutex;
 use crate::{Error, ErrorKind, Result};
 
-/// A kernel's source, and what it has become on each card. Dropping it may wait for the device.
+/// A kernel's source, and what it has become on each GPU. Dropping it may wait for the device.
 pub(crate) struct Modules {
     source: String,
     name: String,
     options: Vec<String>,
-    /// Locked while compiling, so that lanes which want the kernel compile it once.
-    loaded: Mutex<Vec<(&'static Card, Result<Module>)>>,
+    /// The module for each context. It is locked while compiling, so that lanes which want the kernel
+    /// compile it once.
+    loaded: Mutex<Vec<(&'static Context, Result<Module>)>>,
 }
 
 #[derive(Clone)]
@@ -38,41 +39,41 @@ impl Modules {
         }
     }
 
-    /// Compiles and loads the kernel for the group's card, unless that has been done.
+    /// Compiles and loads the kernel for the group's GPU, unless that has been done.
     pub fn prepare(&self, group: &Group<'_>) -> Result<()> {
-        self.module(group.card).map(drop)
+        self.module(group.context).map(drop)
     }
 
-    fn module(&self, card: &'static Card) -> Result<Module> {
+    fn module(&self, context: &'static Context) -> Result<Module> {
         let mut loaded = self.loaded.lock();
-        if let Some((_, module)) = loaded.iter().find(|(other, _)| ptr::eq(*other, card)) {
+        if let Some((_, module)) = loaded.iter().find(|(other, _)| ptr::eq(*other, context)) {
             return module.clone();
         }
-        let module = self.load(card);
+        let module = self.load(context);
         // Only a fault in the source is sure to recur.
         let kind = module.as_ref().err().map(Error::kind);
         if kind.is_none_or(|kind| kind == ErrorKind::Kernel) {
-            loaded.push((card, module.clone()));
+            loaded.push((context, module.clone()));
         }
         module
     }
 
-    fn load(&self, card: &Card) -> Result<Module> {
-        let (compiler, architecture) = (card.kernels.compiler, card.kernels.architecture);
+    fn load(&self, context: &Context) -> Result<Module> {
+        let (compiler, architecture) = (context.kernels.compiler, context.kernels.architecture);
         let (cubin, symbol) =
             compiler.compile_foreign(&self.source, &self.name, &self.options, architecture)?;
         if cubin.is_empty() {
             let message = format!("the options of `{}` make no machine code", self.name);
             return Err(Error::new(ErrorKind::Kernel, message));
         }
-        // SAFETY: the card has been entered, and the image is a whole cubin, which the driver copies.
+        // SAFETY: the context has been entered, and the image is a whole cubin, which the driver copies.
         let (module, function) = unsafe {
             let module = Raw::create(|out| call!(cuModuleLoadData(out, cubin.as_ptr().cast())))?;
             let find = |out| call!(cuModuleGetFunction(out, module.0, symbol.as_ptr()));
             let unload = |_: &Error| _ = call!(cuModuleUnload(module.0));
             (module, Raw::create(find).inspect_err(unload)?)
         };
-        card.kernels.reserve_shared(function, u32::MAX)?;
+        context.kernels.reserve_shared(function, u32::MAX)?;
         let parameters = PARAMETER_INFO.map(|info| {
             let size = |index| {
                 let (mut offset, mut size) = (0, 0);
@@ -99,7 +100,7 @@ impl Modules {
         ([x, y, z], [across, down, deep], shared): ([u32; 3], [u32; 3], u32),
         arguments: &[&[u8]],
     ) -> Result<()> {
-        let module = self.module(group.card)?;
+        let module = self.module(group.context)?;
         if let Some(sizes) = &module.parameters {
             self.check(sizes, arguments)?;
         }
@@ -158,8 +159,8 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
-        for (card, module) in self.loaded.get_mut() {
-            if let (Ok(module), Ok(_pass)) = (module, card.enter()) {
+        for (context, module) in self.loaded.get_mut() {
+            if let (Ok(module), Ok(_permit)) = (module, context.enter()) {
                 // SAFETY: a launch keeps its kernel until its work is done.
                 _ = unsafe { call!(cuModuleUnload(module.module.0)) };
             }
@@ -172,7 +173,7 @@ impl Group<'_> {
     pub fn lend_stream<R>(&mut self, borrower: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         self.launches += 1;
         let outcome = borrower(self.stream.0.cast());
-        self.card.reenter().map(|()| outcome)
+        self.context.reenter().map(|()| outcome)
     }
 
     /// Makes the stream wait for all that is on `other` now.
@@ -181,6 +182,8 @@ impl Group<'_> {
     ///
     /// `other` is a live `CUstream`.
     pub unsafe fn wait_for(&mut self, other: *mut c_void) -> Result<()> {
-        self.card.record(Raw(other.cast()))?.hold_back(self.stream)
+        self.context
+            .record(Raw(other.cast()))?
+            .hold_back(self.stream)
     }
 }

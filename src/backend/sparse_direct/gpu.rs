@@ -14,7 +14,7 @@ use crate::backend::cuda::Group;
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::direct::{RESULT_BYTES, kernel};
-use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::context::Context;
 use crate::backend::cuda::vendor::cudss::{self, Csr, Session};
 use crate::backend::interface::{Budget, Charge};
 use crate::base::host_sparse::filled;
@@ -118,7 +118,7 @@ unsafe fn fetch(group: &mut Group<'_>, from: View, dtype: Dtype) -> Result<Vec<f
 
 /// The scaled matrix, in one allocation that begins with its values.
 struct Matrix {
-    card: &'static Card,
+    card: &'static Context,
     csr: Csr,
     lines: u64,
     stored: Option<Stored>,
@@ -136,7 +136,7 @@ impl Matrix {
         // SAFETY: the context is current, and the pointer is to a local.
         unsafe { call!(cuMemAlloc_v2(&mut values, bytes)) }?;
         let matrix = Self {
-            card: group.card,
+            card: group.context,
             csr: Csr {
                 order,
                 entries,

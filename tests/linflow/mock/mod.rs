@@ -18,13 +18,14 @@ const SOURCES: [(&str, &str); 4] = [
 ];
 
 /// The files that declare the functions of the driver, and those of the toolkit.
-const DRIVER_BINDINGS: &[&str] = &[include_str!("../../../src/backend/cuda/driver/mod.rs")];
+const DRIVER_BINDINGS: &[&str] = &[include_str!(
+    "../../../src/backend/cuda/driver/functions.rs"
+)];
 const TOOLKIT_BINDINGS: &[&str] = &[
     include_str!("../../../src/backend/cuda/kernels/compile.rs"),
-    include_str!("../../../src/backend/cuda/vendor/bindings.rs"),
-    include_str!("../../../src/backend/cuda/vendor/fft_plans.rs"),
-    include_str!("../../../src/backend/cuda/vendor/matmul.rs"),
-    include_str!("../../../src/backend/cuda/vendor/product.rs"),
+    include_str!("../../../src/backend/cuda/bindings/dense.rs"),
+    include_str!("../../../src/backend/cuda/bindings/fft.rs"),
+    include_str!("../../../src/backend/cuda/bindings/matmul.rs"),
     include_str!("../../../src/backend/cuda/vendor/qr.rs"),
     include_str!("../../../src/backend/cuda/vendor/svd.rs"),
 ];

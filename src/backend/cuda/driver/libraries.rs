@@ -19,7 +19,7 @@ const SUBFOLDERS: &[&str] = if cfg!(windows) {
 /// A library to look for, whose names do not depend on the toolkit's version.
 pub(crate) struct Wanted {
     pub title: &'static str,
-    /// Its file names, the best first.
+    /// The library's file names, the best first.
     pub unix: &'static [&'static str],
     pub windows: &'static [&'static str],
     pub remedy: &'static str,

@@ -1,7 +1,7 @@
 //! Chooses the major version of CUDA whose libraries the process uses.
 //!
 //! Invariant: NVRTC, cuBLAS, cuSOLVER and cuFFT all come from one major version, which the driver
-//! serves. It is settled when the first card opens.
+//! serves. It is settled when the first GPU opens.
 
 use std::sync::OnceLock;
 
@@ -34,18 +34,23 @@ impl Major {
         }
     }
 
-    /// The versions to try for a card, the best first, and the reason if one is left out.
-    fn candidates(driver: u32, card: u32, all_cards: &[u32]) -> (Vec<Self>, String) {
-        let needs_12 = |card: &u32| (OLDEST_ARCHITECTURE..OLDEST_FOR_13).contains(card);
+    /// The versions to try for a GPU, the best first, and the reason if one is left out.
+    fn candidates(
+        driver: u32,
+        architecture: u32,
+        all_architectures: &[u32],
+    ) -> (Vec<Self>, String) {
+        let needs_12 =
+            |architecture: &u32| (OLDEST_ARCHITECTURE..OLDEST_FOR_13).contains(architecture);
         let only = |major, reason| (vec![major], reason);
         if let Some(&major) = CHOSEN.get() {
             let number = major.number();
             only(major, format!("the process uses CUDA {number} already: "))
         } else if driver < 13_000 {
             only(Self::Cuda12, "the driver is for CUDA 12: ".into())
-        } else if needs_12(&card) {
-            only(Self::Cuda12, format!("sm_{card} needs CUDA 12: "))
-        } else if all_cards.iter().any(needs_12) {
+        } else if needs_12(&architecture) {
+            only(Self::Cuda12, format!("sm_{architecture} needs CUDA 12: "))
+        } else if all_architectures.iter().any(needs_12) {
             (vec![Self::Cuda12, Self::Cuda13], String::new())
         } else {
             (Self::ALL.into(), String::new())
@@ -53,14 +58,14 @@ impl Major {
     }
 
     /// Settles on the best version for which `load` succeeds, and gives its result. `driver` is as
-    /// `cuDriverGetVersion` gives it, and the cards are architectures. Calls do not overlap.
+    /// `cuDriverGetVersion` gives it, and the GPUs are architectures. Calls do not overlap.
     pub fn choose<T>(
         driver: u32,
-        card: u32,
-        all_cards: &[u32],
+        architecture: u32,
+        all_architectures: &[u32],
         mut load: impl FnMut(Self) -> Result<T>,
     ) -> Result<T> {
-        let (candidates, mut message) = Self::candidates(driver, card, all_cards);
+        let (candidates, mut message) = Self::candidates(driver, architecture, all_architectures);
         for &major in &candidates {
             match load(major) {
                 Ok(loaded) => {
@@ -83,17 +88,17 @@ impl Major {
 }
 
 /// One of the toolkit's libraries.
-pub(crate) struct Part {
+pub(crate) struct ToolkitLibrary {
     pub title: &'static str,
-    /// Its file names, in the order of [`Major::ALL`].
+    /// The library's file names, in the order of [`Major::ALL`].
     pub unix: [&'static str; 2],
     pub windows: [&'static str; 2],
 }
 
-impl Part {
-    /// Loads the file of the version that has been chosen. A card is open.
+impl ToolkitLibrary {
+    /// Loads the file of the version that has been chosen. A GPU is open.
     pub fn load(&self) -> Result<Library> {
-        let major = *CHOSEN.get().expect("a card is open");
+        let major = *CHOSEN.get().expect("a GPU is open");
         self.load_from(major).map_err(|error| {
             let number = major.number();
             let message = format!("{error}; install CUDA {number}'s libraries, {REMEDY}");

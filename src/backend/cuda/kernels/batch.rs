@@ -1,43 +1,39 @@
 //! The kernels that only batches need, and how a call is described to them.
 
+use super::class::{Class, Family, Kernel, Table, classes, source};
 use super::item::Item;
-use super::{Class, Family, Kernel};
 use crate::base::scalar::Dtype;
-use crate::ir::{Call, Indexed, Reduction, View};
+use crate::ir::{Call, Indexed, Reduction, View, shared};
 
 const THREADS: u32 = 256;
-/// `indexed.cu`'s flag for members that are pairs.
-const PAIRS: u32 = 8;
 /// The most elements in an item that one thread reduces, and that one warp does.
 const THREAD_ELEMENTS: usize = 16;
 const WARP_ELEMENTS: usize = 2048;
 
-/// In the order of [`CLASSES`].
-#[derive(Clone, Copy)]
-pub(crate) enum BatchKernel {
-    Indexed,
-    Reduce,
+shared! {
+    HEADER = "batch.h";
+
+    /// `indexed.cu`'s flag for members that are pairs.
+    const PAIRS: u32 = 8;
 }
 
-pub(super) static CLASSES: [Class; 2] = [
-    Class {
-        blocks: |item| {
-            let elements = u64::from(item.m) * u64::from(item.n) * u64::from(item.ld[0]);
-            elements.div_ceil(THREADS.into())
-        },
-        ..Class::new(source!("batch", "indexed.cu"), THREADS)
-    },
-    Class {
-        items_per_block: THREADS,
-        blocks: |item| item.k.into(),
-        ..Class::new(source!("batch", "reduce_batch.cu"), THREADS)
-    },
-];
+classes! {
+    BATCH = Family::Batch;
 
-impl BatchKernel {
-    #[inline]
-    pub fn kernel(self, dtype: Dtype) -> Kernel {
-        Kernel::new(Family::Batch, self as usize, dtype)
+    /// The kernels for batches.
+    pub(crate) enum BatchKernel {
+        Indexed => Class {
+            blocks: |item| {
+                let elements = u64::from(item.m) * u64::from(item.n) * u64::from(item.ld[0]);
+                elements.div_ceil(THREADS.into())
+            },
+            ..Class::new(source!("batch", "indexed.cu"), THREADS)
+        },
+        Reduce => Class {
+            items_per_block: THREADS,
+            blocks: |item| item.k.into(),
+            ..Class::new(source!("batch", "reduce_batch.cu"), THREADS)
+        },
     }
 }
 

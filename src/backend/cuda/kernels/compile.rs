@@ -6,13 +6,16 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::{HEADERS, Kernel, Source};
+use super::class::Kernel;
+use super::tables::HEADERS;
 use crate::backend::cuda::driver::libraries::table;
-use crate::backend::cuda::driver::toolkit::{Major, Part};
+use crate::backend::cuda::driver::toolkit::{Major, ToolkitLibrary};
 use crate::backend::cuda::driver::{Raw, exit};
+use crate::base::scalar::Dtype;
+use crate::ir::Source;
 use crate::{Error, ErrorKind, Result};
 
-const NVRTC: Part = Part {
+const NVRTC: ToolkitLibrary = ToolkitLibrary {
     title: "NVRTC",
     unix: ["libnvrtc.so.13", "libnvrtc.so.12"],
     windows: ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"],
@@ -44,7 +47,7 @@ table!(Api {
 /// One version of NVRTC.
 pub(crate) struct Compiler {
     api: Api,
-    /// Its major and minor version.
+    /// NVRTC's major and minor version.
     pub version: (i32, i32),
     architectures: Vec<i32>,
 }
@@ -57,7 +60,7 @@ impl Compiler {
         loaded.as_ref().map_err(Error::clone)
     }
 
-    /// The first version that is installed, for a test that has no card.
+    /// The first version that is installed, for a test that has no GPU.
     #[cfg(test)]
     pub fn first_of([first, second]: [Major; 2]) -> &'static Self {
         let found = Self::load(first).or_else(|_| Self::load(second));
@@ -98,12 +101,11 @@ impl Compiler {
 
     /// The cubin of `kernel`, for `sm_{architecture}` and with `more` options.
     pub fn compile(&self, kernel: Kernel, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
-        let class = kernel.class();
-        let defines = class
-            .defines
-            .iter()
-            .copied()
-            .chain([("DTYPE", kernel.dtype as u32)]);
+        let class = kernel.class;
+        let defines = class.defines.iter().copied().chain([
+            ("IS_DOUBLE", (kernel.dtype.real() == Dtype::F64).into()),
+            ("IS_COMPLEX", kernel.dtype.is_complex().into()),
+        ]);
         let options = defines.map(|(name, value)| format!("-D{name}={value}"));
         let options = options.chain([
             format!("-arch=sm_{architecture}"),
@@ -114,7 +116,7 @@ impl Compiler {
         let options = options.chain((self.version >= (12, 4)).then(|| "--minimal".into()));
         let options = options.chain(more.iter().map(|&option| option.into()));
         let Source { name, text } = class.source;
-        Program::new(&self.api, name, text, HEADERS)?.compile(
+        Program::new(&self.api, name, &text(), HEADERS)?.compile(
             options.collect(),
             name,
             ErrorKind::Backend,
@@ -182,9 +184,9 @@ struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    fn new(api: &'a Api, name: &str, text: &str, headers: &[Source]) -> Result<Self> {
+    fn new(api: &'a Api, name: &str, text: &str, headers: &[&Source]) -> Result<Self> {
         let source = Strings::new([text, name])?;
-        let texts = Strings::new(headers.iter().map(|header| header.text))?;
+        let texts = Strings::new(headers.iter().map(|header| (header.text)()))?;
         let names = Strings::new(headers.iter().map(|header| header.name))?;
         let (count, texts, names) = (headers.len() as i32, texts.1.as_ptr(), names.1.as_ptr());
         // SAFETY: the lists hold C strings, have the stated length, and outlive the call.

@@ -1,19 +1,22 @@
 //! The class of the kernel that serves the sparse direct solvers.
 
-use super::{Class, Family, Kernel};
+use super::class::{Class, Family, Kernel, Table, source};
 use crate::backend::sparse_direct::{MAX_COLUMNS, Sizes};
 use crate::base::scalar::Dtype;
 
 /// The room for results at the start of its workspace.
 pub(crate) const RESULT_BYTES: usize = MAX_COLUMNS * size_of::<Sizes>();
 
-pub(super) static CLASSES: [Class; 1] = [Class {
-    defines: &[("RESULT_BYTES", RESULT_BYTES as u32)],
-    blocks: |item| u64::from(item.m.div_ceil(32)) * u64::from(item.n),
-    contracts: false,
-    ..Class::new(source!("sparse", "direct.cu"), 256)
-}];
+pub(super) static DIRECT: Table = Table::new(
+    Family::Direct,
+    &[Class {
+        defines: &[("RESULT_BYTES", RESULT_BYTES as u32)],
+        blocks: |item| u64::from(item.m.div_ceil(32)) * u64::from(item.n),
+        contracts: false,
+        ..Class::new(source!("sparse", "direct.cu"), 256)
+    }],
+);
 
 pub(crate) fn kernel(dtype: Dtype) -> Kernel {
-    Kernel::new(Family::Direct, 0, dtype)
+    DIRECT.kernel(0, dtype)
 }

@@ -1,21 +1,45 @@
-//! What a kernel is given, as `common.cuh` declares it.
+//! What a kernel is given.
 
-use crate::ir::{Call, LISTED_ARGS, STATUS, View};
+use crate::ir::{Call, LISTED_ARGS, STATUS, View, shared};
 
-/// One operation of a launch.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(16))]
-pub(crate) struct Item {
-    pub p: [u64; LISTED_ARGS],
-    pub report: u64,
-    pub download: u64,
-    pub ld: [u32; LISTED_ARGS],
-    pub m: u32,
-    pub n: u32,
-    pub k: u32,
-    pub flags: u32,
-    pub forms: u32,
-    pub constants: [[f64; 2]; 2],
+shared! {
+    HEADER = "item.h";
+
+    /// The most operands of an item.
+    const ARGS: usize = LISTED_ARGS;
+
+    /// One operation of a launch.
+    #[repr(align(16))]
+    pub(crate) struct Item {
+        /// The operands' addresses. Each is aligned only to its element, and null if it is absent.
+        pub p: [u64; ARGS] as "void*[ARGS]",
+        pub report: u64 as "Report*",
+        /// The target of an inline download, or null: mapped host memory for the output, without gaps.
+        pub download: u64 as "T*",
+        pub ld: [u32; ARGS] as "int[ARGS]",
+        pub m: u32 as "int",
+        pub n: u32 as "int",
+        pub k: u32 as "int",
+        pub flags: u32 as "unsigned",
+        /// Two bits for each operand: transposed, and above it conjugated.
+        pub forms: u32 as "unsigned",
+        pub constants: [[f64; 2]; 2] as "double[2][2]",
+    }
+
+    /// The one parameter of every kernel but the chain's.
+    pub(crate) struct Launch {
+        pub first: Item as "Item",
+        /// The address of the items, or null if they follow `first` at the strides. The table lies in mapped
+        /// host memory, so each read of it crosses the bus.
+        pub table: u64 as "const Item*",
+        pub count: u32 as "unsigned",
+        /// The bytes from one item's operands to the next's. The other strides are in bytes too.
+        pub strides: [u32; ARGS] as "unsigned[ARGS]",
+        pub download_stride: u32 as "unsigned",
+        /// The stride of the statuses. Unless it is zero, an item's report is only a `code`, in device memory
+        /// and not yet zeroed.
+        pub status_stride: u32 as "unsigned",
+    }
 }
 
 const _: () = assert!(size_of::<Item>() == 128);
@@ -50,21 +74,9 @@ impl Item {
     }
 }
 
-/// The one parameter of every kernel.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Launch {
-    pub first: Item,
-    /// The address of the items, or zero if they follow `first` at these strides.
-    pub table: u64,
-    pub count: u32,
-    pub strides: [u32; LISTED_ARGS],
-    pub download_stride: u32,
-    pub status_stride: u32,
-}
-
 impl Launch {
-    /// All items of `call`. `first` is the first, with its operands in the order of the call's.
+    /// A launch of all items of `call`. `first` is the first, with its operands in the order of the
+    /// call's.
     pub fn strided(call: &Call, mut first: Item) -> Self {
         let mut launch = Self {
             count: call.count,

@@ -3,13 +3,13 @@
 //! The three sources have the same four classes. They differ in the threads that share an item, and
 //! in the shared memory that those have: see `squads.cuh`.
 
+use super::class::{Class, Family, Kernel, Table, source};
 use super::item::Item;
-use super::{Class, Family, Kernel};
 use crate::base::scalar::Dtype;
 
 /// What `householder.cuh` notes about each column, in bytes.
 pub(crate) const COLUMN_BYTES: usize = 32;
-/// The shared memory of a whole block, within what every card allows.
+/// The shared memory of a whole block, within what every GPU allows.
 pub(crate) const BLOCK_BYTES: usize = 44 << 10;
 
 /// The sources, in the order of [`CLASSES`].
@@ -60,7 +60,8 @@ fn column_blocks(item: &Item) -> u64 {
     item.n.div_ceil((4096 / item.m).clamp(1, 64)).into()
 }
 
-pub(super) static CLASSES: [[Class; 4]; 3] = [
+pub(super) static ORTHOGONAL: Table = Table::new(Family::Orthogonal, CLASSES.as_flattened());
+static CLASSES: [[Class; 4]; 3] = [
     classes!("qr.cu", |_| 1),
     classes!("reflect.cu", column_blocks),
     classes!("svd.cu", |_| 1),
@@ -79,10 +80,6 @@ impl Team {
 
     #[inline]
     pub fn kernel(self, job: Job, dtype: Dtype) -> Kernel {
-        Kernel::new(
-            Family::Orthogonal,
-            job as usize * CLASSES[0].len() + self as usize,
-            dtype,
-        )
+        ORTHOGONAL.kernel(job as usize * CLASSES[0].len() + self as usize, dtype)
     }
 }

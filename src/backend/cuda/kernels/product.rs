@@ -1,68 +1,66 @@
 //! The product kernels, and how a call is described to them.
 
+use super::class::{Class, Family, Kernel, Table, classes, source};
 use super::item::Item;
-use super::{Class, Family, Kernel};
 use crate::base::scalar::Dtype;
-use crate::ir::{Call, Opcode, Product};
+use crate::ir::{Call, Opcode, Product, shared};
 
-/// `product.cuh`'s flags.
-const UPPER: u32 = 1;
-const SELF_ADJOINT_A: u32 = 2;
-const SELF_ADJOINT_B: u32 = 4;
-const TRIANGLE_OF_C: u32 = 8;
-/// `product_direct.cu`'s flags.
-const ALONG: u32 = 16;
-const SLICES_SHIFT: u32 = 5;
+shared! {
+    HEADER = "product.h";
+
+    /// The flag that says which triangle the next three mean.
+    const UPPER: u32 = 1;
+    const SELF_ADJOINT_A: u32 = 2;
+    const SELF_ADJOINT_B: u32 = 4;
+    const TRIANGLE_OF_C: u32 = 8;
+    /// The flag by which a direct kernel's neighbouring threads take the slices of one element, and not the
+    /// same slice of several.
+    const ALONG: u32 = 16;
+    /// The place in a direct kernel's flags of the logarithm of the number of slices, which has three bits.
+    const SLICES_SHIFT: u32 = 5;
+    /// The side of the square of c that a block of [`Method::Tiled`] takes.
+    pub(crate) const TILE: u64 = 32;
+}
 
 const DIRECT_THREADS: u32 = 256;
-/// About how many threads keep a large card busy.
-const CARD_THREADS: u64 = 1 << 17;
+/// About how many threads keep a large GPU busy.
+const GPU_THREADS: u64 = 1 << 17;
 const MAX_SLICES: u64 = 32;
 /// The most elements in an item of [`Method::DirectBatch`], whose slices a block counts in 31 bits.
 pub(crate) const BATCH_ELEMENTS: u64 = 1 << 17;
-/// The side of the square of c that a block of [`Method::Tiled`] takes.
-pub(crate) const TILE: u64 = 32;
-
-/// In the order of [`CLASSES`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Method {
-    /// A few threads for each element, with no reuse but the caches'. It has the least latency.
-    Direct,
-    /// The same for a batch, whose items share blocks.
-    DirectBatch,
-    /// Tiles in shared memory. It has several times the throughput, and takes any shape.
-    Tiled,
-}
 
 /// The threads that an item of a direct kernel can use.
 fn threads(item: &Item) -> u64 {
     (u64::from(item.m) * u64::from(item.n)) << (item.flags >> SLICES_SHIFT)
 }
 
-pub(super) static CLASSES: [Class; 3] = [
-    Class {
-        defines: &[("BATCH", 0)],
-        blocks: |item| threads(item).div_ceil(DIRECT_THREADS.into()),
-        ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
-    },
-    Class {
-        defines: &[("BATCH", 1)],
-        items_per_block: DIRECT_THREADS,
-        blocks: threads,
-        ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
-    },
-    Class {
-        blocks: |item| u64::from(item.m).div_ceil(TILE) * u64::from(item.n).div_ceil(TILE),
-        ..Class::new(source!("product", "product_tiled.cu"), 128)
-    },
-];
+classes! {
+    PRODUCTS = Family::Product;
+
+    /// How one of our kernels computes a product.
+    pub(crate) enum Method {
+        /// A few threads for each element, with no reuse but the caches'. It has the least latency.
+        Direct => Class {
+            defines: &[("BATCH", 0)],
+            blocks: |item| threads(item).div_ceil(DIRECT_THREADS.into()),
+            ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
+        },
+        /// The direct method for a batch, whose items share blocks.
+        DirectBatch => Class {
+            defines: &[("BATCH", 1)],
+            items_per_block: DIRECT_THREADS,
+            blocks: threads,
+            ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
+        },
+        /// Tiles in shared memory. It has several times the throughput, and takes any shape.
+        Tiled => Class {
+            blocks: |item| u64::from(item.m).div_ceil(TILE) * u64::from(item.n).div_ceil(TILE),
+            ..Class::new(source!("product", "product_tiled.cu"), 128)
+        },
+    }
+}
 
 impl Method {
-    #[inline]
-    pub fn kernel(self, dtype: Dtype) -> Kernel {
-        Kernel::new(Family::Product, self as usize, dtype)
-    }
-
     /// Describes a product that shares its launch with so many `items`, itself included.
     #[inline]
     pub fn item(self, call: &Call, items: u64) -> Item {
@@ -98,7 +96,7 @@ pub(crate) fn depth(call: &Call) -> u32 {
 }
 
 /// The flags that say how a direct kernel's threads share an element. More slices shorten the wait
-/// for memory while the card has idle threads, and only add instructions once it has none.
+/// for memory while the GPU has idle threads, and only add instructions once it has none.
 #[inline]
 fn slicing(call: &Call, items: u64) -> u32 {
     let ([c, a, b, ..], k) = (&call.operands(), u64::from(depth(call)));
@@ -109,7 +107,7 @@ fn slicing(call: &Call, items: u64) -> u32 {
     };
     // That one needs a few slices anyway, for a warp to read whole sectors.
     let least = (k / 256).max(if along { 8 } else { 1 });
-    let idle = CARD_THREADS / (c.len() as u64 * items);
+    let idle = GPU_THREADS / (c.len() as u64 * items);
     let slices = idle.max(least).min(k / 8).clamp(1, MAX_SLICES);
     slices.ilog2() << SLICES_SHIFT | if along { ALONG } else { 0 }
 }

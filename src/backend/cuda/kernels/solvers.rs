@@ -2,10 +2,10 @@
 //!
 //! A class serves a range of orders, so that few are ever compiled and items of different orders
 //! share a launch. The smallest orders get part of a warp for each item, and the others a block. All
-//! use only static shared memory, within the 48 KiB that every card allows: no choice here depends
-//! on the card's limit.
+//! use only static shared memory, within the 48 KiB that every GPU allows: no choice here depends
+//! on the GPU's limit.
 
-use super::{Class, DTYPES, Family, Kernel};
+use super::class::{Class, DTYPES, Family, Kernel, Table, source};
 use crate::base::scalar::Dtype::{self, C32, C64, F32, F64};
 
 /// A kernel of `subwarp.cuh`.
@@ -103,26 +103,28 @@ const REAL: &[Dtype] = &[F32, F64];
 const COMPLEX: &[Dtype] = &[C32, C64];
 const NOT_C64: &[Dtype] = &[F32, F64, C32];
 
-/// All orders up to this share one class, unless a call has `BULK` items or right-hand sides.
+/// The order up to which all share one class, unless a call has `MANY_ITEMS` items or right-hand sides.
 const SUBWARP_ORDER: u32 = 16;
-/// So many fill the card, and then narrower classes are quicker.
-const BULK: u64 = 1024;
-/// So many items with a block each need more than one round of a large card's multiprocessors.
-const CROWD: u32 = 192;
+/// The number of items that fills the GPU. From there on, narrower classes are quicker.
+const MANY_ITEMS: u64 = 1024;
+/// The fewest items that, with a block each, need more than one round of a large GPU's multiprocessors.
+const HIGH_OCCUPANCY_ITEMS: u32 = 192;
 /// The most right-hand sides that part of a warp takes on after its factorization.
 const FUSED_COLUMNS: u32 = 16;
-/// Up to this many right-hand sides, a block for each is fastest. Past it they share a block.
+/// The most right-hand sides for which a block for each is fastest. More share a block.
 const FEW_COLUMNS: u32 = 4;
-/// A factor up to this order is so cheap to read that right-hand sides gain nothing by sharing it.
+/// The largest order of a factor that is so cheap to read that right-hand sides gain nothing by sharing
+/// it.
 const SMALL_ORDER: u32 = 32;
-/// Past this order, the vendor's matrix products win once one solve has `MANY_BLOCKS` blocks.
+/// The order past which the vendor's matrix products win once one solve has `MANY_BLOCKS` blocks.
 const LARGE_ORDER: u32 = 128;
 const MANY_BLOCKS: u32 = 256;
 
 // Kernel, types, largest order, tile if any, threads, registers of a thread. Past the last orders,
 // a block would keep its multiprocessor from short work for too long.
 // The classes that are not fused have too few blocks on a multiprocessor to hide a solve's waits.
-pub(super) static LLT: [Class; 10] = [
+#[rustfmt::skip]
+pub(super) static LLT: Table = Table::new(Family::Llt, &[
     subwarp!("llt_subwarp.cu", ALL, 2, 128, 64),
     subwarp!("llt_subwarp.cu", ALL, 4, 128, 64),
     subwarp!("llt_subwarp.cu", ALL, 8, 128, 64),
@@ -133,12 +135,13 @@ pub(super) static LLT: [Class; 10] = [
     tiled!("llt.cu", &[C64], 128, 128, 16 x 16, 128),
     tiled!("llt_blocked.cu", REAL, 768, 128, 16 x 16, 256),
     tiled!("llt_blocked.cu", COMPLEX, 640, 64, 16 x 16, 256),
-];
+]);
 
 // The last tiles are the most that a block's registers hold.
 // A panel's class: types, threads, a thread's rows and columns, its registers. It takes as many rows as
 // its threads hold.
-pub(super) static LU: [Class; 17] = [
+#[rustfmt::skip]
+pub(super) static LU: Table = Table::new(Family::Lu, &[
     subwarp!("lu_subwarp.cu", ALL, 2, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 4, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 8, 128, 64),
@@ -156,32 +159,37 @@ pub(super) static LU: [Class; 17] = [
     panelled!(&[C64], 256, 1 x 16, 64),
     panelled!(&[C64], 256, 2 x 16, 128),
     panelled!(&[C64], 320, 2 x 8, 100),
-];
+]);
 
-// For a `CROWD` of items. These take longer over each, but several share a multiprocessor.
-pub(super) static CROWDED_LLT: [Class; 2] = [
+// The classes for at least `HIGH_OCCUPANCY_ITEMS`. They take longer over each, but several share a
+// multiprocessor.
+#[rustfmt::skip]
+pub(super) static HIGH_OCCUPANCY_LLT: Table = Table::new(Family::HighOccupancyLlt, &[
     tiled!("llt.cu", ALL, 96, 96, 16 x 8, 128),
     tiled!("llt_blocked.cu", REAL, 256, 64, 16 x 8, 128),
-];
-pub(super) static CROWDED_LU: [Class; 5] = [
+]);
+#[rustfmt::skip]
+pub(super) static HIGH_OCCUPANCY_LU: Table = Table::new(Family::HighOccupancyLu, &[
     tiled!("lu.cu", ALL, 48, 48, 16 x 8, 64),
     panelled!(&[C64], 64, 1 x 16, 96),
     panelled!(ALL, 96, 1 x 16, 80),
     panelled!(NOT_C64, 128, 1 x 32, 128),
     panelled!(&[C64], 128, 1 x 16, 64),
-];
+]);
 
-// The last would take too long to compile for complex types.
-pub(super) static SUBWARP_SOLVE: [Class; 5] = [
+// The last of these classes would take too long to compile for complex types.
+#[rustfmt::skip]
+pub(super) static SUBWARP_SOLVE: Table = Table::new(Family::SubwarpSolve, &[
     subwarp!("solve_subwarp.cu", ALL, 2, 128, 64),
     subwarp!("solve_subwarp.cu", ALL, 4, 128, 64),
     subwarp!("solve_subwarp.cu", ALL, 8, 128, 64),
     subwarp!("solve_subwarp.cu", ALL, 16, 64, 96),
     subwarp!("solve_subwarp.cu", REAL, 32, 32, 168),
-];
+]);
 
+pub(super) static SOLVES: Table = Table::new(Family::Solve, SOLVE.as_flattened());
 // Types, largest order, threads, right-hand sides of a block, rows in flight for a thread, registers.
-pub(super) static SOLVE: [[Class; 4]; 8] = [
+static SOLVE: [[Class; 4]; 8] = [
     forms!(ALL, 32, 64, 1, 1, 64),
     forms!(ALL, 64, 128, 1, 1, 64),
     forms!(ALL, 256, 128, 1, 3, 128),
@@ -195,42 +203,45 @@ pub(super) static SOLVE: [[Class; 4]; 8] = [
 /// The order by which to choose a class, for a call with so many `parts` that can run side by side.
 #[inline]
 fn class_order(m: u32, parts: u64) -> u32 {
-    if parts < BULK {
+    if parts < MANY_ITEMS {
         m.max(SUBWARP_ORDER)
     } else {
         m
     }
 }
 
-/// A family's kernel for `count` factorisations of order `m`, or for a crowd one of its `crowded`
-/// family that is no wider.
+/// A family's kernel for `count` factorisations of order `m`. For enough of them, it is one of the
+/// `high_occupancy` family, if that is no wider.
 #[inline]
-fn choose([family, crowded]: [Family; 2], dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
-    let usual = Kernel::first(family, dtype, class_order(m, count.into()))?;
-    if count < CROWD {
+fn choose(
+    [family, high_occupancy]: [&Table; 2],
+    dtype: Dtype,
+    m: u32,
+    count: u32,
+) -> Option<Kernel> {
+    let usual = family.first(dtype, class_order(m, count.into()))?;
+    if count < HIGH_OCCUPANCY_ITEMS {
         return Some(usual);
     }
-    let suits = |kernel: &Kernel| kernel.class().limit <= usual.class().limit;
-    Kernel::first(crowded, dtype, m)
-        .filter(suits)
-        .or(Some(usual))
+    let suits = |kernel: &Kernel| kernel.class.limit <= usual.class.limit;
+    high_occupancy.first(dtype, m).filter(suits).or(Some(usual))
 }
 
 /// The kernel for `count` Cholesky factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
 pub(crate) fn llt(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
-    choose([Family::Llt, Family::CrowdedLlt], dtype, m, count)
+    choose([&LLT, &HIGH_OCCUPANCY_LLT], dtype, m, count)
 }
 
 /// The kernel for `count` LU factorisations of order `m`, or `None` for the vendor's routine.
 #[inline]
 pub(crate) fn lu(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
-    choose([Family::Lu, Family::CrowdedLu], dtype, m, count)
+    choose([&LU, &HIGH_OCCUPANCY_LU], dtype, m, count)
 }
 
 /// For how many right-hand sides a factorisation's kernel should go on to solve. It may be none.
 pub(crate) fn fused_columns(kernel: Kernel) -> u32 {
-    let class = kernel.class();
+    let class = kernel.class;
     match class.items_per_block {
         1 => class.defines.contains(&("FUSED", 1)).into(),
         _ => FUSED_COLUMNS,
@@ -248,8 +259,8 @@ pub(crate) fn solve(
     count: u32,
 ) -> Option<Kernel> {
     let parts = u64::from(columns) * u64::from(count);
-    if m <= SUBWARP_ORDER || (columns > 1 && parts >= BULK) {
-        let kernel = Kernel::first(Family::SubwarpSolve, dtype, class_order(m, parts));
+    if m <= SUBWARP_ORDER || (columns > 1 && parts >= MANY_ITEMS) {
+        let kernel = SUBWARP_SOLVE.first(dtype, class_order(m, parts));
         if kernel.is_some() {
             return kernel;
         }
@@ -262,5 +273,5 @@ pub(crate) fn solve(
     }
     let vendor_wins = m > LARGE_ORDER && columns > MANY_BLOCKS * sides(choice);
     let class = choice * SOLVE[0].len() + method as usize;
-    (!vendor_wins).then_some(Kernel::new(Family::Solve, class, dtype))
+    (!vendor_wins).then_some(SOLVES.kernel(class, dtype))
 }

@@ -1,113 +1,143 @@
 //! The classes of the sparse kernels.
 
+use super::class::{Class, Family, Kernel, MAX_BLOCKS, Table, classes, source};
 use super::item::Item;
-use super::{Class, Family, Kernel, MAX_BLOCKS};
 use crate::base::scalar::Dtype;
-use crate::ir::Scaling;
+use crate::ir::{Scaling, shared};
 
-/// In the order of [`CLASSES`], where the solvers then come again with weights.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SparseKernel {
-    Elements,
-    Product,
-    Scaling,
-    /// Conjugate gradients in a block so small that several share a multiprocessor.
-    CgSmallBlock,
-    CgBlock,
-    /// Only for a card whose clusters have messages.
-    CgCluster,
-    /// A grid of few threads, whose registers hold short rows whole.
-    CgNarrowGrid,
-    CgGrid,
-    /// A grid that keeps nothing on the chip, and so has all the more cache.
-    CgStreamed,
+shared! {
+    HEADER = "sparse.h";
+
+    /// What `sparse.cu` writes.
+    pub(crate) enum SparseElements {
+        Gather,
+        Dense,
+        Blocks,
+        PaddedBlocks,
+        BlockProduct,
+        Multiply,
+    }
+
+    /// The entries for which a row of the mean length gets a lane, if the matrix is in device memory.
+    pub(crate) const PER_LANE: u32 = 8;
+    /// `cg.cu`'s flag for the last slice, which is added to a [`CgStart`](crate::ir::CgStart).
+    pub(crate) const LAST: u32 = 4;
+    /// The blocks in a solver's cluster.
+    const CLUSTER_BLOCKS: u32 = 8;
+    /// The most blocks in a solver's grid.
+    pub(crate) const MAX_GRID_BLOCKS: u32 = 160;
+    /// The bytes at the start of a solve's state, which a grid's slots follow.
+    pub(crate) const PROGRESS_BYTES: u32 = 128;
+    /// The copies of its slots that a grid of more than 32 blocks has, so that fewer wait on each.
+    pub(crate) const COPIES: u32 = 4;
 }
 
 pub(super) const PRODUCT_THREADS: u32 = 256;
-/// About as many as a large card runs at once. A second wave would leave part of it idle.
+/// The most blocks in a product, which are about as many as a large GPU runs at once. A second wave would leave part of it idle.
 const PRODUCT_BLOCKS: u64 = 528;
-/// `team.cuh`'s number.
-const CLUSTER_BLOCKS: u32 = 8;
-const SOLVERS: usize = 6;
 
 /// The blocks that give each row its lanes, as `rows.cuh` counts those.
 fn product_blocks(item: &Item) -> u64 {
     let rows = u64::from(item.m);
-    let lanes = u64::from(item.k).div_ceil(8 * rows).next_power_of_two();
+    let lanes = u64::from(item.k)
+        .div_ceil(u64::from(PER_LANE) * rows)
+        .next_power_of_two();
     let blocks = (rows * lanes.min(32)).div_ceil(PRODUCT_THREADS.into());
     (blocks * u64::from(item.n)).min(PRODUCT_BLOCKS)
 }
 
-/// Its limit is the rows that a block can keep on the chip.
-macro_rules! cg {
-    ($weighted:literal, $shared:expr, $team:literal, $threads:literal, $rows:literal, $width:literal) => {
+classes! {
+    SPARSE = Family::Sparse;
+
+    /// The sparse kernels that are not solvers.
+    pub(crate) enum SparseKernel {
+        Elements => Class {
+            blocks: |item| (u64::from(item.m) * u64::from(item.n)).div_ceil(256),
+            contracts: false,
+            ..Class::new(source!("sparse", "sparse.cu"), 256)
+        },
+        Product => Class {
+            defines: &[("THREADS", PRODUCT_THREADS)],
+            blocks: product_blocks,
+            contracts: false,
+            ..Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
+        },
+        Scaling => Class {
+            blocks: |item| match item.flags == Scaling::RowNorms as u32 {
+                true => u64::from(item.m).div_ceil(256 / 32),
+                false => u64::from(item.m).div_ceil(256),
+            },
+            ..Class::new(source!("sparse", "scaling.cu"), 256)
+        },
+    }
+}
+
+/// The blocks that work on one system.
+enum Span {
+    Block,
+    Cluster,
+    Grid,
+}
+
+/// Defines the solvers, with a table of their classes for systems without weights and one for those with
+/// them. A class's limit is the rows that a block can keep on the chip.
+macro_rules! solvers {
+    ($($(#[$doc:meta])* $name:ident => $shape:tt,)*) => {
+        /// The kernels for conjugate gradients.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum CgKernel {
+            $($(#[$doc])* $name,)*
+        }
+
+        pub(super) static CG: Table = Table::new(Family::Cg, &[$(solvers!(0, $name, $shape)),*]);
+        pub(super) static WEIGHTED_CG: Table =
+            Table::new(Family::WeightedCg, &[$(solvers!(1, $name, $shape)),*]);
+    };
+    ($weighted:literal, $name:ident, ($span:ident, $shared:expr, $threads:literal, $rows:literal, $width:literal)) => {
         Class {
             defines: &[
                 ("WEIGHTED", $weighted),
-                ("TEAM", $team),
+                ("ON_CLUSTER", const { matches!(Span::$span, Span::Cluster) as u32 }),
+                ("ON_GRID", const { matches!(Span::$span, Span::Grid) as u32 }),
                 ("THREADS", $threads),
                 ("ROWS", $rows),
                 ("WIDTH", $width),
             ],
             limit: $threads * $rows,
             shared: $shared,
-            blocks: |_| if $team == 1 { CLUSTER_BLOCKS.into() } else { 1 },
+            blocks: |_| CgKernel::$name.blocks().into(),
             ..Class::new(source!("sparse", "cg.cu"), $threads)
         }
     };
 }
 
-pub(super) static CLASSES: [Class; 3 + 2 * SOLVERS] = [
-    Class {
-        blocks: |item| (u64::from(item.m) * u64::from(item.n)).div_ceil(256),
-        contracts: false,
-        ..Class::new(source!("sparse", "sparse.cu"), 256)
-    },
-    Class {
-        defines: &[("THREADS", PRODUCT_THREADS)],
-        blocks: product_blocks,
-        contracts: false,
-        ..Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
-    },
-    Class {
-        blocks: |item| match item.flags == Scaling::RowNorms as u32 {
-            true => u64::from(item.m).div_ceil(256 / 32),
-            false => u64::from(item.m).div_ceil(256),
-        },
-        ..Class::new(source!("sparse", "scaling.cu"), 256)
-    },
-    cg!(0, 48 << 10, 0, 128, 2, 9),
-    cg!(0, u32::MAX, 0, 256, 4, 9),
-    cg!(0, u32::MAX, 1, 256, 4, 9),
-    cg!(0, u32::MAX, 2, 256, 4, 9),
-    cg!(0, u32::MAX, 2, 512, 4, 7),
-    cg!(0, 0, 2, 512, 0, 0),
-    cg!(1, 48 << 10, 0, 128, 2, 9),
-    cg!(1, u32::MAX, 0, 256, 4, 9),
-    cg!(1, u32::MAX, 1, 256, 4, 9),
-    cg!(1, u32::MAX, 2, 256, 4, 9),
-    cg!(1, u32::MAX, 2, 512, 4, 7),
-    cg!(1, 0, 2, 512, 0, 0),
-];
+// The span, a block's bytes of shared memory, its threads, their rows, and a row's width.
+solvers! {
+    /// A block so small that several share a multiprocessor.
+    SmallBlock => (Block, 48 << 10, 128, 2, 9),
+    Block => (Block, u32::MAX, 256, 4, 9),
+    /// A cluster, only for a GPU whose clusters have messages.
+    Cluster => (Cluster, u32::MAX, 256, 4, 9),
+    /// A grid of few threads, whose registers hold short rows whole.
+    NarrowGrid => (Grid, u32::MAX, 256, 4, 9),
+    Grid => (Grid, u32::MAX, 512, 4, 7),
+    /// A grid that keeps nothing on the chip, and so has all the more cache.
+    Streamed => (Grid, 0, 512, 0, 0),
+}
 
-impl SparseKernel {
-    #[inline]
-    pub fn kernel(self, dtype: Dtype) -> Kernel {
-        Kernel::new(Family::Sparse, self as usize, dtype)
-    }
-
-    /// A solver, for a system with weights or without.
+impl CgKernel {
+    /// The solver's kernel, for a system with weights or without.
     #[inline]
     pub fn solver(self, dtype: Dtype, is_weighted: bool) -> Kernel {
-        let class = self as usize + SOLVERS * usize::from(is_weighted);
-        Kernel::new(Family::Sparse, class, dtype)
+        let table = if is_weighted { &WEIGHTED_CG } else { &CG };
+        table.kernel(self as usize, dtype)
     }
 
     /// The blocks of a solver that is not a grid.
     #[inline]
     pub fn blocks(self) -> u32 {
         match self {
-            Self::CgCluster => CLUSTER_BLOCKS,
+            Self::Cluster => CLUSTER_BLOCKS,
             _ => 1,
         }
     }
@@ -121,7 +151,7 @@ impl SparseKernel {
     /// blocks, which they do not split, have this order.
     #[inline]
     pub fn blocks_for(self, rows: u32, order: u32) -> u32 {
-        match CLASSES[self as usize].limit {
+        match CG.classes[self as usize].limit {
             limit if rows <= limit => 1,
             limit => rows.div_ceil(limit - order.max(1)),
         }

@@ -7,15 +7,15 @@ use std::{mem, ptr};
 
 use cudarc::driver::sys;
 
-use super::context::Card;
+use super::context::Context;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::base::host_memory;
 use crate::ir::Space;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Allocator {
-    card: &'static Card,
-    /// `None` where the card has no memory pools.
+    context: &'static Context,
+    /// `None` where the GPU has no memory pools.
     pool: Option<DriverPool>,
 }
 
@@ -26,8 +26,8 @@ struct DriverPool {
 }
 
 impl DriverPool {
-    fn new(card: &'static Card) -> Result<Self> {
-        let stream = card.stream(false)?;
+    fn new(context: &'static Context) -> Result<Self> {
+        let stream = context.stream(false)?;
         // SAFETY: zero is every field's default, and the two enums that have no zero are set
         // before the value is used. A location is its kind and then an ordinal in every version of
         // the bindings, though the ordinal's name varies. The context is current.
@@ -39,7 +39,7 @@ impl DriverPool {
             let kind = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as i32;
             (&raw mut (*props).location)
                 .cast::<[i32; 2]>()
-                .write([kind, card.ordinal as i32]);
+                .write([kind, context.ordinal as i32]);
             call!(cuMemPoolCreate(out, props))
         })?;
         // By default every synchronisation would give free memory back; `trim` does that instead.
@@ -58,23 +58,23 @@ impl DriverPool {
 }
 
 impl Allocator {
-    pub fn new(card: &'static Card, pools: bool) -> Result<Self> {
-        let _pass = card.enter()?;
+    pub fn new(context: &'static Context, pools: bool) -> Result<Self> {
+        let _permit = context.enter()?;
         // Some virtual GPUs claim pools and then refuse them.
-        let pool = pools.then(|| DriverPool::new(card).ok()).flatten();
-        Ok(Self { card, pool })
+        let pool = pools.then(|| DriverPool::new(context).ok()).flatten();
+        Ok(Self { context, pool })
     }
 
-    /// Some cards let the host touch no managed memory while any kernel runs. They get mapped memory.
+    /// Some GPUs let the host touch no managed memory while any kernel runs. They get mapped memory.
     fn resolve(&self, space: Space) -> Space {
         match space {
-            Space::Managed if !self.card.shares_managed => Space::Mapped,
+            Space::Managed if !self.context.shares_managed => Space::Mapped,
             _ => space,
         }
     }
 
     pub fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
-        let (_pass, space) = (self.card.enter()?, self.resolve(space));
+        let (_permit, space) = (self.context.enter()?, self.resolve(space));
         if space != Space::Device {
             host_memory::check(bytes)?;
         }
@@ -110,7 +110,7 @@ impl Allocator {
 
     pub fn free_bytes(&self) -> usize {
         let (mut free, mut total) = (0, 0);
-        if let Ok(_pass) = self.card.enter() {
+        if let Ok(_permit) = self.context.enter() {
             // SAFETY: the context is current, and the pointers are to locals.
             _ = unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) };
         }
@@ -121,7 +121,7 @@ impl Allocator {
         if matches!(space, Space::Pinned | Space::Mapped) {
             return host_memory::refused(bytes);
         }
-        let (ordinal, free, total) = (self.card.ordinal, self.free_bytes(), self.card.memory);
+        let (ordinal, free, total) = (self.context.ordinal, self.free_bytes(), self.context.memory);
         let message = format!(
             "out of memory on cuda:{ordinal}: {bytes} bytes were asked for, and {free} of {total} are free"
         );
@@ -134,7 +134,9 @@ impl Allocator {
     ///
     /// `address` came from [`allocate`](Self::allocate) for `space`, and nothing uses it.
     pub unsafe fn free(&self, space: Space, address: u64) {
-        let Ok(_pass) = self.card.enter() else { return };
+        let Ok(_permit) = self.context.enter() else {
+            return;
+        };
         // SAFETY: the caller's promise.
         _ = unsafe {
             match (self.resolve(space), self.pool) {
@@ -149,7 +151,7 @@ impl Allocator {
     ///
     /// As for [`Backend::register`](crate::backend::interface::Backend::register).
     pub unsafe fn register(&self, address: u64, bytes: usize) -> Result<()> {
-        let (_pass, flags) = (self.card.enter()?, sys::CU_MEMHOSTREGISTER_PORTABLE);
+        let (_permit, flags) = (self.context.enter()?, sys::CU_MEMHOSTREGISTER_PORTABLE);
         // SAFETY: the caller's promise, and the context is current.
         unsafe { call!(cuMemHostRegister_v2(address as *mut _, bytes, flags)) }
     }
@@ -158,14 +160,15 @@ impl Allocator {
     ///
     /// As for [`Backend::unregister`](crate::backend::interface::Backend::unregister).
     pub unsafe fn unregister(&self, address: u64) {
-        if let Ok(_pass) = self.card.enter() {
+        if let Ok(_permit) = self.context.enter() {
             // SAFETY: the caller's promise. A failure means that the context is gone.
             _ = unsafe { call!(cuMemHostUnregister(address as *mut _)) };
         }
     }
 
     pub fn trim(&self) {
-        if let (Some(DriverPool { pool, stream }), Ok(_pass)) = (self.pool, self.card.enter()) {
+        if let (Some(DriverPool { pool, stream }), Ok(_permit)) = (self.pool, self.context.enter())
+        {
             // SAFETY: the pool and its stream are alive.
             _ = unsafe {
                 call!(cuStreamSynchronize(stream.0)).and(call!(cuMemPoolTrimTo(pool.0, 0)))
@@ -176,7 +179,8 @@ impl Allocator {
 
 impl Drop for Allocator {
     fn drop(&mut self) {
-        if let (Some(DriverPool { pool, stream }), Ok(_pass)) = (self.pool, self.card.enter()) {
+        if let (Some(DriverPool { pool, stream }), Ok(_permit)) = (self.pool, self.context.enter())
+        {
             // SAFETY: nothing uses either again, and the driver defers both until the frees end.
             _ = unsafe { call!(cuMemPoolDestroy(pool.0)).and(call!(cuStreamDestroy_v2(stream.0))) };
         }

@@ -4,29 +4,35 @@ use std::{mem, ptr, slice};
 
 use cudarc::driver::sys;
 
-use super::context::{Card, Channel};
-use super::refusals::is_refusal;
-use crate::Result;
+use super::context::Context;
+use super::streams::{ReductionScratch, StreamState};
+use crate::backend::cuda::bindings::Handles;
+use crate::backend::cuda::bindings::dense::Handle;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::backend::cuda::kernels::helpers::COPY;
 use crate::backend::cuda::kernels::{Helper, Item, Kernel, Launch};
-use crate::backend::cuda::ops::reduce::Tally;
-use crate::backend::cuda::vendor::Handles;
 use crate::backend::interface::{Refusals, Scratch};
 use crate::base::scalar::Dtype;
 use crate::ir::{Call, Report, STATUS, Space, View};
+use crate::{Error, ErrorKind, Result};
 
 /// The most items of a batch that are handed on as one group.
 const EXPANSION: u32 = 4096;
 
-/// It lives on a thread that has entered the card.
+/// Whether an error may be due to one call, or to what is grouped with it. A library may also refuse
+/// a shape.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Shape)
+}
+
+/// The stream and the memory with which a group of calls is launched, on a thread that has entered the context.
 pub(crate) struct Group<'a> {
-    pub(crate) card: &'static Card,
+    pub(crate) context: &'static Context,
     pub(crate) stream: Raw<sys::CUstream_st>,
     pub(crate) handles: &'a mut Handles,
-    pub(crate) tally: Tally,
+    pub(crate) reduction_scratch: ReductionScratch,
     pub(crate) scratch: &'a mut dyn Scratch,
-    /// It counts all work that changes an operand, no later than when that is put on the stream.
+    /// The launches so far. All work that changes an operand is counted, no later than when that is put on the stream.
     pub(crate) launches: u64,
     pub(crate) refused: Refusals,
     is_urgent: bool,
@@ -34,20 +40,49 @@ pub(crate) struct Group<'a> {
 
 impl<'a> Group<'a> {
     pub(crate) fn new(
-        card: &'static Card,
-        channel: &'a mut Channel,
+        context: &'static Context,
+        state: &'a mut StreamState,
         scratch: &'a mut dyn Scratch,
     ) -> Self {
         Self {
-            card,
-            stream: channel.stream,
-            handles: &mut channel.handles,
-            tally: channel.tally,
+            context,
+            stream: state.stream,
+            handles: &mut state.handles,
+            reduction_scratch: state.reduction_scratch,
             scratch,
             launches: 0,
             refused: Refusals::default(),
-            is_urgent: channel.urgent,
+            is_urgent: state.urgent,
         }
+    }
+
+    pub(crate) fn blas(&mut self) -> Result<Handle> {
+        self.handles.blas(self.stream)
+    }
+
+    pub(crate) fn solver(&mut self) -> Result<[Handle; 3]> {
+        self.handles.solver(self.stream)
+    }
+
+    /// Refuses a call if its `outcome` is such an error, and passes on any other.
+    pub(crate) fn settle(&mut self, call: &Call, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if is_refusal(&error) => _ = self.refused.insert(call.report, error),
+            other => other?,
+        }
+        Ok(())
+    }
+
+    /// Passes `run` each call in turn, and goes on after one is refused.
+    pub(crate) fn each(
+        &mut self,
+        calls: &[Call],
+        mut run: impl FnMut(&mut Self, &Call) -> Result<()>,
+    ) -> Result<()> {
+        calls.iter().try_for_each(|call| {
+            let outcome = run(self, call);
+            self.settle(call, outcome)
+        })
     }
 
     /// Puts `values` where the device can read them, and gives their address.
@@ -61,7 +96,7 @@ impl<'a> Group<'a> {
     #[inline]
     fn count_launch(&mut self, kernel: Kernel) {
         debug_assert!(
-            !self.is_urgent || self.card.kernels.is_loaded(kernel),
+            !self.is_urgent || self.context.kernels.is_loaded(kernel),
             "a route is short only when all its kernels are loaded"
         );
         self.launches += 1;
@@ -121,7 +156,7 @@ impl<'a> Group<'a> {
         // SAFETY: the caller's promise, and so many items have been written.
         unsafe {
             let items = slice::from_raw_parts(table, launch.count as usize);
-            (self.card.kernels).launch(kernel, self.stream, &launch, items)
+            (self.context.kernels).launch(kernel, self.stream, &launch, items)
         }
     }
 
@@ -133,7 +168,7 @@ impl<'a> Group<'a> {
     pub(crate) unsafe fn run_strided(&mut self, kernel: Kernel, launch: &Launch) -> Result<()> {
         self.count_launch(kernel);
         // SAFETY: the caller's promise.
-        unsafe { (self.card.kernels).launch(kernel, self.stream, launch, &[launch.first]) }
+        unsafe { (self.context.kernels).launch(kernel, self.stream, launch, &[launch.first]) }
     }
 
     /// Runs `kernel` over a group: in one launch, or in one for each batch.
@@ -185,7 +220,7 @@ impl<'a> Group<'a> {
             let kept = group.scratch.taken();
             for first in (0..batch.count).step_by(EXPANSION as usize) {
                 if first > 0 {
-                    group.card.record(group.stream)?.wait()?;
+                    group.context.record(group.stream)?.wait()?;
                     // SAFETY: only the items before took the later blocks, and their work is done.
                     unsafe { group.scratch.give_back(kept) };
                 }

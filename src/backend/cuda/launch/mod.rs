@@ -5,5 +5,7 @@ mod clusters;
 pub(crate) mod context;
 mod cooperative;
 pub(super) mod group;
-mod refusals;
+pub(super) mod primary;
+mod residency;
 pub(super) mod side_streams;
+pub(super) mod streams;

@@ -1,38 +1,20 @@
-//! Spreads a group's vendor calls over several streams, so that those which cannot fill the card
+//! Spreads a group's vendor calls over several streams, so that those which cannot fill the GPU
 //! overlap.
 //!
 //! Invariant: the side streams begin after the group's work so far, and its later work follows theirs,
-//! even after an error. So the flight's one event covers them. A lane takes them only if they hold
+//! even after an error. So the launch list's one event covers them. A lane takes them only if they hold
 //! no other lane's work, and so never waits for that.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use super::context::{Channel, CudaEvent};
-use super::group::Group;
-use super::refusals::is_refusal;
+use super::group::{Group, is_refusal};
+use super::streams::{SideStreams, StreamState};
 use crate::Result;
 use crate::backend::cuda::driver::call;
-use crate::backend::interface::Event;
 use crate::ir::Call;
 
 /// The most streams that a group uses, with its own.
 pub(crate) const WIDTH: usize = 8;
-
-/// A card's side streams.
-#[derive(Default)]
-pub(crate) struct Fan {
-    sides: Vec<Channel>,
-    /// The stream that they last worked for.
-    owner: usize,
-    /// Where that work ends. Each is a point that the owner has been made to wait for.
-    ends: Vec<CudaEvent>,
-}
-
-impl Fan {
-    fn is_free_for(&self, stream: usize) -> bool {
-        self.owner == stream || (self.ends.iter()).all(|end| matches!(end.is_complete(), Ok(true)))
-    }
-}
 
 impl Group<'_> {
     /// Calls `run(group, index, slot)` for the index of each call. Calls with the same slot, which
@@ -40,26 +22,28 @@ impl Group<'_> {
     ///
     /// A call that lacks memory before its first launch is offered the other slots, whose handles and
     /// workspaces may be there already. After that it is refused.
-    pub(crate) fn fan_out(
+    pub(crate) fn spread(
         &mut self,
         calls: &[Call],
         mut run: impl FnMut(&mut Group<'_>, usize, usize) -> Result<()>,
     ) -> Result<()> {
-        let (card, stream, count) = (self.card, self.stream, calls.len());
-        let fan = (count > 1).then(|| card.fan.try_lock()).flatten();
-        let Some(mut fan) = fan.filter(|fan| fan.is_free_for(stream.0.addr())) else {
+        let (context, stream, count) = (self.context, self.stream, calls.len());
+        let pool = (count > 1)
+            .then(|| context.side_streams.try_lock())
+            .flatten();
+        let Some(mut pool) = pool.filter(|pool| pool.is_free_for(stream.0.addr())) else {
             return self.deal(calls, &mut [], &mut run);
         };
-        let Fan { sides, owner, ends } = &mut *fan;
+        let SideStreams { sides, owner, ends } = &mut *pool;
         let wanted = count.min(WIDTH) - 1;
         // If no more streams can be made, fewer will do.
         while sides.len() < wanted
-            && let Ok(side) = Channel::new(card, false)
+            && let Ok(side) = StreamState::new(context, false)
         {
             sides.push(side);
         }
         let used = wanted.min(sides.len());
-        let (sides, start) = (&mut sides[..used], card.record(stream)?);
+        let (sides, start) = (&mut sides[..used], context.record(stream)?);
         (sides.iter()).try_for_each(|side| start.hold_back(side.stream))?;
 
         let outcome = catch_unwind(AssertUnwindSafe(|| self.deal(calls, sides, &mut run)));
@@ -67,8 +51,8 @@ impl Group<'_> {
         // These follow all that the owner had before, and so stand for its earlier ends too.
         *owner = stream.0.addr();
         ends.clear();
-        let join = |side: &Channel| {
-            let end = card.record(side.stream);
+        let join = |side: &StreamState| {
+            let end = context.record(side.stream);
             let joined = end.and_then(|end| end.hold_back(stream).map(|()| ends.push(end)));
             // SAFETY: the stream lasts as long as the process.
             joined.or_else(|_| unsafe { call!(cuStreamSynchronize(side.stream.0)) })
@@ -83,7 +67,7 @@ impl Group<'_> {
     fn deal(
         &mut self,
         calls: &[Call],
-        sides: &mut [Channel],
+        sides: &mut [StreamState],
         run: &mut impl FnMut(&mut Group<'_>, usize, usize) -> Result<()>,
     ) -> Result<()> {
         let (slots, mut slot, mut step) = (sides.len() + 1, 0, 1);
@@ -94,7 +78,7 @@ impl Group<'_> {
                     0 => run(self, index, slot),
                     _ => {
                         let side = &mut sides[slot - 1];
-                        let mut group = Group::new(self.card, side, &mut *self.scratch);
+                        let mut group = Group::new(self.context, side, &mut *self.scratch);
                         let outcome = run(&mut group, index, slot);
                         self.launches += group.launches;
                         outcome

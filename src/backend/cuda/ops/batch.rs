@@ -1,14 +1,14 @@
 //! What only batches do: gathers, scatters, sums over their items, and a reduction of each item.
 
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::batch::{BatchKernel, indexed_item, reduce_item};
 use crate::backend::cuda::kernels::{Item, Kernel};
 use crate::backend::cuda::launch::group::Group;
 use crate::ir::{Call, Indexed, Opcode};
 
-/// The most [work](Call::work) in a short call that spreads over the whole card.
-const SHORT_CARD_WORK: u64 = 1 << 27;
+/// The most [work](Call::work) in a short call that spreads over the whole GPU.
+const SHORT_GPU_WORK: u64 = 1 << 27;
 
 #[inline]
 fn kernel(call: &Call) -> Kernel {
@@ -26,7 +26,7 @@ pub(super) fn route(call: &Call) -> Route {
     };
     let most = match takes_one_block {
         true => SHORT_WORK,
-        false => SHORT_CARD_WORK,
+        false => SHORT_GPU_WORK,
     };
     Route::Kernel {
         kernel: kernel(call),
@@ -47,7 +47,7 @@ fn item(call: &Call) -> Item {
 ///
 /// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
-    // A large call fills the card, and a table would cost each of its blocks a trip across the bus.
+    // A large call fills the GPU, and a table would cost each of its blocks a trip across the bus.
     let both_small = |a: &Call, b: &Call| a.work().max(b.work()) <= SHORT_WORK;
     let mut parts = calls.chunk_by(both_small);
     // SAFETY: the caller's promise, and calls that share a key share a kernel.

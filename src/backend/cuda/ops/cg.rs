@@ -1,87 +1,83 @@
 //! Slices of conjugate gradients: how many blocks take a system.
 //!
-//! The choice depends only on the system and the card, never on the group, so neither do the bits.
+//! The choice depends only on the system and the GPU, never on the group, so neither do the bits.
 //! It is a guess at what fits on the chip. A kernel that finds otherwise works from device memory.
 
-use super::Route;
+use super::route::Route;
 use crate::Result;
 use crate::backend::cuda::driver::call;
-use crate::backend::cuda::kernels::{Item, Kernel, SparseKernel};
-use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::kernels::sparse::{COPIES, LAST, MAX_GRID_BLOCKS, PROGRESS_BYTES};
+use crate::backend::cuda::kernels::{CgKernel, Item, Kernel};
+use crate::backend::cuda::launch::context::Context;
 use crate::backend::cuda::launch::group::Group;
 use crate::ir::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
 
 /// The kernels whose launches take many systems, each with the most entries that it is given.
-const GROUPED: [(SparseKernel, u32); 3] = [
-    (SparseKernel::CgSmallBlock, 2 << 10),
-    (SparseKernel::CgBlock, 12 << 10),
-    (SparseKernel::CgCluster, 96 << 10),
+const GROUPED: [(CgKernel, u32); 3] = [
+    (CgKernel::SmallBlock, 2 << 10),
+    (CgKernel::Block, 12 << 10),
+    (CgKernel::Cluster, 96 << 10),
 ];
-/// A grid gets a block for so many entries, as long as there are more. More blocks take longer to agree.
+/// The entries for which a grid gets a block, as long as there are more. More blocks take longer to agree.
 const SHARE: u32 = 3 << 10;
-/// The same for a matrix whose mean row is shorter than [`NARROW_ROW`].
+/// The entries for a block in a matrix whose mean row is shorter than [`NARROW_ROW`].
 const NARROW_SHARE: u32 = 5 << 10;
 const NARROW_ROW: u32 = 9;
-/// With more entries for each block, too few of them stay on the chip.
+/// The most entries for each block of a resident solver. With more, too few of them stay on the chip.
 const RESIDENT_ENTRIES: u32 = 48 << 10;
 
-/// `team.cuh`'s limit.
-const MAX_GRID_BLOCKS: u32 = 160;
-/// In the state, a grid's slots follow so many bytes, as in `cg.cuh`.
-const PROGRESS_BYTES: u32 = 128;
-/// The bytes of a block's slots. A grid of more than 32 blocks has four copies of them, which the
+/// The bytes of a block's slots. A grid of more than 32 blocks has [`COPIES`] of them, which the
 /// state of any system that large has room for.
 const SLOT_BYTES: u32 = 32;
-/// `cg.cu`'s flag.
-const LAST: u32 = 4;
 
-enum Team {
-    Grouped(SparseKernel),
+/// What works on one system.
+enum ItemGroup {
+    Grouped(CgKernel),
     /// A cooperative grid of so many blocks.
-    Grid(SparseKernel, u32),
+    Grid(CgKernel, u32),
 }
 
 #[inline]
-fn team(card: &Card, call: &Call) -> Team {
+fn item_group(context: &Context, call: &Call) -> ItemGroup {
     let (rows, entries) = (call.args[0].rows, call.args[3].rows);
     let order = call.args[4].rows;
-    let takes = |&(kernel, most): &(SparseKernel, u32)| {
-        let exists = kernel != SparseKernel::CgCluster
-            || card.kernels.has_cluster_messages && card.clusters.may_fit();
+    let takes = |&(kernel, most): &(CgKernel, u32)| {
+        let exists = kernel != CgKernel::Cluster
+            || context.kernels.has_cluster_messages && context.clusters.may_fit();
         exists && entries <= most && kernel.blocks_for(rows, order) <= kernel.blocks()
     };
     if let Some((kernel, _)) = GROUPED.into_iter().find(takes) {
-        return Team::Grouped(kernel);
+        return ItemGroup::Grouped(kernel);
     }
     let slots = (cg_state_bytes(rows as usize) as u32 - PROGRESS_BYTES) / SLOT_BYTES;
-    let most = card.grids.blocks().min(slots).min(MAX_GRID_BLOCKS);
+    let most = context.grids.blocks().min(slots).min(MAX_GRID_BLOCKS);
     let is_narrow = entries / rows < NARROW_ROW;
-    let kernel = match SparseKernel::CgNarrowGrid {
+    let kernel = match CgKernel::NarrowGrid {
         narrow if is_narrow && narrow.blocks_for(rows, order) <= most => narrow,
-        _ => SparseKernel::CgGrid,
+        _ => CgKernel::Grid,
     };
     let least = kernel.blocks_for(rows, order);
     if least > most || entries / most > RESIDENT_ENTRIES {
-        return Team::Grid(SparseKernel::CgStreamed, most);
+        return ItemGroup::Grid(CgKernel::Streamed, most);
     }
     let share = if is_narrow { NARROW_SHARE } else { SHARE };
-    Team::Grid(kernel, entries.div_ceil(share).clamp(least, most))
+    ItemGroup::Grid(kernel, entries.div_ceil(share).clamp(least, most))
 }
 
 #[inline]
-fn solver(kernel: SparseKernel, call: &Call) -> Kernel {
+fn solver(kernel: CgKernel, call: &Call) -> Kernel {
     kernel.solver(call.dtype, call.constants[1].re != 0.0)
 }
 
 #[inline]
-pub(super) fn route(card: &Card, call: &Call) -> Route {
-    match team(card, call) {
-        Team::Grouped(kernel) => Route::Kernel {
+pub(super) fn route(context: &Context, call: &Call) -> Route {
+    match item_group(context, call) {
+        ItemGroup::Grouped(kernel) => Route::Kernel {
             kernel: solver(kernel, call),
             short: false,
             inlines_download: false,
         },
-        Team::Grid(..) => Route::Library {
+        ItemGroup::Grid(..) => Route::Library {
             class: 0,
             grouped: false,
         },
@@ -108,32 +104,32 @@ fn item(call: &Call) -> Item {
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     let mut next = 0;
     while let Some(call) = calls.get(next) {
-        let (kernel, blocks) = match team(group.card, call) {
-            Team::Grouped(team) => {
-                let calls = &calls[next..calls.len().min(next + team.most_items())];
+        let (kernel, blocks) = match item_group(group.context, call) {
+            ItemGroup::Grouped(kernel) => {
+                let calls = &calls[next..calls.len().min(next + kernel.most_items())];
                 // SAFETY: the caller's promise, and calls that share a key share this kernel.
                 let launched = unsafe {
-                    match (solver(team, call), team.blocks()) {
+                    match (solver(kernel, call), kernel.blocks()) {
                         (kernel, 1) => group.run_calls(kernel, calls, item).map(|()| true)?,
                         cluster => group.run_clusters(cluster, calls, item)?,
                     }
                 };
-                // After a refusal, `team` gives each of them a grid.
+                // After a refusal, `item_group` gives each of them a grid.
                 next += if launched { calls.len() } else { 0 };
                 continue;
             }
-            Team::Grid(kernel, blocks) => (solver(kernel, call), blocks),
+            ItemGroup::Grid(kernel, blocks) => (solver(kernel, call), blocks),
         };
         let item = item(call);
         let slots = item.download + u64::from(PROGRESS_BYTES);
-        let copies = if blocks > 32 { 4 } else { 1 };
+        let copies = if blocks > 32 { COPIES } else { 1 };
         let words = (copies * blocks * SLOT_BYTES / 4) as usize;
-        // SAFETY: the caller's promise, and `team` gives no more blocks than the state has slots for.
+        // SAFETY: the caller's promise, and `item_group` gives no more blocks than the state has slots for.
         let launched = unsafe {
             call!(cuMemsetD32Async(slots, 0, words, group.stream.0))?;
             group.run_cooperative(kernel, item, blocks)?
         };
-        // After a refusal, `team` gives a smaller grid. Any team can resume another's solve.
+        // After a refusal, `item_group` gives a smaller grid. Any kernel can resume another's solve.
         next += usize::from(launched);
     }
     Ok(())

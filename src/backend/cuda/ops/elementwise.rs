@@ -1,6 +1,6 @@
 //! The operations that are one launch of a helper kernel, whatever their size.
 
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::{Helper, Item, Kernel};
 use crate::backend::cuda::launch::group::Group;

@@ -3,13 +3,13 @@
 //! Our kernel takes those that are bound by latency. It needs no plan, and a group of any lengths,
 //! directions and views is one launch, or two. The rest go to cuFFT.
 
-use super::Route;
+use super::route::Route;
 use crate::Result;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::fourier::{
     self, FIRST, HALF_INPUT, HALF_OUTPUT, INVERSE, REAL_INPUT, REAL_OUTPUT, SECOND,
 };
-use crate::backend::cuda::launch::context::Card;
+use crate::backend::cuda::launch::context::Context;
 use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor;
 use crate::base::scalar::Dtype;
@@ -19,7 +19,8 @@ use crate::ir::{Call, Fourier, Space, Transform, View};
 /// The most elements that our kernel takes if the lengths are powers of two, and otherwise.
 const POWER_OF_TWO_ELEMENTS: usize = 1 << 20;
 const ELEMENTS: usize = 1 << 16;
-/// Our kernel takes as many steps for an element as a length's prime factors add up to.
+/// The largest prime factor of a length for our kernel, which takes as many steps for an element as a
+/// length's prime factors add up to.
 const LARGEST_FACTOR: u32 = 509;
 /// The most elements times the largest factor.
 const STEPS: usize = 1 << 22;
@@ -27,11 +28,11 @@ const STEPS: usize = 1 << 22;
 /// How our kernel makes a transform.
 #[derive(Clone, Copy)]
 enum Passes {
-    /// One over the columns.
+    /// One pass over the columns.
     Whole,
-    /// Two over the columns, the first with lines of this length.
+    /// Two passes over the columns, the first with lines of this length.
     Split(u32),
-    /// One over the columns, and one over the rows.
+    /// One pass over the columns, and one over the rows.
     Plane,
 }
 
@@ -73,7 +74,7 @@ impl Passes {
 }
 
 #[inline]
-pub(super) fn route(card: &Card, call: &Call) -> Route {
+pub(super) fn route(context: &Context, call: &Call) -> Route {
     let transform = Transform::of(call);
     match Passes::of(&transform, call.dtype) {
         Some(passes) => Route::Kernel {
@@ -83,7 +84,7 @@ pub(super) fn route(card: &Card, call: &Call) -> Route {
         },
         // Calls that must wait for a plan take one lane between them, and no others wait with them.
         None => Route::Library {
-            class: card.fft_plans.has(call).into(),
+            class: context.fft_plans.has(call).into(),
             grouped: true,
         },
     }

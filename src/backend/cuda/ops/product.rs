@@ -2,7 +2,8 @@
 
 use num_complex::Complex;
 
-use super::{Route, elementwise};
+use super::elementwise;
+use super::route::Route;
 use crate::backend::cuda::kernels::Kernel;
 use crate::backend::cuda::kernels::product::{BATCH_ELEMENTS, Method, TILE, depth};
 use crate::backend::cuda::launch::group::Group;
@@ -14,23 +15,24 @@ use crate::{Precision, Result};
 /// The most terms, and the most in one element, for the direct kernels.
 const DIRECT_TERMS: u64 = 1 << 22;
 const DIRECT_DEPTH: u64 = 4096;
-/// With no more rows or columns than this, tiles would be mostly empty.
+/// The most rows or columns of a thin product, whose tiles would be mostly empty.
 const THIN: u64 = 8;
-/// Up to this [cost](Shape::direct_cost), which is that of order 128, a launch ends sooner with a
-/// direct kernel than with tiles.
+/// The highest [cost](Shape::direct_cost), that of order 128, at which a launch ends sooner with a direct
+/// kernel than with tiles.
 const DIRECT_COST: u64 = 9 << 18;
 /// The most terms in an item for which the direct kernel beats cuBLAS in a batch of any length.
 const TINY_TERMS: u64 = 12 * 12 * 12;
 const TINY_TERMS_C64: u64 = 9 * 9 * 9;
 /// The highest [cost](Shape::tiled_cost) for tiles, and the most terms in an element. That is real
-/// order 400 or complex order 256, where a product takes the card as long as cuBLAS takes the host.
+/// order 400 or complex order 256, where a product takes the GPU as long as cuBLAS takes the host.
 const TILED_COST: u64 = 72 << 20;
 const TILED_DEPTH: u64 = 2048;
-/// The same for short work, at real order 256. Up to there, even a lone product is no slower.
+/// The highest cost and the most terms for tiles that are short work, at real order 256. Up to there,
+/// even a lone product is no slower.
 const SHORT_COST: u64 = 18 << 20;
 const SHORT_DEPTH: u64 = 512;
-/// A rank update of at most this order with more terms than that gives `syrk` too few tiles to
-/// fill the card, while a general product also splits the inner dimension.
+/// The largest order of a narrow rank update. With more terms than that, it gives `syrk` too few tiles to
+/// fill the GPU, while a general product also splits the inner dimension.
 const NARROW_ORDER: u32 = 512;
 
 /// An m×k matrix times a k×n one.
@@ -63,13 +65,14 @@ impl Shape {
         self.elements().saturating_mul(self.k.max(1))
     }
 
-    /// In terms read, with an allowance for each element.
+    /// The cost of a direct kernel in terms read, with an allowance for each element.
     #[inline]
     fn direct_cost(self) -> u64 {
         self.elements().saturating_mul(self.k + 16)
     }
 
-    /// In real multiplications, of whole tiles, with an allowance for each element.
+    /// The cost of the tiled kernel in real multiplications, of whole tiles, with an allowance for each
+    /// element.
     #[inline]
     fn tiled_cost(self) -> u64 {
         let per_term = if self.dtype.is_complex() { 4 } else { 1 };
@@ -182,8 +185,8 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         method = reconsider_tiles(calls);
         if method.is_some() && !calls[0].is_batch() {
             // Calls are short only once both are loaded.
-            group.card.kernels.load(Method::Direct.kernel(dtype))?;
-            group.card.kernels.load(Method::Tiled.kernel(dtype))?;
+            group.context.kernels.load(Method::Direct.kernel(dtype))?;
+            group.context.kernels.load(Method::Tiled.kernel(dtype))?;
         }
     }
     let items = |call: &Call| match call.is_batch() {
@@ -203,7 +206,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
 
 /// # Safety
 ///
-/// As for [`run`]. The call has terms, and no echo.
+/// As for [`run`]. The call has terms, and no inline download.
 unsafe fn run_vendor(group: &mut Group<'_>, call: &Call) -> Result<()> {
     let Opcode::Product(kind) = call.opcode else {
         unreachable!("a group is of one kind")

@@ -1,6 +1,6 @@
 //! QR, forming Q, and least squares. A factor from either route suits the other's solves.
 
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::orthogonal::{BLOCK_BYTES, COLUMN_BYTES, Job, Team};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
@@ -14,7 +14,7 @@ const KERNEL_ELEMENTS: usize = 1 << 16;
 const KERNEL_WORK: u64 = 1 << 28;
 
 /// Up to so many matrices of more than so many elements are quicker one after the other, each on the
-/// whole card, than side by side on a multiprocessor each.
+/// whole GPU, than side by side on a multiprocessor each.
 const FEW_ITEMS: u64 = 3;
 const LARGE_ELEMENTS: usize = 24 << 10;
 

@@ -1,6 +1,6 @@
 //! The sizes of a matrix's rows, and arithmetic on them.
 
-use super::Route;
+use super::route::Route;
 use crate::Result;
 use crate::backend::cuda::kernels::{Item, SparseKernel};
 use crate::backend::cuda::launch::group::Group;

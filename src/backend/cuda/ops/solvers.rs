@@ -1,6 +1,6 @@
 //! Cholesky, LU, their solves, and triangular solves.
 
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::solvers::{self, LENIENT, Method};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
@@ -16,7 +16,7 @@ const FUSED_ORDER: u32 = 16;
 /// So few solves are bound before a factorization could have run, so waiting for them loses less.
 const FEW_CALLS: usize = 8;
 const FUSED_FEW_LLT: u32 = 32;
-/// Each column of an echo crosses the bus on its own, unless it is its item's only one. So more than
+/// Each column of an inline download crosses the bus on its own, unless it is its item's only one. So more than
 /// this many that are narrower than `WIDE_COLUMN` bytes are quicker to download afterwards.
 const ECHOED_COLUMNS: u64 = 8192;
 const WIDE_COLUMN: usize = 128;
@@ -129,7 +129,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             return group.run_calls(kernel, calls, item);
         }
         group.itemize(calls, |group, calls| match method(&calls[0]) {
-            Some(_) => group.fan_out(calls, |group, index, _| {
+            Some(_) => group.spread(calls, |group, index, _| {
                 solve::run(group, &calls[index], item(&calls[index]))
             }),
             None => factor::run(group, calls),

@@ -1,7 +1,8 @@
 //! Products with CSR matrices, and the operations that rearrange their entries.
 
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
+use crate::backend::cuda::kernels::sparse::SparseElements;
 use crate::backend::cuda::kernels::{Item, Kernel, SparseKernel};
 use crate::backend::cuda::launch::group::Group;
 use crate::ir::{Call, Opcode, Sparse};
@@ -48,14 +49,14 @@ pub(super) fn route(call: &Call) -> Route {
 fn item(call: &Call) -> Item {
     let [_, second, third, fourth, _] = &call.operands();
     let rows = || second.rows - 1 - third.rows;
-    // The flags are `sparse.cu`'s kinds.
     let (flags, k) = match kind(call) {
         Sparse::Product => (0, fourth.rows),
-        Sparse::Gather => (0, 0),
-        Sparse::Dense => (1, rows()),
-        Sparse::Blocks { padded } => (2 + u32::from(padded), rows()),
-        Sparse::BlockProduct => (4, third.rows),
-        Sparse::Multiply => (5, 0),
+        Sparse::Gather => (SparseElements::Gather as u32, 0),
+        Sparse::Dense => (SparseElements::Dense as u32, rows()),
+        Sparse::Blocks { padded: false } => (SparseElements::Blocks as u32, rows()),
+        Sparse::Blocks { padded: true } => (SparseElements::PaddedBlocks as u32, rows()),
+        Sparse::BlockProduct => (SparseElements::BlockProduct as u32, third.rows),
+        Sparse::Multiply => (SparseElements::Multiply as u32, 0),
     };
     Item {
         k,

@@ -1,7 +1,7 @@
 //! The singular value decomposition.
 
 use super::qr::{run_with_workspace, vendor_is_faster};
-use super::{Route, SHORT_WORK};
+use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::orthogonal::{COLUMN_BYTES, Job, Team};

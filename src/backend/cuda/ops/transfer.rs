@@ -10,13 +10,14 @@ use std::{ptr, thread};
 
 use cudarc::driver::sys;
 
-use super::Route;
+use super::route::Route;
 use crate::Result;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::backend::cuda::kernels::helpers::COPY;
 use crate::backend::cuda::kernels::{Helper, Item};
-use crate::backend::cuda::launch::context::{Card, CudaEvent};
+use crate::backend::cuda::launch::context::Context;
 use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::primary::CudaEvent;
 use crate::ir::{Call, Space};
 
 /// The largest transfer, in bytes, that a kernel makes.
@@ -26,7 +27,7 @@ const SHORT_STAGING: usize = 16 << 10;
 /// The largest transfer that is grouped with others.
 const GROUPED_COPY: usize = 4 << 20;
 const CHUNK: usize = 1 << 20;
-/// A thread is worth starting for so many chunks.
+/// The chunks for which a thread is worth starting.
 const CHUNKS_PER_THREAD: usize = 3;
 static THREADS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, |n| (n.get() / 2).clamp(1, 8)));
@@ -114,7 +115,7 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     };
     let next = AtomicUsize::new(0);
     let staged = &StagedCopy {
-        card: group.card,
+        context: group.context,
         stream: group.stream,
         chunks,
         next,
@@ -140,7 +141,7 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
 }
 
 struct StagedCopy {
-    card: &'static Card,
+    context: &'static Context,
     stream: Raw<sys::CUstream_st>,
     chunks: Vec<Chunk>,
     next: AtomicUsize,
@@ -154,7 +155,7 @@ impl StagedCopy {
     ///
     /// The chunks are valid, and `buffer` is two chunks of pinned memory for this thread alone.
     unsafe fn work(&self, buffer: u64) -> Result<()> {
-        let _pass = self.card.enter()?;
+        let _permit = self.context.enter()?;
         let mut halves: [Option<(Chunk, CudaEvent)>; 2] = [None, None];
         for half in [0, 1].into_iter().cycle() {
             let staging = buffer + (half * CHUNK) as u64;
@@ -182,7 +183,7 @@ impl StagedCopy {
                             (staging, chunk.from)
                         };
                         call!(cuMemcpyAsync(to, from, chunk.bytes, self.stream.0))?;
-                        halves[half] = Some((chunk, self.card.record(self.stream)?));
+                        halves[half] = Some((chunk, self.context.record(self.stream)?));
                     }
                     None if halves.iter().all(Option::is_none) => break,
                     None => {}

@@ -4,11 +4,8 @@
 // p[1] and p[2] lie ld[3] and ld[4] elements apart. k is a product's inner dimension, the tiles in a
 // column of tiles, or the members of a search without offsets. The blocks of a grid column share the
 // call.
+#include "batch.h"
 #include "product.cuh"
-
-enum Kind { GATHER, SCATTER, SUM, SUM_PRODUCTS, FIRST_FAILURE, TILE, UNTILE };
-// The flag for members that are pairs.
-constexpr unsigned PAIRS = 8;
 
 constexpr unsigned THREADS = 256;
 // The members that a thread asks for before it waits for any.
@@ -65,7 +62,7 @@ INLINE T long_product(const Items& x, unsigned left, int i, const Items& y, unsi
     return sum + piece;
 }
 
-#if DTYPE == 0
+#if IS_F32
 INLINE unsigned status(const Item& item, unsigned at) {
     const Members member(item);
     unsigned code = item.p[1] ? static_cast<const unsigned*>(item.p[1])[member(at, 0)] : 0;
@@ -97,23 +94,23 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Members member(item);
     const unsigned m = item.m, n = item.n, depth = item.k;
     switch (item.flags % PAIRS) {
-        case GATHER:
+        case Indexed::Gather:
             return for_elements(item, [&](unsigned k, int i, int j, Index place) {
                 out[place] = x(member(k, 0), i, j);
             });
-        case SCATTER:
+        case Indexed::Scatter:
             return for_elements(item, [&](unsigned k, int i, int j, Index) {
                 out[(Index(member(k, 0)) * n + j) * m + i] = x(k, i, j);
             });
-        case TILE:
+        case Indexed::Tile:
             return for_elements(item, [&](unsigned k, int i, int j, Index) {
                 out[(Index(k / depth * n + j) * depth + k % depth) * m + i] = x(k, i, j);
             });
-        case UNTILE:
+        case Indexed::Untile:
             return for_elements(item, [&](unsigned k, int i, int j, Index place) {
                 out[place] = x(0, k % depth * m + i, k / depth * n + j);
             });
-        case SUM:
+        case Indexed::Sum:
             return for_elements(item, [&](unsigned k, int i, int j, Index place) {
                 T sum = zero();
                 for (unsigned at = offsets[k], end = offsets[k + 1]; at < end; at += DEPTH) {
@@ -125,7 +122,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
                 }
                 out[place] = sum;
             });
-        case SUM_PRODUCTS:
+        case Indexed::SumProducts:
             if (depth > PIECE_TERMS) {
                 return for_elements(item, [&](unsigned k, int i, int j, Index place) {
                     T sum = zero();
@@ -152,8 +149,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
                 }
                 out[place] = sum;
             });
-#if DTYPE == 0
-        case FIRST_FAILURE:
+#if IS_F32
+        case Indexed::FirstFailure:
             if (!offsets) return blockIdx.y == 0 ? search(item) : void();
             return for_elements(item, [&](unsigned k, int, int, Index) {
                 unsigned code = 0;

@@ -7,7 +7,7 @@
 
 constexpr unsigned THREADS = 256, WARPS = THREADS / 32;
 
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 INLINE void reduce(const Launch& launch, double* warps) {
     const unsigned m = launch.first.m, size = m * launch.first.n, width = launch.first.k;
     const unsigned items = min(THREADS, launch.count - blockIdx.x * THREADS), round = THREADS / width;
@@ -20,7 +20,7 @@ INLINE void reduce(const Launch& launch, double* warps) {
             Partial<KIND> piece = {};
             _Pragma("unroll 2") for (const unsigned end = min(size, at + PIECE_TERMS * width); at < end; at += width) {
                 const int i = at % m, j = at / m;
-                piece.merge(Partial<KIND>::term(a(i, j), KIND == DOT ? b(i, j) : zero()));
+                piece.merge(Partial<KIND>::term(a(i, j), KIND == Reduction::Dot ? b(i, j) : zero()));
             }
             sum.merge(piece);
         }
@@ -43,10 +43,10 @@ INLINE void reduce(const Launch& launch, double* warps) {
 extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     __shared__ double warps[WIDEST * WARPS];
     switch (launch.first.flags) {
-        case DOT: return reduce<DOT>(launch, warps);
-        case TOTAL: return reduce<TOTAL>(launch, warps);
-        case MAX_ABS: return reduce<MAX_ABS>(launch, warps);
-        case SQUARED_NORM: return reduce<SQUARED_NORM>(launch, warps);
-        case NORM: return reduce<NORM>(launch, warps);
+        case Reduction::Dot: return reduce<Reduction::Dot>(launch, warps);
+        case Reduction::Sum: return reduce<Reduction::Sum>(launch, warps);
+        case Reduction::MaxAbs: return reduce<Reduction::MaxAbs>(launch, warps);
+        case Reduction::SquaredNorm: return reduce<Reduction::SquaredNorm>(launch, warps);
+        case Reduction::Norm: return reduce<Reduction::Norm>(launch, warps);
     }
 }

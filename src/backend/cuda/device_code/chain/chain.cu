@@ -14,26 +14,16 @@
 #include "chain_rows.cuh"
 #include "combine.cuh"
 #include "reduce.cuh"
+// The program's layout needs `Item`.
+#include "chain.h"
 
-enum Action { COMBINE, COPY, REDUCE, ARITHMETIC, SPARSE_PRODUCT, BLOCK_PRODUCT };
-// The step waits for all before it. Its scalars are real, whatever the type.
-constexpr unsigned BARRIER = 1 << 16, REAL = 1 << 17;
-
-// The tiles that a block works on at once.
-constexpr int ROUND = 2;
 static_assert(TILE == 32 * STRANDS && STEPS <= 32, "a warp for each strand, and a lane for each step");
-
-struct Program {
-    Item first[FEW];
-    const Item* rest;  // In mapped host memory.
-    unsigned count;
-};
 
 // Gives every block the sum of each strand. A block is at most one exchange ahead of another, since
 // it needs the other's strands, so two inboxes are enough.
 struct Exchange {
     double inbox[2][WIDEST * STRANDS];
-    // Each counts the bytes that have come into an inbox.
+    // The bytes that have come into each inbox.
     unsigned long long arrivals[2];
 
 #if CLUSTER_MESSAGES
@@ -64,8 +54,9 @@ struct Exchange {
 #endif
     }
 
-    // All threads call it, the `round`th time. The warps that `have` a strand bring its sum.
-    template <Reduction KIND>
+    // Sums over all strands. All threads call it, the `round`th time. The warps that `have` a strand
+    // bring its sum.
+    template <Reduction::Kind KIND>
     INLINE Partial<KIND> total(Partial<KIND> own, bool have, unsigned round) {
         const unsigned lane = threadIdx.x % 32, strand = threadIdx.x / 32;
         double* const strands = inbox[round % 2];
@@ -127,14 +118,14 @@ struct Column {
     INLINE T operator()(int i, int) const { return conjugated ? conj((*this)[i]) : (*this)[i]; }
 };
 
-// Writes `value(i, 0)` to each of this thread's elements of a step's output, and of its echo.
+// Writes `value(i, 0)` to each of this thread's elements of a step's output, and of its inline download.
 struct Fill {
     const Item& step;
 
     template <class Value>
     INLINE void operator()(Value value) const {
         const Column out(step, 0);
-        T* const echo = step.echo;
+        T* const download = step.download;
         const int m = step.m, stride = gridDim.x * TILE;
         _Pragma("unroll 1") for (int first = blockIdx.x * TILE + threadIdx.x; first < m; first += ROUND * stride) {
             T values[ROUND];
@@ -142,15 +133,15 @@ struct Fill {
             UNROLL for (int d = 0; d < ROUND; ++d) values[d] = value(first + d * stride < m ? first + d * stride : first, 0);
             UNROLL for (int d = 0; d < ROUND; ++d)
                 if (first + d * stride < m) out[first + d * stride] = values[d];
-            if (!echo) continue;
+            if (!download) continue;
             UNROLL for (int d = 0; d < ROUND; ++d)
-                if (first + d * stride < m) echo[first + d * stride] = values[d];
+                if (first + d * stride < m) download[first + d * stride] = values[d];
         }
     }
 };
 
 // Each thread finds the terms of its elements, and the warp that has a tile's strand sums them.
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 INLINE T reduce(const Item& step, Exchange& exchange, unsigned round, double* terms) {
     const Column a(step, 1), b(step, 2);
     const int m = step.m, blocks = gridDim.x, strand = threadIdx.x / 32;
@@ -160,7 +151,7 @@ INLINE T reduce(const Item& step, Exchange& exchange, unsigned round, double* te
         UNROLL for (int d = 0; d < ROUND; ++d) {
             const int i = (first + d * blocks) * TILE + threadIdx.x;
             x[d] = i < m ? a(i, 0) : zero();
-            y[d] = i < m && KIND == DOT ? b(i, 0) : zero();
+            y[d] = i < m && KIND == Reduction::Dot ? b(i, 0) : zero();
         }
         __syncthreads();
         UNROLL for (int d = 0; d < ROUND; ++d)
@@ -222,7 +213,7 @@ INLINE void store_scalar(const Item& step, void* to, T value) {
         *static_cast<T*>(to) = value;
 }
 
-INLINE int action(const Item& step) { return step.flags >> 8 & 255; }
+INLINE int action(const Item& step) { return step.flags >> ACTION_SHIFT & 255; }
 
 extern "C" __global__ void __launch_bounds__(TILE, 1) run(const __grid_constant__ Program program) {
     __shared__ Item steps[STEPS];
@@ -247,19 +238,21 @@ extern "C" __global__ void __launch_bounds__(TILE, 1) run(const __grid_constant_
         if (step.flags & BARRIER) barrier();
         T value;
         switch (action(step)) {
-            case COMBINE:
+            case Action::Combine:
                 combine<Column>(step, kind, weight(step, 0, 3, kept), weight(step, 1, 4, kept), Fill{step});
                 continue;
-            case COPY: Fill{step}(Column(step, 1)); continue;
-            case SPARSE_PRODUCT: sparse_product(step, weight(step, 0, 4, kept)); continue;
-            case BLOCK_PRODUCT: Fill{step}([&](int i, int) { return block_product(step, i); }); continue;
-            case REDUCE:
+            case Action::Copy: Fill{step}(Column(step, 1)); continue;
+            case Action::SparseProduct: sparse_product(step, weight(step, 0, 4, kept)); continue;
+            case Action::BlockProduct: Fill{step}([&](int i, int) { return block_product(step, i); }); continue;
+            case Action::Reduce:
                 switch (kind) {
-                    case DOT: value = reduce<DOT>(step, exchange, round, terms); break;
-                    case TOTAL: value = reduce<TOTAL>(step, exchange, round, terms); break;
-                    case MAX_ABS: value = reduce<MAX_ABS>(step, exchange, round, terms); break;
-                    case SQUARED_NORM: value = reduce<SQUARED_NORM>(step, exchange, round, terms); break;
-                    default: value = reduce<NORM>(step, exchange, round, terms);
+                    case Reduction::Dot: value = reduce<Reduction::Dot>(step, exchange, round, terms); break;
+                    case Reduction::Sum: value = reduce<Reduction::Sum>(step, exchange, round, terms); break;
+                    case Reduction::MaxAbs: value = reduce<Reduction::MaxAbs>(step, exchange, round, terms); break;
+                    case Reduction::SquaredNorm:
+                        value = reduce<Reduction::SquaredNorm>(step, exchange, round, terms);
+                        break;
+                    default: value = reduce<Reduction::Norm>(step, exchange, round, terms);
                 }
                 ++round;
                 break;
@@ -277,6 +270,7 @@ extern "C" __global__ void __launch_bounds__(TILE, 1) run(const __grid_constant_
     // The reports come last, since a barrier would wait for them to cross the bus.
     if (blockIdx.x == 0 && threadIdx.x < count) {
         const Item& step = steps[threadIdx.x];
-        if (action(step) == REDUCE || action(step) == ARITHMETIC) store_scalar(step, step.report->value, kept);
+        if (action(step) == Action::Reduce || action(step) == Action::Arithmetic)
+            store_scalar(step, step.report->value, kept);
     }
 }

@@ -1,14 +1,12 @@
 // What every kernel shares: the element type, the table of items, and failure reports.
 //
-// DTYPE selects the element: 0 is f32, 1 is f64, 2 is complex f32, 3 is complex f64.
-// `Item`, `Launch` and `Report` mirror `#[repr(C)]` structs on the host.
+// IS_DOUBLE and IS_COMPLEX select the element. The host makes each header whose name ends in `.h` from
+// its own definitions, in the `shared!` block that has that name.
 #pragma once
 
 #define INLINE __device__ __forceinline__
 // Register arrays stay in registers only while every index is a constant.
 #define UNROLL _Pragma("unroll")
-#define IS_DOUBLE (DTYPE & 1)
-#define IS_COMPLEX (DTYPE >> 1)
 // Messages between the blocks of a cluster need sm_90 and NVRTC 12.1. Without them the host launches no cluster.
 #define CLUSTER_MESSAGES (__CUDA_ARCH__ >= 900 && !(__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0))
 
@@ -74,60 +72,28 @@ INLINE T quotient(T x, T y) {
 // can be off by k·ε/4.
 constexpr unsigned PIECE_TERMS = 2048;
 
-// Lies in mapped host memory, zeroed by the host.
-struct Report {
-    unsigned code;
-    unsigned not_finite;  // One kernel's note to another: the input held a NaN or an infinity.
-    unsigned not_real;    // Another: the diagonal of a self-adjoint input was not real.
-    unsigned pad;
-    unsigned long long value[2];
-};
+#include "opcode.h"
+#include "report.h"
+// An item's layout needs `T` and `Report`.
+#include "item.h"
 
-constexpr int ARGS = 5;
-
-// One operation of a launch. `p[k]` is aligned only to its element, and null if it is absent.
-struct __align__(16) Item {
-    void* p[ARGS];
-    Report* report;
-    T* echo;  // If not null, mapped host memory for a copy of the output, without gaps.
-    int ld[ARGS];
-    int m;
-    int n;
-    int k;
-    unsigned flags;
-    unsigned forms;  // Two bits for each operand: transposed, and above it conjugated.
-    double constants[2][2];
-};
-static_assert(sizeof(Item) == 128, "the host's layout");
-
-// The one parameter of every kernel: `count` items, either listed in `table` or, if that is null,
-// following `first` at fixed distances. The table lies in mapped host memory, so each read of it
-// crosses the bus.
-struct Launch {
-    Item first;
-    const Item* table;
-    unsigned count;
-    unsigned strides[ARGS];  // In bytes, as are the next two.
-    unsigned echo_stride;
-    // If not zero, an item's report is only a `code`, in device memory and not yet zeroed.
-    unsigned status_stride;
-};
+#define IS_F32 (!IS_DOUBLE && !IS_COMPLEX)
 #define LAUNCH const __grid_constant__ Launch launch
 
 enum {
-    NOT_POSITIVE = 1,
-    SINGULAR = 2,
-    NOT_FINITE = 3,
-    INPUT_NOT_FINITE = 4,
-    NO_CONVERGENCE = 5,
-    RANK_DEFICIENT = 6,
-    NOT_REAL = 8,
+    NOT_POSITIVE = Cause::NotPositive,
+    SINGULAR = Cause::Singular,
+    NOT_FINITE = Cause::NotFinite,
+    INPUT_NOT_FINITE = Cause::InputNotFinite,
+    NO_CONVERGENCE = Cause::NoResult,
+    RANK_DEFICIENT = Cause::RankDeficient,
+    NOT_REAL = Cause::NotReal,
 };
 
-// Call at most once for an item, from one thread of its first block, with the first bad pivot
-// (counted from 0).
+// Reports an item's first bad pivot, counted from 0. Call it at most once, from one thread of the item's
+// first block.
 INLINE void fail(const Item& item, unsigned cause, int pivot) {
-    item.report->code = unsigned(pivot) << 4 | cause;
+    item.report->code = unsigned(pivot) << CAUSE_BITS | cause;
 }
 
 template <class Pointee>
@@ -139,7 +105,7 @@ INLINE Pointee* advance(Pointee* pointer, unsigned stride, unsigned index) {
 INLINE Item strided_item(const Launch& launch, unsigned index) {
     Item item = launch.first;
     UNROLL for (int k = 0; k < ARGS; ++k) item.p[k] = advance(item.p[k], launch.strides[k], index);
-    item.echo = advance(item.echo, launch.echo_stride, index);
+    item.download = advance(item.download, launch.download_stride, index);
     item.report = advance(item.report, launch.status_stride, index);
     return item;
 }

@@ -2,10 +2,8 @@
 #pragma once
 #include "common.cuh"
 
-enum Operation { ADD, SUB, MUL, DIV, NEG, SQRT, CONJ };
-
-// For a complex number, finds the larger part first and the smaller from it, so that neither loses
-// digits.
+// The principal square root. For a complex number, it finds the larger part first and the smaller from
+// it, so that neither loses digits.
 INLINE T principal_root(T z) {
     const double re = real(z), im = imag(z);
     if (!IS_COMPLEX) return make(sqrt(re), 0);
@@ -17,15 +15,16 @@ INLINE T principal_root(T z) {
     return re >= 0 ? make(larger, copysign(smaller, im)) : make(smaller, copysign(larger, im));
 }
 
-// With `is_real`, the result's real part is that of the operation on the operands' real parts.
+// One operation on scalars. With `is_real`, the result's real part is that of the operation on the
+// operands' real parts.
 INLINE T arithmetic(int operation, T x, T y, bool is_real) {
     switch (operation) {
-        case ADD: return x + y;
-        case SUB: return x - y;
-        case MUL: return is_real ? make(real(x) * real(y), 0) : x * y;
-        case DIV: return is_real ? make(real(x) / real(y), 0) : quotient(x, y);
-        case NEG: return -x;
-        case SQRT: return is_real ? make(sqrt(double(real(x))), 0) : principal_root(x);
+        case Arithmetic::Add: return x + y;
+        case Arithmetic::Sub: return x - y;
+        case Arithmetic::Mul: return is_real ? make(real(x) * real(y), 0) : x * y;
+        case Arithmetic::Div: return is_real ? make(real(x) / real(y), 0) : quotient(x, y);
+        case Arithmetic::Neg: return -x;
+        case Arithmetic::Sqrt: return is_real ? make(sqrt(double(real(x))), 0) : principal_root(x);
         default: return conj(x);
     }
 }

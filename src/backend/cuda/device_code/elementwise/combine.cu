@@ -1,7 +1,7 @@
 // Element-wise arithmetic: sums, scalings, fills, products, quotients and casts.
 //
 // The operands are those of `Opcode::Combine`, and k is the bytes in an element of p[1]. The output
-// also goes to the item's echo, if it has one. The blocks of a grid column share an item.
+// also goes to the item's inline download, if it has one. The blocks of a grid column share an item.
 #include "combine.cuh"
 
 constexpr int THREADS = 256;
@@ -12,7 +12,7 @@ constexpr int DEPTH = 4;
 template <class Value>
 INLINE void fill(const Item& item, Value value) {
     T* const out = static_cast<T*>(item.p[0]);
-    T* const echo = item.echo;
+    T* const download = item.download;
     const unsigned m = item.m, n = item.n, ld = item.ld[0];
     // With a transposed input, neighbouring threads take four columns, so that both it and the
     // output are used in whole sectors.
@@ -33,7 +33,7 @@ INLINE void fill(const Item& item, Value value) {
         UNROLL for (int d = 0; d < DEPTH; ++d) {
             if (columns[d] >= n) continue;
             out[rows[d] + (unsigned long long)columns[d] * ld] = values[d];
-            if (echo) echo[rows[d] + (unsigned long long)columns[d] * m] = values[d];
+            if (download) download[rows[d] + (unsigned long long)columns[d] * m] = values[d];
         }
     }
 }
@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const T alpha = coefficient(item, 0, 3), beta = coefficient(item, 1, 4);
     switch (item.flags) {
         default: return combine<Input>(item, item.flags, alpha, beta, Fill{item});
-        case FILTER: {
+        case Combine::Filter: {
             const Real* values = static_cast<const Real*>(item.p[2]);
             const Real damping = real(alpha), floor = real(beta) * values[0];
             return fill(item, [&](int i, int j) {
@@ -59,10 +59,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
                 return s <= floor ? zero() : x(i, j) / (s + damping * (damping / s));
             });
         }
-        case CHECKED:
+        case Combine::Checked:
             if (blockIdx.y == 0 && threadIdx.x == 0) item.report->code = *static_cast<const unsigned*>(item.p[2]);
             return fill(item, [&](int i, int j) { return x(i, j); });
-        case MASKED: {
+        case Combine::Masked: {
             // A batch that runs as one matrix has an item, and a status, in each column.
             const unsigned* const statuses = static_cast<const unsigned*>(item.p[2]);
             const Real not_a_number = __int_as_float(0x7fc00000);
@@ -70,8 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
                 return statuses[j * item.ld[2]] ? make(not_a_number, not_a_number) : x(i, j);
             });
         }
-#if DTYPE == 0
-        case FIRST_FAILURE:
+#if IS_F32
+        case Combine::FirstFailure:
             return fill(item, [&](int i, int j) { return __float_as_uint(x(i, j)) ? x(i, j) : y(i, j); });
 #endif
     }

@@ -3,23 +3,7 @@
 // p[0] is the m×n output and p[1] the source, of any form; either may be mapped host memory. p[2] is the
 // permutation by which rows are gathered. The blocks of a grid column share an item.
 #include "common.cuh"
-
-enum Kind {
-    IDENTITY = 0,
-    LOWER = 1,
-    UNIT_LOWER = 2,
-    UPPER = 3,
-    UNIT_UPPER = 4,
-    SELF_ADJOINT = 5,
-    PERMUTATION = 6,  // The source is the permutation.
-    COPY = 16,
-    GATHER_ROWS = 17,
-    // These two write only the lower triangle, and may work in place.
-    LOWER_TO_LOWER = 19,
-    UPPER_TO_LOWER = 20,
-    CHECKED_COPY = 21,  // Notes in the report if anything is not finite. It may work in place.
-    ONLY_FINITE = 32,   // With the last three: that note, and a zero in each such element's place.
-};
+#include "map.h"
 
 using Index = unsigned long long;
 
@@ -42,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
     const Item item = block_item(launch);
     T* const out = static_cast<T*>(item.p[0]);
     const T* const source = static_cast<const T*>(item.p[1]);
-    const int* const perm = static_cast<const int*>(item.p[item.flags == PERMUTATION ? 1 : 2]);
+    const int* const perm = static_cast<const int*>(item.p[item.flags == Map::Permutation ? 1 : 2]);
     const unsigned m = item.m;
     const Index count = Index(m) * item.n;
     const unsigned first = blockIdx.y * blockDim.x + threadIdx.x, step = gridDim.y * blockDim.x;
@@ -65,15 +49,15 @@ extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
         T value = zero;
         bool writes = true;
         switch (kind) {
-            case IDENTITY: value = i == j ? one : zero; break;
-            case LOWER: value = i >= j ? a(i, j) : zero; break;
-            case UNIT_LOWER: value = i > j ? a(i, j) : i == j ? one : zero; break;
-            case UPPER: value = i <= j ? a(i, j) : zero; break;
-            case UNIT_UPPER: value = i < j ? a(i, j) : i == j ? one : zero; break;
-            case SELF_ADJOINT:
+            case Map::Identity: value = i == j ? one : zero; break;
+            case Map::Lower: value = i >= j ? a(i, j) : zero; break;
+            case Map::UnitLower: value = i > j ? a(i, j) : i == j ? one : zero; break;
+            case Map::Upper: value = i <= j ? a(i, j) : zero; break;
+            case Map::UnitUpper: value = i < j ? a(i, j) : i == j ? one : zero; break;
+            case Map::SelfAdjoint:
                 value = i > j ? a(i, j) : i < j ? conj(a(j, i)) : make(real(a(i, i)), 0);
                 break;
-            case PERMUTATION: value = perm[i] == j ? one : zero; break;
+            case Map::Permutation: value = perm[i] == j ? one : zero; break;
             case COPY: value = a(i, j); break;
             case CHECKED_COPY:
                 value = a(i, j), writes = out != source || item.flags & ONLY_FINITE;

@@ -7,13 +7,12 @@
 // the last part adds them up, in an order that depends only on k.
 #include "reduce.cuh"
 
-constexpr int FLAT = 8;
 constexpr int THREADS = 32 * STRANDS;
 // The elements of an operand that a thread loads before it uses any.
 constexpr int DEPTH = sizeof(T) > 8 ? ROWS / 2 : ROWS;
 
 // The whole block calls it, and gets the result.
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 INLINE void merge_block(Partial<KIND>& own, double* strands) {
     own.template merge_lanes<32>();
     __syncthreads();
@@ -24,7 +23,7 @@ INLINE void merge_block(Partial<KIND>& own, double* strands) {
 }
 
 // The sum of a tile's column, whose first element is number `first`.
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 INLINE Partial<KIND> column(const Item& item, long long first, long long count) {
     const Input a(item, 1), b(item, 2);
     const int left = min(count - first, (long long)TILE);
@@ -35,7 +34,7 @@ INLINE Partial<KIND> column(const Item& item, long long first, long long count) 
             UNROLL for (int d = 0; d < DEPTH; ++d) {
                 const bool inside = top + 32 * d < left;
                 x[d] = inside ? a.first[first + top + 32 * d] : zero();
-                y[d] = inside && KIND == DOT ? b.first[first + top + 32 * d] : zero();
+                y[d] = inside && KIND == Reduction::Dot ? b.first[first + top + 32 * d] : zero();
             }
             UNROLL for (int d = 0; d < DEPTH; ++d) sum.merge(Partial<KIND>::term(x[d], y[d]));
         }
@@ -48,7 +47,7 @@ INLINE Partial<KIND> column(const Item& item, long long first, long long count) 
         UNROLL for (int d = 0; d < 4; ++d) {
             const bool inside = top + 32 * d < left;
             x[d] = inside ? a(i, j) : zero();
-            y[d] = inside && KIND == DOT ? b(i, j) : zero();
+            y[d] = inside && KIND == Reduction::Dot ? b(i, j) : zero();
             i += down, j += across;
             if (i >= m) i -= m, ++j;
         }
@@ -57,7 +56,7 @@ INLINE Partial<KIND> column(const Item& item, long long first, long long count) 
     return sum;
 }
 
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 INLINE void reduce(const Item& item, double* strands) {
     const int parts = item.k;
     const long long count = (long long)item.m * item.n, stride = (long long)parts * STRANDS * TILE;
@@ -94,10 +93,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     __shared__ double strands[WIDEST * STRANDS];
     const Item& item = block_item(launch);
     switch (item.flags % FLAT) {
-        case DOT: return reduce<DOT>(item, strands);
-        case TOTAL: return reduce<TOTAL>(item, strands);
-        case MAX_ABS: return reduce<MAX_ABS>(item, strands);
-        case SQUARED_NORM: return reduce<SQUARED_NORM>(item, strands);
-        case NORM: return reduce<NORM>(item, strands);
+        case Reduction::Dot: return reduce<Reduction::Dot>(item, strands);
+        case Reduction::Sum: return reduce<Reduction::Sum>(item, strands);
+        case Reduction::MaxAbs: return reduce<Reduction::MaxAbs>(item, strands);
+        case Reduction::SquaredNorm: return reduce<Reduction::SquaredNorm>(item, strands);
+        case Reduction::Norm: return reduce<Reduction::Norm>(item, strands);
     }
 }

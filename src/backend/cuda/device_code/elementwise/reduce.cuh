@@ -9,18 +9,17 @@
 // All sums start from +0, so elements and strands that are missing may count as zeros.
 #pragma once
 #include "common.cuh"
+#include "reduce.h"
 
-enum Reduction { DOT, TOTAL, MAX_ABS, SQUARED_NORM, NORM };
-
-constexpr int ROWS = 16, TILE = 32 * ROWS, STRANDS = 16;
-constexpr int WIDEST = 3;
+constexpr int ROWS = TILE / 32, WIDEST = PARTIAL_BYTES / sizeof(double);
 constexpr double TINY = 0x1p-500, HUGE_NUMBER = 0x1p480, UP = 0x1p600, DOWN = 0x1p-600;
 
 // A sum's parts, or a magnitude. For a norm of doubles, the sums of the squares of the middling, the
 // tiny and the huge numbers; the last two are scaled towards the middle.
-template <Reduction KIND>
+template <Reduction::Kind KIND>
 struct Partial {
-    static constexpr int WIDTH = KIND <= TOTAL && IS_COMPLEX ? 2 : KIND == NORM && IS_DOUBLE ? WIDEST : 1;
+    static constexpr int WIDTH =
+        KIND <= Reduction::Sum && IS_COMPLEX ? 2 : KIND == Reduction::Norm && IS_DOUBLE ? WIDEST : 1;
     double part[WIDTH];
 
     template <class Double>
@@ -37,7 +36,7 @@ struct Partial {
     INLINE void merge(Partial other) {
         UNROLL for (int w = 0; w < WIDTH; ++w) {
             const double x = other.part[w];
-            part[w] = KIND != MAX_ABS ? part[w] + x : x > part[w] || isnan(x) ? x : part[w];
+            part[w] = KIND != Reduction::MaxAbs ? part[w] + x : x > part[w] || isnan(x) ? x : part[w];
         }
     }
 
@@ -70,11 +69,11 @@ struct Partial {
     static INLINE Partial term(T a, T b) {
         const double re = real(a), im = imag(a);
         if constexpr (WIDTH == 2) {
-            if (KIND == TOTAL) return {re, im};
+            if (KIND == Reduction::Sum) return {re, im};
             return {re * real(b) + im * imag(b), re * imag(b) - im * real(b)};
         }
-        if (KIND <= TOTAL) return {KIND == DOT ? re * real(b) : re};
-        if (KIND == MAX_ABS) return {IS_COMPLEX ? magnitude(re, im) : fabs(re)};
+        if (KIND <= Reduction::Sum) return {KIND == Reduction::Dot ? re * real(b) : re};
+        if (KIND == Reduction::MaxAbs) return {IS_COMPLEX ? magnitude(re, im) : fabs(re)};
         Partial sum = square(re);
         if (IS_COMPLEX) sum.merge(square(im));
         return sum;
@@ -86,9 +85,9 @@ struct Partial {
             if (!isnan(part[0]) && (part[1] != 0 || part[2] != 0))
                 return make(hypot(sqrt(part[2]) * UP, hypot(sqrt(part[0]), sqrt(part[1]) * DOWN)), 0);
         }
-        return make(KIND == NORM ? sqrt(part[0]) : part[0], 0);
+        return make(KIND == Reduction::Norm ? sqrt(part[0]) : part[0], 0);
     }
 };
 
 // Whether the value is real, whatever the elements are.
-INLINE bool is_real(int reduction) { return reduction >= MAX_ABS; }
+INLINE bool is_real(int reduction) { return reduction >= Reduction::MaxAbs; }

@@ -13,8 +13,6 @@ constexpr Real SCREEN = IS_DOUBLE ? SCREEN_F64 : SCREEN_F32;
 
 // A factorisation's flag: it takes pivots that are noise, and replaces LU's zeros.
 constexpr unsigned LENIENT = 16;
-// In place of the parity of a singular matrix's permutation.
-constexpr int NO_SIGN = 2;
 
 // What is known against one pivot: a rank in the high word, and its index in the low. The least
 // finding is the worst.

@@ -6,7 +6,7 @@
 // A factorisation: p[0] receives the factor; p[1] is A, and may be p[0]; p[2] receives LU's
 // permutation. If k is not zero, it then solves A X = B for k columns, with X in p[3] and B in p[4].
 //
-// X also goes to the item's echo, if it has one. A factor's values steer no address in a solve.
+// X also goes to the item's inline download, if it has one. A factor's values steer no address in a solve.
 #pragma once
 #include "solvers.cuh"
 
@@ -26,5 +26,5 @@ INLINE constexpr Places after_factorisation() { return {3, 4, 0, 2, true}; }
 
 INLINE void store_unknown(const Item& item, Places places, int i, unsigned j, T value) {
     operand(item, places.x)[i + (long long)j * item.ld[places.x]] = value;
-    if (item.echo) item.echo[i + (long long)j * item.m] = value;
+    if (item.download) item.download[i + (long long)j * item.m] = value;
 }

@@ -8,20 +8,8 @@
 // which treats those lines as if an earlier stage had made them. The blocks of a grid column share
 // an item. The second constant is −2/m and −2/(m·k), the angles of their roots in half turns.
 #include "common.cuh"
+#include "fft.h"
 
-enum Flag {
-    INVERSE = 1,
-    FIRST = 2,
-    REAL_INPUT = 4,
-    HALF_INPUT = 8,  // Only the first half of a real column's spectrum is stored.
-    REAL_OUTPUT = 16,
-    HALF_OUTPUT = 32,
-    SECOND = 64,  // Its blocks may start before the launch ahead of it has ended.
-};
-
-// The elements that a thread holds. A tile is full if m is a power of two and no less than this.
-// Otherwise it is at most half full.
-constexpr int HELD = 16;
 constexpr int TILE = HELD * THREADS;
 
 // exp(πi·half_turns).

@@ -109,7 +109,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
             if (pivoted) permute(task != SOLVE, true);
             for (int i = lane; i < rows; i += squads.width()) {
                 matrix(item, 0)[c][i] = y[i];
-                if (item.echo) item.echo[i + (long long)c * rows] = y[i];
+                if (item.download) item.download[i + (long long)c * rows] = y[i];
             }
         });
     }

@@ -1,16 +1,10 @@
 // What the product kernels share.
 //
 // The operands are those of `Opcode::Product`, c is m×n, and k is the inner dimension. With k = 0,
-// neither factor is read. The result also goes to the item's echo, if it has one.
+// neither factor is read. The result also goes to the item's inline download, if it has one.
 #pragma once
 #include "common.cuh"
-
-enum : unsigned {
-    UPPER = 1,  // Which triangle the next three mean.
-    SELF_ADJOINT_A = 2,
-    SELF_ADJOINT_B = 4,
-    TRIANGLE_OF_C = 8,
-};
+#include "product.h"
 
 INLINE T multiply_add(T x, T y, T sum) {
 #if IS_COMPLEX
@@ -54,13 +48,13 @@ struct Factor {
 
 struct Output {
     T* c;
-    T* echo;
+    T* download;
     int ld, m, n;
     unsigned flags;
     T alpha, beta;
 
     INLINE Output(const Item& item)
-        : c(static_cast<T*>(item.p[0])), echo(item.echo), ld(item.ld[0]), m(item.m), n(item.n),
+        : c(static_cast<T*>(item.p[0])), download(item.download), ld(item.ld[0]), m(item.m), n(item.n),
           flags(item.flags), alpha(coefficient(item, 0, 3)), beta(constant(item, 1)) {}
 
     INLINE bool has(int i, int j) const {
@@ -75,6 +69,6 @@ struct Output {
         if (!is_zero(beta)) value += scale(beta, old);
         if (flags & TRIANGLE_OF_C && i == j) value = make(real(value), 0);
         c[i + (long long)j * ld] = value;
-        if (echo) echo[i + (long long)j * m] = value;
+        if (download) download[i + (long long)j * m] = value;
     }
 };

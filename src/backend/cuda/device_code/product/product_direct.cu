@@ -5,11 +5,6 @@
 // way they have fewer than 2³¹ slices in all. If b is absent, it stands for the identity.
 #include "product.cuh"
 
-// Neighbouring threads take the slices of one element, and not the same slice of several.
-constexpr unsigned ALONG = 16;
-// Where the flags hold the logarithm of the number of slices, in three bits.
-constexpr unsigned SLICES_SHIFT = 5;
-
 constexpr unsigned THREADS = 256;
 // The most blocks on a multiprocessor that leave each thread enough registers.
 constexpr int RESIDENT = sizeof(T) == 16 ? 2 : IS_COMPLEX ? 3 : 4;
@@ -48,7 +43,8 @@ INLINE T slice_sum(const Item& item, int i, int j, int first, int step) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
-    // With a gap after each element's, so that those of its neighbours lie in other banks.
+    // The slices' sums, with a gap after each element's, so that those of its neighbours lie in other
+    // banks.
     __shared__ T sums[THREADS + THREADS / 2];
 #if BATCH
     const Item& shape = launch.first;

@@ -1,14 +1,14 @@
 // Products of middle size, through shared memory.
 //
 // A block takes 32×32 tiles of c, and the blocks of a grid column share an item. Each of its two
-// teams of 64 threads sums a part of the inner dimension, with 4×4 elements for a thread.
+// slices of 64 threads sums a part of the inner dimension, with 4×4 elements for a thread.
 #include "product.cuh"
 
-constexpr int TILE = 32, TEAMS = 2, THREADS = 64 * TEAMS;
+constexpr int SLICES = 2, THREADS = 64 * SLICES;
 // The most blocks on a multiprocessor that leave each thread enough registers.
 constexpr int RESIDENT = sizeof(T) == 16 ? 2 : 4;
-// How much of the inner dimension a team, and the block, takes in one step.
-constexpr int SHARE = 16, CHUNK = SHARE * TEAMS;
+// How much of the inner dimension a slice, and the block, takes in one step.
+constexpr int SHARE = 16, CHUNK = SHARE * SLICES;
 // The elements of each factor that a thread fetches for a step.
 constexpr int FETCHES = TILE * CHUNK / THREADS;
 // The elements in the widest read of shared memory.
@@ -72,12 +72,12 @@ INLINE void read_four(const T* line, int lane, T (&values)[4]) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
-    // A panel of each factor, and then a tile for each team.
+    // A panel of each factor, and then a tile for each slice.
     __shared__ __align__(16) T memory[2 * CHUNK * PITCH];
     T *const panel_a = memory, *const panel_b = memory + CHUNK * PITCH;
     const Item& item = block_item(launch);
     const unsigned m = item.m, n = item.n, k = item.k;
-    const unsigned team = threadIdx.x / 64, down = threadIdx.x % 8, across = threadIdx.x / 8 % 8;
+    const unsigned slice = threadIdx.x / 64, down = threadIdx.x % 8, across = threadIdx.x / 8 % 8;
     const unsigned height = (m + TILE - 1) / TILE, width = (n + TILE - 1) / TILE;
     Carrier a(item, 1), b(item, 2);
     for (unsigned row = blockIdx.y, column = 0;; row += gridDim.y) {
@@ -89,11 +89,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
         // Each round multiplies what the one before fetched, while its own fetch is under way.
         for (unsigned next = 0;; next += CHUNK) {
             if (next < k) a.fetch(top, next, m, k), b.fetch(left, next, n, k);
-            if (next > 0 && next - CHUNK + team * SHARE < k) {
+            if (next > 0 && next - CHUNK + slice * SHARE < k) {
                 _Pragma("unroll 8") for (int l = 0; l < SHARE; ++l) {
                     T x[4], y[4];
-                    read_four(panel_a + (team * SHARE + l) * PITCH, down, x);
-                    read_four(panel_b + (team * SHARE + l) * PITCH, across, y);
+                    read_four(panel_a + (slice * SHARE + l) * PITCH, down, x);
+                    read_four(panel_b + (slice * SHARE + l) * PITCH, across, y);
                     UNROLL for (int r = 0; r < 16; ++r) {
                         sums[r / 4][r % 4] = multiply_add(x[r % 4], y[r / 4], sums[r / 4][r % 4]);
                     }
@@ -105,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
             __syncthreads();
         }
         UNROLL for (int r = 0; r < 16; ++r) {
-            memory[(team * TILE + spread(across, r / 4)) * PITCH + spread(down, r % 4)] = sums[r / 4][r % 4];
+            memory[(slice * TILE + spread(across, r / 4)) * PITCH + spread(down, r % 4)] = sums[r / 4][r % 4];
         }
         const Output out(item);
         constexpr int STEP = THREADS / TILE, WRITES = TILE / STEP;
@@ -119,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
         UNROLL for (int w = 0; w < WRITES; ++w) {
             const int j = first + w * STEP;
             T sum = memory[j * PITCH + i];
-            UNROLL for (int other = 1; other < TEAMS; ++other) sum += memory[(other * TILE + j) * PITCH + i];
+            UNROLL for (int other = 1; other < SLICES; ++other) sum += memory[(other * TILE + j) * PITCH + i];
             if (out.has(top + i, left + j)) out.write(top + i, left + j, sum, old[w]);
         }
     }

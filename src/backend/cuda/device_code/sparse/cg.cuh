@@ -3,15 +3,11 @@
 // The iteration is the textbook's. Between slices, device memory holds x, r, the last direction p
 // and a `Progress`, so where a solve is cut into slices does not change its bits.
 #pragma once
-#include "team.cuh"
-
-enum State : unsigned { RUNNING, REACHED, BREAKDOWN, EXHAUSTED };
+#include "cg.h"
+#include "item_group.cuh"
 
 // The columns of the workspace. Q is A·p, Z the preconditioned residual, and W the host's weights.
-enum Column { X, R, P, Q, Z, W };
-
-// The bytes set aside for a `Progress`. A grid's slots follow.
-constexpr int PROGRESS_BYTES = 128;
+enum Column { X, R, P, Q, Z, W = CG_WEIGHTS };
 
 struct System {
     const Item& item;
@@ -23,10 +19,11 @@ struct System {
     INLINE Csr matrix() const { return Csr(item.p[2], item.p[3], item.m); }
     INLINE const T* b() const { return global<const T>(item.p[1]); }
     INLINE T* vector(Column column) const { return global<T>(item.p[0]) + (unsigned long long)column * rows(); }
-    INLINE char* state() const { return global<char>(item.echo); }
+    INLINE char* state() const { return global<char>(item.download); }
     INLINE const T* block_row(unsigned i) const { return global<const T>(item.p[4]) + (unsigned long long)i * unsigned(item.ld[4]); }
 
-    // With WEIGHTED, the norm of b or of a residual is that of these elements.
+    // An element times its weight. With WEIGHTED, the norm of b or of a residual is that of these
+    // elements.
     INLINE T weighed(unsigned i, T r) const { return r * real(vector(W)[i]); }
 
     // Element i of z, if the order is at most one, is this times r's.
@@ -76,7 +73,7 @@ struct Progress {
     double unit;
     // The true one, once it has stopped.
     double residual;
-    State state;
+    CgState::Kind state;
     // The iterations that this slice has left.
     unsigned left;
     // Two bits each for rᴴz and pᴴAp: whether it has been positive, and whether negative.
@@ -93,8 +90,8 @@ struct Progress {
         const Real beta = sums.x / rz;
         rr = sums.y;
         const bool is_sound = keeps_sign(sums.x, 0);
-        state = rr <= goal ? REACHED : is_sound ? RUNNING : BREAKDOWN;
-        const bool goes_on = (state == RUNNING) & (left > 0);
+        state = rr <= goal ? CgState::Reached : is_sound ? CgState::Running : CgState::Breakdown;
+        const bool goes_on = (state == CgState::Running) & (left > 0);
         if (goes_on) rz = sums.x;
         return {beta, goes_on};
     }
@@ -104,11 +101,12 @@ struct Progress {
         const Real alpha = rz / sums.x;
         const bool goes_on = keeps_sign(sums.x, 2) & is_finite(alpha);
         left -= goes_on;
-        if (!goes_on) state = BREAKDOWN;
+        if (!goes_on) state = CgState::Breakdown;
         return {alpha, goes_on};
     }
 };
 static_assert(sizeof(Progress) <= PROGRESS_BYTES, "the slots follow");
 
-// Each block has the same. Only the thread that decides on sums writes it.
+// The solve's scalars, of which each block has an equal copy. Only the thread that decides on sums writes
+// it.
 __shared__ Progress progress;

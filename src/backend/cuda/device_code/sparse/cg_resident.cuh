@@ -68,12 +68,12 @@ INLINE double load_relaxed(const double* from) {
 
 // A follower takes this many elements of the halo at a time.
 constexpr int BUNCH = 3;
-// It fetches so many bunches while it waits for β, and any others after that.
+// The bunches that a thread fetches while it waits for β. Any others come after that.
 constexpr int EARLY_BUNCHES = sizeof(T) == 16 ? 1 : 2;
 
 // The vector z on its way between blocks, tagged by the iteration. The sum that gives α lies between
 // one iteration's loads and the next one's stores.
-struct Mail {
+struct HaloExchange {
     Real* z;
     unsigned tag;
 
@@ -112,14 +112,14 @@ INLINE void update_halo(const Strip& strip, unsigned first, const T (&z)[BUNCHES
         T p[BUNCH];
         UNROLL for (int d = 0; d < BUNCH; ++d) p[d] = d * FOLLOWERS < left ? halo[d * FOLLOWERS] : zero();
         UNROLL for (int d = 0; d < BUNCH; ++d) {
-            if (d * FOLLOWERS < left) halo[d * FOLLOWERS] = next_p(p[d], Mail::untagged(z[b][d]), beta);
+            if (d * FOLLOWERS < left) halo[d * FOLLOWERS] = next_p(p[d], HaloExchange::untagged(z[b][d]), beta);
         }
     }
 }
 
 template <bool NARROW>
-INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) {
-    const bool has_rows = TEAM == BLOCK || own_row(0) - threadIdx.x % 32 < strip.rows;
+INLINE void iterate_strip(const System& system, const Strip& strip, ItemGroup& group) {
+    const bool has_rows = ON_BLOCK || own_row(0) - threadIdx.x % 32 < strip.rows;
     // In a lone block every thread follows the scalars, and so waits for no other to decide.
     Progress copy = progress;
     const Real unit = copy.unit;
@@ -127,9 +127,9 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
     T* const own_window = strip.window + own_row(0);
     NarrowRows narrow;
     if (NARROW) narrow.load(strip);
-    Mail mail{reinterpret_cast<Real*>(system.vector(Z)), 0};
+    HaloExchange exchange{reinterpret_cast<Real*>(system.vector(Z)), 0};
     // This keeps the compiler from working the address out anew for each element.
-    asm("" : "+l"(mail.z));
+    asm("" : "+l"(exchange.z));
 
     const auto own_p = [&](int k) { return is_own(k) ? own_window[32 * k] : zero(); };
     T x[ROWS], r[ROWS], p[ROWS], jacobi[ROWS];
@@ -146,7 +146,7 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
         // z, and later q.
         T z[ROWS] = {};
         Pair sums = {};
-        mail.tag ^= 1;
+        exchange.tag ^= 1;
         const bool has_blocks = !NARROW && system.order() > 1;
         if (has_blocks) {
             FOR_ROWS(k) if (is_own(k)) strip.product[own_row(k)] = r[k];
@@ -159,10 +159,10 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
         }
         if (has_rows) FOR_ROWS(k) {
             if (!has_blocks) z[k] = jacobi[k] * r[k];
-            if (TEAM != BLOCK) {
+            if (!ON_BLOCK) {
                 // The tag takes a bit, which the owner gives up too.
-                z[k] = Mail::untagged(z[k]);
-                if (is_own(k)) mail.send(strip.first + own_row(k), z[k]);
+                z[k] = HaloExchange::untagged(z[k]);
+                if (is_own(k)) exchange.send(strip.first + own_row(k), z[k]);
             }
             sums = {sums.x + inner(r[k], z[k]), sums.y + inner(r[k], r[k])};
         }
@@ -172,11 +172,11 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
         }
         T halo[EARLY_BUNCHES][BUNCH] = {};
         Factor beta;
-        if constexpr (TEAM == BLOCK) {
-            beta = copy.turn(team.sum_alone<2>(sums));
+        if constexpr (ON_BLOCK) {
+            beta = copy.turn(group.sum_alone<2>(sums));
         } else {
-            const auto receive = [&] { mail.receive(strip, threadIdx.x, halo); };
-            beta = team.sum<2, false>(sums, [](Pair sums) { return progress.turn(sums); }, receive);
+            const auto receive = [&] { exchange.receive(strip, threadIdx.x, halo); };
+            beta = group.sum<2, false>(sums, [](Pair sums) { return progress.turn(sums); }, receive);
         }
         if (!beta.goes_on) break;
 
@@ -186,12 +186,12 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
             FOR_ROWS(k) p[k] = next_p(p[k], z[k], beta.value);
             FOR_ROWS(k) if (is_own(k)) own_window[32 * k] = p[k];
         }
-        if (TEAM != BLOCK && threadIdx.x < FOLLOWERS) {
+        if (!ON_BLOCK && threadIdx.x < FOLLOWERS) {
             update_halo(strip, threadIdx.x, halo, beta.value);
             unsigned h = threadIdx.x + EARLY_BUNCHES * BUNCH * FOLLOWERS;
             _Pragma("unroll 1") for (; h < strip.halo_size; h += BUNCH * FOLLOWERS) {
                 T late[1][BUNCH] = {};
-                mail.receive(strip, h, late);
+                exchange.receive(strip, h, late);
                 update_halo(strip, h, late, beta.value);
             }
         }
@@ -210,10 +210,10 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
             }
         }
         Factor alpha;
-        if constexpr (TEAM == BLOCK)
-            alpha = copy.step(team.sum_alone<1>({curvature}));
+        if constexpr (ON_BLOCK)
+            alpha = copy.step(group.sum_alone<1>({curvature}));
         else
-            alpha = team.sum<1, false>({curvature}, [](Pair sums) { return progress.step(sums); });
+            alpha = group.sum<1, false>({curvature}, [](Pair sums) { return progress.step(sums); });
         if (!alpha.goes_on) break;
         if (has_rows) FOR_ROWS(k) x[k] = next_x(x[k], p[k], alpha.value, unit), r[k] = next_r(r[k], z[k], alpha.value);
     }
@@ -222,25 +222,25 @@ INLINE void iterate_strip(const System& system, const Strip& strip, Team& team) 
         const unsigned i = strip.first + own_row(k);
         if (is_own(k)) system.vector(X)[i] = x[k], system.vector(R)[i] = r[k], system.vector(P)[i] = own_p(k);
     }
-    if (TEAM == BLOCK) {
+    if (ON_BLOCK) {
         if (threadIdx.x == FOLLOWERS) progress = copy;
         __syncthreads();
     }
 }
 
 // Returns false, having changed nothing that matters, unless every block's strip fits.
-INLINE bool iterate_resident(const System& system, Team& team) {
+INLINE bool iterate_resident(const System& system, ItemGroup& group) {
     Strip strip;
     const bool fits = strip.load(system, system.order() <= 1);
-    if (TEAM != BLOCK && fits) {
+    if (!ON_BLOCK && fits) {
         for (unsigned i = threadIdx.x; i < strip.rows; i += THREADS) system.vector(Z)[strip.first + i] = zero();
         _Pragma("unroll 4") for (unsigned h = threadIdx.x; h < strip.halo_size; h += THREADS)
             strip.window[strip.rows + h] = system.vector(P)[strip.halo[h]];
     }
-    if (team.sum(fits ? 0 : 1) != 0) return false;
+    if (group.sum(fits ? 0 : 1) != 0) return false;
     if (strip.width)
-        iterate_strip<true>(system, strip, team);
+        iterate_strip<true>(system, strip, group);
     else
-        iterate_strip<false>(system, strip, team);
+        iterate_strip<false>(system, strip, group);
     return true;
 }

@@ -8,13 +8,12 @@
 // next, and where that begins. THREADS is the size of the block.
 #pragma once
 #include "common.cuh"
+#include "sparse.h"
 
 constexpr int WARPS = THREADS / 32;
 // The entries that a lane loads before it uses any.
 constexpr int DEPTH = sizeof(T) == 16 ? 4 : 8;
-// In device memory, a row of the mean length gets a lane for so many entries.
-constexpr unsigned PER_LANE = 8;
-// For each of its lanes, a row has at most so many entries, or it is work for their warp.
+// The most entries in a row for each of its lanes. A longer row is work for their warp.
 constexpr unsigned LANE_ROW = 32;
 // A longer row is work for a whole block.
 constexpr unsigned WARP_ROW = 2 * THREADS;

@@ -3,8 +3,7 @@
 // The operands are those of `Opcode::Scaling`, and `flags` is its kind. A warp takes a row of a sparse
 // matrix, and otherwise a thread takes an element.
 #include "common.cuh"
-
-enum Kind { ROW_NORMS, HYPOT, RECIPROCAL, AT_LEAST, RANDOM };
+#include "scaling.h"
 
 constexpr int THREADS = 256;
 constexpr double MOST = IS_DOUBLE ? 0x1.fffffffffffffp1023 : 0x1.fffffep127;
@@ -42,17 +41,17 @@ INLINE double random_element(unsigned long long seed, unsigned i) {
 
 INLINE double result(const Item& item, unsigned i) {
     const double alpha = item.constants[0][0], beta = item.constants[0][1];
-    if (item.flags == ROW_NORMS) return row_norm(item, i);
-    if (item.flags == RANDOM) return random_element(alpha, i);
+    if (item.flags == Scaling::RowNorms) return row_norm(item, i);
+    if (item.flags == Scaling::Random) return random_element(alpha, i);
     const double x = magnitude(item, 1, i);
-    if (item.flags == HYPOT) return hypot(alpha * x, item.p[2] ? beta * magnitude(item, 2, i) : beta);
-    if (item.flags == RECIPROCAL) return x == 0 ? 0 : 1 / x;
+    if (item.flags == Scaling::Hypot) return hypot(alpha * x, item.p[2] ? beta * magnitude(item, 2, i) : beta);
+    if (item.flags == Scaling::Reciprocal) return x == 0 ? 0 : 1 / x;
     return x >= alpha;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
-    const unsigned lanes = item.flags == ROW_NORMS ? 32 : 1, step = gridDim.y * THREADS / lanes;
+    const unsigned lanes = item.flags == Scaling::RowNorms ? 32 : 1, step = gridDim.y * THREADS / lanes;
     for (unsigned i = (blockIdx.y * THREADS + threadIdx.x) / lanes; i < unsigned(item.m); i += step) {
         const double value = result(item, i);
         if (threadIdx.x % lanes == 0) static_cast<T*>(item.p[0])[i] = make(value > MOST ? MOST : value, 0);

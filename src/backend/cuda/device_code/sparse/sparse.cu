@@ -1,10 +1,9 @@
 // The sparse operations that find each element of their m×n output, p[0], on its own.
 //
-// The operands are in the order of the opcode, and `flags` is a `Kind`. k is the rows of the sparse
+// The operands are in the order of the opcode, and `flags` is one of `SparseElements`. k is the rows of the sparse
 // matrix, or for a block product the order of the blocks.
 #include "block_product.cuh"
-
-enum Kind { GATHER, DENSE, BLOCKS, PADDED_BLOCKS, BLOCK_PRODUCT, MULTIPLY };
+#include "sparse.h"
 
 constexpr int THREADS = 256;
 
@@ -37,7 +36,7 @@ INLINE T block_element(const Item& item, unsigned k, unsigned i) {
     const unsigned order = item.m, j = i / order * order + k;
     const T value = i < item.k ? element(item, i, j) : zero();
     const bool padding = i == j && (i >= item.k || (order == 1 && is_zero(value)));
-    return item.flags == PADDED_BLOCKS && padding ? make(1, 0) : value;
+    return item.flags == SparseElements::PaddedBlocks && padding ? make(1, 0) : value;
 }
 
 INLINE T product_entry(const Item& item, unsigned entry) {
@@ -63,13 +62,13 @@ INLINE T product_entry(const Item& item, unsigned entry) {
 
 INLINE T result(const Item& item, unsigned i, unsigned j) {
     switch (item.flags) {
-        case GATHER: {
+        case SparseElements::Gather: {
             const unsigned index = static_cast<const unsigned*>(item.p[2])[i];
             return index == ~0u ? zero() : Input(item, 1)(index, 0);
         }
-        case DENSE: return element(item, i, j);
-        case BLOCK_PRODUCT: return block_product(item, i);
-        case MULTIPLY: return product_entry(item, i);
+        case SparseElements::Dense: return element(item, i, j);
+        case SparseElements::BlockProduct: return block_product(item, i);
+        case SparseElements::Multiply: return product_entry(item, i);
         default: return block_element(item, i, j);
     }
 }

@@ -10,11 +10,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) run(LAUNCH
     const int bits = lane_bits(item.m, item.k, PER_LANE);
     // Blocks beyond those that one column can use take other columns.
     const unsigned parts = min(gridDim.y, unsigned(item.m - 1) / (THREADS >> bits) + 1);
-    const unsigned teams = gridDim.y / parts, team = blockIdx.y / parts;
-    if (team >= teams) return;
+    const unsigned column_groups = gridDim.y / parts, column_group = blockIdx.y / parts;
+    if (column_group >= column_groups) return;
     const Deal deal{unsigned(item.m), bits, blockIdx.y % parts, parts};
 
-    for (unsigned j = team; j < item.n; j += teams) {
+    for (unsigned j = column_group; j < item.n; j += column_groups) {
         T* const y = global<T>(item.p[0]) + (long long)j * item.ld[0];
         if (is_zero(alpha)) {
             for (unsigned i = deal.part * THREADS + threadIdx.x; i < item.m; i += parts * THREADS)

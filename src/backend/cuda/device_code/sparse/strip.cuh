@@ -24,7 +24,7 @@ constexpr int RUN = 5;
 constexpr unsigned PER_STRIP_LANE = 14;
 // A row is long, and gets a whole warp, if its lanes would have more entries each than this.
 constexpr unsigned LONG = 25;
-// Loads may go so far past the last entry.
+// The elements past the last entry that loads may reach.
 constexpr unsigned OVERRUN = 12;
 static_assert(RUN <= OVERRUN && WIDTH <= OVERRUN, "loads stay within the padding");
 
@@ -38,10 +38,10 @@ struct Marks {
 // as many as keep a block's rows within its threads' reach.
 INLINE unsigned first_row(const System& system, unsigned rank) {
     const unsigned n = system.rows(), grain = max(system.order(), 1u);
-    if (TEAM == BLOCK) return rank * n;
-    const int spare = Team::size() * (ROWS * THREADS - grain) - n;
+    if (ON_BLOCK) return rank * n;
+    const int spare = ItemGroup::size() * (ROWS * THREADS - grain) - n;
     const unsigned long long weight = 2 + system.entries() / max(spare, 1);
-    const unsigned long long before = (system.entries() + weight * n) * rank / Team::size();
+    const unsigned long long before = (system.entries() + weight * n) * rank / ItemGroup::size();
     const Csr a = system.matrix();
     unsigned low = 0;
     _Pragma("unroll 1") for (int shift = (31 - __clz(n)) / 4 * 4; shift >= 0; shift -= 4) {
@@ -103,18 +103,18 @@ struct Strip {
     // Lays the strip out, and loads its matrix. Returns whether it fits. A barrier must follow.
     INLINE bool load(const System& system, bool may_be_narrow) {
         const Csr a = system.matrix();
-        const unsigned bound = first_row(system, Team::rank() + threadIdx.x / 16 % 2);
+        const unsigned bound = first_row(system, ItemGroup::rank() + threadIdx.x / 16 % 2);
         first = __shfl_sync(~0u, bound, 0);
         rows = __shfl_sync(~0u, bound, 16) - first;
-        const unsigned base = TEAM == BLOCK ? 0 : a.offset(first);
-        const unsigned entries = TEAM == BLOCK ? system.entries() : a.offset(first + rows) - base;
+        const unsigned base = ON_BLOCK ? 0 : a.offset(first);
+        const unsigned entries = ON_BLOCK ? system.entries() : a.offset(first + rows) - base;
         if (rows > ROWS * THREADS || entries > MAX_LOCAL) return false;
         far_values = a.values + base;
         bits = lane_bits(rows, entries, PER_STRIP_LANE);
 
         // The marks lie at the end, and are done with before anything else is written there.
         char* const memory = reinterpret_cast<char*>(dynamic_shared);
-        const unsigned words = TEAM == BLOCK ? 0 : (system.rows() + 31) / 32;
+        const unsigned words = ON_BLOCK ? 0 : (system.rows() + 31) / 32;
         const unsigned room = dynamic_shared_bytes() & ~15u, marks_bytes = words * sizeof(Marks);
         const unsigned halo_at = (rows + entries + OVERRUN + entries / LONG + 2) / 2 * sizeof(unsigned);
         if (halo_at + marks_bytes > room) return false;
@@ -126,7 +126,7 @@ struct Strip {
 
         for_each(a.offsets + first, rows + 1, [&](unsigned i, unsigned offset) { offsets[i] = offset - base; });
         if (threadIdx.x == 0) long_row_count = 0;
-        halo_size = TEAM == BLOCK ? 0 : mark_halo(a.columns + base, entries, marks, words);
+        halo_size = ON_BLOCK ? 0 : mark_halo(a.columns + base, entries, marks, words);
         const unsigned window_size = rows + halo_size + 1;
         const unsigned window_at = (halo_at + halo_size * sizeof(unsigned) + 15) & ~15u;
         if (window_at + marks_bytes > room || window_size > MAX_LOCAL) return false;
@@ -134,7 +134,7 @@ struct Strip {
         if (spare < int(rows)) return false;
 
         for_each(a.columns + base, entries, [&](unsigned entry, unsigned j) {
-            const bool is_own = TEAM == BLOCK || j - first < rows;
+            const bool is_own = ON_BLOCK || j - first < rows;
             columns[entry] = is_own ? j - first : rows + marks[j / 32].before + __popc(marks[j / 32].mask & ((1u << j % 32) - 1));
         });
         _Pragma("unroll 1") for (int word = threadIdx.x; word < int(words); word += THREADS) {

@@ -47,7 +47,8 @@ pub(crate) fn keep_first(handler: extern "C" fn()) {
     _ = HANDLER.set(handler);
 }
 
-/// It may run before `main`, and while the loader's lock is held, so it takes no lock of ours.
+/// Passes a registration on. It may run before `main`, and while the loader's lock is held, so it takes
+/// no lock of ours.
 unsafe extern "C" fn register(
     destructor: Destructor,
     object: *mut c_void,

@@ -31,18 +31,18 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
 
 /// Delays the exit while it lives.
-pub(crate) struct Pass(());
+pub(crate) struct CallPermit(());
 
-pub(crate) fn enter() -> Result<Pass> {
+pub(crate) fn enter() -> Result<CallPermit> {
     INSIDE.fetch_add(1, SeqCst);
-    let pass = Pass(());
+    let permit = CallPermit(());
     if EXITING.load(SeqCst) {
         return Err(Error::new(ErrorKind::DeviceLost, "the process is exiting"));
     }
-    Ok(pass)
+    Ok(permit)
 }
 
-impl Drop for Pass {
+impl Drop for CallPermit {
     fn drop(&mut self) {
         INSIDE.fetch_sub(1, SeqCst);
     }
@@ -77,11 +77,11 @@ pub(crate) fn prepare() {
         #[cfg(unix)]
         {
             /// A forked child has none of the threads that its exit would wait for.
-            extern "C" fn forget_passes() {
+            extern "C" fn forget_permits() {
                 INSIDE.store(0, SeqCst);
             }
             // SAFETY: the function lives as long as the process, and only stores to an atomic.
-            unsafe { libc::pthread_atfork(None, None, Some(forget_passes)) };
+            unsafe { libc::pthread_atfork(None, None, Some(forget_permits)) };
         }
     });
 }
@@ -149,7 +149,7 @@ mod tests {
         let compiler = Compiler::first_of(Major::ALL);
         let (sender, entered) = mpsc::channel();
         thread::spawn(move || {
-            let _pass = enter().unwrap();
+            let _permit = enter().unwrap();
             sender.send(()).unwrap();
             compiler.compile_foreign(SOURCE, "slow", &[], 90).unwrap();
         });

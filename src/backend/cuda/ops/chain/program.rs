@@ -2,15 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::step::{Action, Role, Step, spacing};
+use super::step::{Role, Step, spacing};
 use crate::backend::cuda::kernels::Item;
-use crate::backend::cuda::kernels::chain::STEPS;
+use crate::backend::cuda::kernels::chain::{ACTION_SHIFT, Action, BARRIER, REAL, STEPS};
 use crate::ir::{Call, LISTED_ARGS, View};
 
-/// `chain.cu`'s flags.
-const BARRIER: u32 = 1 << 16;
-const REAL: u32 = 1 << 17;
-/// In place of the step that gave a scalar.
+/// The mark of a scalar that must be loaded, in place of the step that gave it.
 const LOADED: u32 = u32::MAX;
 /// The form of an operand whose `ld` leads from one row to the next.
 const TRANSPOSED: u32 = 1;
@@ -73,7 +70,7 @@ impl Assembler {
                 Action::BlockProduct => call.args[2].rows,
                 _ => call.args[1].element.into(),
             },
-            ..Item::of(call, step.kind | (step.action as u32) << 8)
+            ..Item::of(call, step.kind | (step.action as u32) << ACTION_SHIFT)
         };
         if step.gives_scalar() && usize::from(call.args[0].element) == call.dtype.real().size() {
             item.flags |= REAL;

@@ -1,31 +1,28 @@
 //! Which calls can be steps of a chain, and how a step uses its operands.
 
-use super::LONGEST;
+use crate::backend::cuda::kernels::chain::{Action, ROUND};
+use crate::backend::cuda::kernels::helpers::{STRANDS, TILE};
+use crate::backend::cuda::kernels::sparse::PER_LANE;
 use crate::ir::{Call, Combine, LISTED_ARGS, Opcode, Space, Sparse, View};
 
+/// The elements that a block takes in one round of loads.
+pub(crate) const ROUND_ELEMENTS: u32 = ROUND * TILE;
+/// The most rounds in a group. For more, a launch of its own is quicker.
+pub(crate) const ROUNDS: u32 = 4;
+/// The longest vector in a chain.
+pub(crate) const LONGEST: u32 = ROUNDS * ROUND_ELEMENTS * STRANDS;
 /// The most entries in a mean row, or in a block's. Up to here `rows.cuh` gives a row one lane.
-const ROW: usize = 8;
-
-/// What a step does. The numbers are shared with the kernel.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
-    Combine = 0,
-    Copy = 1,
-    Reduce = 2,
-    Arithmetic = 3,
-    SparseProduct = 4,
-    BlockProduct = 5,
-}
+const ROW: usize = PER_LANE as usize;
 
 /// Which threads touch an operand. The first operand is written, and the others are read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Unused,
-    /// Each element is touched by the one thread that it belongs to.
+    /// An operand whose every element is touched by the one thread that it belongs to.
     Owned,
-    /// All threads need this one value.
+    /// One value that all threads need.
     Scalar,
-    /// Any thread may read any element.
+    /// An operand of which any thread may read any element.
     Shared,
 }
 

@@ -1,23 +1,16 @@
 // The blocks that work on one item, and sums over all their threads.
 //
-// TEAM is one block, a cluster, or a cooperative grid; each is a column of the launch's grid. The
-// last warp of a block *leads* it: it alone talks to the other blocks and does the arithmetic on the
+// An item group is one block, a cluster, or a cooperative grid; each is a column of the launch's grid.
+// The last warp of a block *leads* it: it alone talks to the other blocks and does the arithmetic on the
 // sums, which all warps would otherwise queue up to repeat. All leaders get the same bits.
 #pragma once
 #include "rows.cuh"
 
-#define BLOCK 0
-#define CLUSTER 1
-#define GRID 2
+#define ON_BLOCK (!ON_CLUSTER && !ON_GRID)
+#define HAS_CLUSTER (ON_CLUSTER && CLUSTER_MESSAGES)
 
-#define HAS_CLUSTER (TEAM == CLUSTER && CLUSTER_MESSAGES)
-
-// The host knows these too.
-constexpr int CLUSTER_BLOCKS = 8, MAX_GRID_BLOCKS = 160;
 // The threads that do not lead.
 constexpr int FOLLOWERS = THREADS - 32;
-// A grid of more than 32 blocks writes each sum to so many places, so that fewer wait on each.
-constexpr unsigned COPIES = 4;
 
 struct __align__(16) Pair {
     double x, y;
@@ -129,17 +122,17 @@ struct Inbox {
 __shared__ Inbox inboxes[2];
 #endif
 
-__shared__ Pair team_shares[THREADS / 4];
+__shared__ Pair group_shares[THREADS / 4];
 template <class Decision>
-__shared__ Decision team_decision;
+__shared__ Decision group_decision;
 
-class Team {
+class ItemGroup {
     // A grid has two for each block and copy, zeroed by the host. Sums use those, or a cluster's two
     // inboxes, in turn: no block can be two sums ahead of another.
     Pair* slots;
     unsigned round = 0;
 
-    // Turns a block's sums into the team's. The leading warp calls it.
+    // Turns a block's sums into the item group's. The leading warp calls it.
     template <int COUNT, bool ORDERS>
     INLINE Pair exchange(Pair own) const {
         const unsigned lane = threadIdx.x % 32, turn = round % 2, parity = round / 2 % 2;
@@ -171,14 +164,14 @@ class Team {
         return sum_pairs<COUNT>(pairs);
     }
 
-    // The team goes by value, to stay in its caller's registers.
-    static __device__ double sum_apart(Team team, double own);
+    // The item group goes by value, to stay in its caller's registers.
+    static __device__ double sum_apart(ItemGroup group, double own);
 
   public:
-    static INLINE unsigned size() { return TEAM == BLOCK ? 1 : gridDim.y; }
-    static INLINE unsigned rank() { return TEAM == BLOCK ? 0 : blockIdx.y; }
+    static INLINE unsigned size() { return ON_BLOCK ? 1 : gridDim.y; }
+    static INLINE unsigned rank() { return ON_BLOCK ? 0 : blockIdx.y; }
 
-    INLINE explicit Team(Pair* slots) : slots(slots) {
+    INLINE explicit ItemGroup(Pair* slots) : slots(slots) {
 #if HAS_CLUSTER
         if (threadIdx.x < 2) inboxes[threadIdx.x].open();
         cluster_barrier();
@@ -191,18 +184,18 @@ class Team {
     // It is a barrier, for shared memory and, with ORDERS, for device memory too.
     template <int COUNT, bool ORDERS, class Decide, class Meanwhile>
     INLINE auto sum(Pair own, Decide&& decide, Meanwhile&& meanwhile) {
-        auto& decision = team_decision<decltype(decide(own))>;
+        auto& decision = group_decision<decltype(decide(own))>;
         own = {sum_four_lanes(own.x), COUNT > 1 ? sum_four_lanes(own.y) : 0};
-        if (threadIdx.x % 4 == 0) team_shares[threadIdx.x / 4] = own;
+        if (threadIdx.x % 4 == 0) group_shares[threadIdx.x / 4] = own;
 #if HAS_CLUSTER
         if (ORDERS) cluster_barrier();
 #endif
         __syncthreads();
         if (threadIdx.x >= FOLLOWERS) {
             Pair shares[THREADS / 128];
-            UNROLL for (int k = 0; k < THREADS / 128; ++k) shares[k] = team_shares[32 * k + threadIdx.x - FOLLOWERS];
+            UNROLL for (int k = 0; k < THREADS / 128; ++k) shares[k] = group_shares[32 * k + threadIdx.x - FOLLOWERS];
             own = sum_pairs<COUNT>(shares);
-            if (TEAM != BLOCK) own = exchange<COUNT, ORDERS>(own);
+            if (!ON_BLOCK) own = exchange<COUNT, ORDERS>(own);
             if (threadIdx.x == FOLLOWERS) decision = decide(own);
         } else {
             meanwhile();
@@ -215,7 +208,7 @@ class Team {
     template <int COUNT, bool ORDERS, class Decide>
     INLINE auto sum(Pair own, Decide&& decide) { return sum<COUNT, ORDERS>(own, decide, [] {}); }
 
-    // Gives every thread the sums, in a team of one block, which saves a barrier and a broadcast.
+    // Gives every thread the sums, in an item group of one block, which saves a barrier and a broadcast.
     // Another barrier lies between two calls with the same COUNT.
     template <int COUNT>
     static INLINE Pair sum_alone(Pair own) {
@@ -239,7 +232,7 @@ class Team {
 #if HAS_CLUSTER
         cluster_barrier();
 #else
-        if (TEAM == BLOCK)
+        if (ON_BLOCK)
             __syncthreads();
         else
             sum(0);
@@ -247,6 +240,6 @@ class Team {
     }
 };
 
-__device__ __noinline__ double Team::sum_apart(Team team, double own) {
-    return team.sum<1, true>({own}, [](Pair sums) { return sums.x; });
+__device__ __noinline__ double ItemGroup::sum_apart(ItemGroup group, double own) {
+    return group.sum<1, true>({own}, [](Pair sums) { return sums.x; });
 }

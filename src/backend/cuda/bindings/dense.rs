@@ -7,33 +7,54 @@ use std::ffi::c_void;
 use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
+use num_complex::Complex;
 
-pub(super) use crate::backend::cuda::driver::libraries::table;
-use crate::backend::cuda::driver::toolkit::{Major, Part};
+use crate::backend::cuda::driver::libraries::table;
+use crate::backend::cuda::driver::toolkit::{Major, ToolkitLibrary};
+use crate::base::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) type Handle = *mut c_void;
-pub(super) type Status = i32;
+pub(crate) type Handle = *mut c_void;
+pub(crate) type Status = i32;
 
 /// `cublasFillMode_t`.
-pub(super) const LOWER: i32 = 0;
-pub(super) const UPPER: i32 = 1;
+pub(crate) const LOWER: i32 = 0;
+pub(crate) const UPPER: i32 = 1;
 /// `cublasOperation_t`.
-pub(super) const PLAIN: i32 = 0;
-pub(super) const TRANSPOSE: i32 = 1;
-pub(super) const ADJOINT: i32 = 2;
+pub(crate) const PLAIN: i32 = 0;
+pub(crate) const TRANSPOSE: i32 = 1;
+pub(crate) const ADJOINT: i32 = 2;
 /// `cublasDiagType_t`.
-pub(super) const NON_UNIT: i32 = 0;
-pub(super) const UNIT: i32 = 1;
+pub(crate) const NON_UNIT: i32 = 0;
+pub(crate) const UNIT: i32 = 1;
 /// `cublasSideMode_t`.
-pub(super) const LEFT: i32 = 0;
+pub(crate) const LEFT: i32 = 0;
+pub(crate) const RIGHT: i32 = 1;
 /// `cudaDataType_t`, in the order of `Dtype`.
-pub(super) const DATA_TYPES: [i32; 4] = [0, 1, 4, 5];
+pub(crate) const DATA_TYPES: [i32; 4] = [0, 1, 4, 5];
 
 table!(Blas {
     create = "cublasCreate_v2"(handle: *mut Handle);
     set_stream = "cublasSetStream_v2"(handle: Handle, stream: CUstream);
+    gemm = "cublasGemmStridedBatchedEx"(
+        handle: Handle, op_a: i32, op_b: i32, m: i32, n: i32, k: i32, alpha: *const c_void,
+        a: u64, a_type: i32, lda: i32, a_stride: i64, b: u64, b_type: i32, ldb: i32, b_stride: i64,
+        beta: *const c_void, c: u64, c_type: i32, ldc: i32, c_stride: i64, count: i32,
+        compute_type: i32, algorithm: i32
+    );
 } typed {
+    symv = "cublas?#mv_v2"(
+        handle: Handle, fill: i32, n: i32, alpha: *const c_void, a: u64, lda: i32, x: u64,
+        x_step: i32, beta: *const c_void, y: u64, y_step: i32
+    );
+    symm = "cublas?#mm_v2"(
+        handle: Handle, side: i32, fill: i32, m: i32, n: i32, alpha: *const c_void, a: u64,
+        lda: i32, b: u64, ldb: i32, beta: *const c_void, c: u64, ldc: i32
+    );
+    syrk = "cublas?#rk_v2"(
+        handle: Handle, fill: i32, op: i32, n: i32, k: i32, alpha: *const c_void, a: u64, lda: i32,
+        beta: *const c_void, c: u64, ldc: i32
+    );
     trsv = "cublas?trsv_v2"(
         handle: Handle, fill: i32, op: i32, diag: i32, n: i32, a: u64, lda: i32, x: u64, step: i32
     );
@@ -95,13 +116,13 @@ table!(Solver {
     );
 });
 
-pub(super) const CUBLAS: Part = Part {
+pub(crate) const CUBLAS: ToolkitLibrary = ToolkitLibrary {
     title: "cuBLAS",
     unix: ["libcublas.so.13", "libcublas.so.12"],
     windows: ["cublas64_13.dll", "cublas64_12.dll"],
 };
 
-pub(super) const CUSOLVER: Part = Part {
+pub(crate) const CUSOLVER: ToolkitLibrary = ToolkitLibrary {
     title: "cuSOLVER",
     unix: ["libcusolver.so.12", "libcusolver.so.11"],
     windows: ["cusolver64_12.dll", "cusolver64_11.dll"],
@@ -111,28 +132,28 @@ static BLAS: LazyLock<Result<Blas>> = LazyLock::new(|| Blas::load(&CUBLAS.load()
 static SOLVER: LazyLock<Result<Solver>> = LazyLock::new(|| Solver::load(&CUSOLVER.load()?));
 
 /// Loads both libraries from a version that may yet be passed over, and checks their functions.
-pub(super) fn probe(major: Major) -> Result<()> {
+pub(crate) fn probe(major: Major) -> Result<()> {
     Blas::load(&CUBLAS.load_from(major)?)?;
     Solver::load(&CUSOLVER.load_from(major)?).map(drop)
 }
 
-pub(super) fn blas() -> Result<&'static Blas> {
+pub(crate) fn blas() -> Result<&'static Blas> {
     BLAS.as_ref().map_err(Error::clone)
 }
 
-pub(super) fn solver() -> Result<&'static Solver> {
+pub(crate) fn solver() -> Result<&'static Solver> {
     SOLVER.as_ref().map_err(Error::clone)
 }
 
-pub(super) fn check_blas(status: Status, function: &str) -> Result<()> {
+pub(crate) fn check_blas(status: Status, function: &str) -> Result<()> {
     check(status, 3, "cuBLAS", function)
 }
 
-pub(super) fn check_solver(status: Status, function: &str) -> Result<()> {
+pub(crate) fn check_solver(status: Status, function: &str) -> Result<()> {
     check(status, 2, "cuSOLVER", function)
 }
 
-pub(super) fn check(
+pub(crate) fn check(
     status: Status,
     allocation_failed: Status,
     library: &str,
@@ -147,4 +168,23 @@ pub(super) fn check(
         kind,
         format!("{library}'s {function} {what} (status {status})"),
     ))
+}
+
+/// A scalar on the host, for a library to read during a call. cuBLAS loads it with aligned vector
+/// instructions, so the 8 bytes' alignment of a `Complex<f64>` would crash it.
+#[repr(C, align(16))]
+pub(crate) struct HostScalar([u8; 16]);
+
+impl HostScalar {
+    /// A real routine reads only the real part, which comes first.
+    pub fn new(dtype: Dtype, value: Complex<f64>) -> Self {
+        Self(match dtype.real() {
+            Dtype::F32 => bytemuck::cast([value.re as f32, value.im as f32, 0.0, 0.0]),
+            _ => bytemuck::cast(value),
+        })
+    }
+
+    pub fn as_ptr(&self) -> *const c_void {
+        self.0.as_ptr().cast()
+    }
 }

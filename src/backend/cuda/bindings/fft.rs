@@ -1,4 +1,4 @@
-//! Loads cuFFT on first use, and keeps a card's plans.
+//! Loads cuFFT on first use, and keeps a GPU's plans.
 //!
 //! Making or destroying a plan loads or unloads a module. For that the driver waits for all running
 //! kernels, and lets no thread launch another meanwhile. So we wait for them first, which stops no
@@ -9,9 +9,9 @@ use std::sync::{Arc, LazyLock};
 
 use cudarc::driver::sys::CUstream;
 
-use super::bindings::Status;
+use super::dense::Status;
 use crate::backend::cuda::driver::libraries::table;
-use crate::backend::cuda::driver::toolkit::Part;
+use crate::backend::cuda::driver::toolkit::ToolkitLibrary;
 use crate::backend::cuda::driver::{call, exit};
 use crate::base::locks::Mutex;
 use crate::base::lru::Lru;
@@ -20,7 +20,7 @@ use crate::ir::{Call, Fourier, Transform, table_elements};
 use crate::{Error, ErrorKind, Result};
 
 const MOST_PLANS: usize = 64;
-/// The device memory for their tables. Work areas are the launch's scratch.
+/// The device memory for the plans' tables. Work areas are the launch's scratch.
 const PLAN_BYTES: usize = 256 << 20;
 
 table!(Cufft {
@@ -37,19 +37,19 @@ table!(Cufft {
     execute = "cufftXtExec"(plan: i32, from: u64, to: u64, direction: i32);
 } typed {});
 
-const CUFFT: Part = Part {
+const CUFFT: ToolkitLibrary = ToolkitLibrary {
     title: "cuFFT",
     unix: ["libcufft.so.12", "libcufft.so.11"],
     windows: ["cufft64_12.dll", "cufft64_11.dll"],
 };
 
-pub(super) fn cufft() -> Result<&'static Cufft> {
+pub(crate) fn cufft() -> Result<&'static Cufft> {
     static API: LazyLock<Result<Cufft>> = LazyLock::new(|| Cufft::load(&CUFFT.load()?));
     API.as_ref().map_err(Error::clone)
 }
 
-pub(super) fn check(status: Status, function: &str) -> Result<()> {
-    super::bindings::check(status, 2, "cuFFT", function)
+pub(crate) fn check(status: Status, function: &str) -> Result<()> {
+    super::dense::check(status, 2, "cuFFT", function)
 }
 
 /// A transform and its type. One plan serves both directions of a complex one.
@@ -65,7 +65,7 @@ impl Key {
         Self(transform, call.dtype)
     }
 
-    /// An estimate, since cuFFT does not tell.
+    /// The size of the plan's tables. It is an estimate, since cuFFT does not tell.
     fn bytes(self) -> usize {
         let Self(transform, dtype) = self;
         let across = if transform.plane { transform.cols } else { 1 };
@@ -73,14 +73,14 @@ impl Key {
     }
 }
 
-/// It is dropped only on a thread that has entered its card.
-pub(super) struct Plan {
+/// A cuFFT plan. It is dropped only on a thread that has entered its context.
+pub(crate) struct FftPlan {
     api: &'static Cufft,
     pub handle: Mutex<i32>,
     pub work_bytes: usize,
 }
 
-impl Plan {
+impl FftPlan {
     fn new(Key(transform, dtype): Key) -> Result<Self> {
         let (api, mut handle) = (cufft()?, 0);
         // SAFETY: the pointer is to a local.
@@ -123,7 +123,7 @@ impl Plan {
 
 const INVALID_SIZE: Status = 8;
 
-impl Drop for Plan {
+impl Drop for FftPlan {
     fn drop(&mut self) {
         // SAFETY: the context is current, and after the wait no launch of this plan is running.
         unsafe {
@@ -134,13 +134,13 @@ impl Drop for Plan {
     }
 }
 
-pub(crate) struct Plans {
-    cache: Mutex<Lru<Key, Arc<Plan>>>,
-    /// Held during a miss, so that lanes which want the same plan make it once.
+pub(crate) struct FftPlans {
+    cache: Mutex<Lru<Key, Arc<FftPlan>>>,
+    /// A lock that is held during a miss, so that lanes which want the same plan make it once.
     making: Mutex<()>,
 }
 
-impl Default for Plans {
+impl Default for FftPlans {
     fn default() -> Self {
         Self {
             cache: Mutex::new(Lru::new(MOST_PLANS, PLAN_BYTES)),
@@ -149,13 +149,13 @@ impl Default for Plans {
     }
 }
 
-impl Plans {
+impl FftPlans {
     pub fn has(&self, call: &Call) -> bool {
         self.cache.lock().get(&Key::of(call)).is_some()
     }
 
-    /// The caller has entered the card.
-    pub(super) fn get(&self, call: &Call) -> Result<Arc<Plan>> {
+    /// Finds or makes a call's plan. The caller has entered the context.
+    pub fn get(&self, call: &Call) -> Result<Arc<FftPlan>> {
         let key = Key::of(call);
         let cached = || self.cache.lock().get(&key).cloned();
         if let Some(plan) = cached() {
@@ -168,7 +168,7 @@ impl Plans {
         let bytes = key.bytes();
         let evicted = self.cache.lock().make_room(bytes);
         drop(evicted);
-        let plan = Arc::new(Plan::new(key)?);
+        let plan = Arc::new(FftPlan::new(key)?);
         self.cache.lock().insert(key, Arc::clone(&plan), bytes);
         Ok(plan)
     }

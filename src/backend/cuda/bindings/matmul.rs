@@ -6,22 +6,21 @@ use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
 
-use super::HostScalar;
-use super::bindings::{ADJOINT, DATA_TYPES, Handle, PLAIN, Status, TRANSPOSE, check_blas};
-use super::recent::Recent;
+use super::dense::{ADJOINT, DATA_TYPES, Handle, HostScalar, PLAIN, Status, TRANSPOSE, check_blas};
 use crate::backend::cuda::driver::libraries::table;
-use crate::backend::cuda::driver::toolkit::Part;
+use crate::backend::cuda::driver::toolkit::ToolkitLibrary;
 use crate::backend::cuda::driver::{Raw, call, exit};
-use crate::backend::cuda::launch::group::Group;
+use crate::base::lru::Lru;
 use crate::base::scalar::Dtype;
 use crate::ir::{Call, View};
 use crate::{Error, Precision, Result};
 
 /// How many plans a stream keeps.
 const PLANS: usize = 32;
-/// What NVIDIA recommends for its largest cards. A stream gets it when a plan first needs any.
+/// The size of a stream's workspace, which is what NVIDIA recommends for its largest GPUs. A stream gets
+/// it when a plan first needs any.
 const WORKSPACE_BYTES: usize = 32 << 20;
-/// No algorithm asks for more alignment than this.
+/// The most alignment that any algorithm asks for.
 const FULL_ALIGNMENT: u64 = 256;
 
 /// `cublasStatus_t`.
@@ -83,7 +82,7 @@ table!(Lt {
     );
 } typed {});
 
-pub(super) const CUBLAS_LT: Part = Part {
+pub(crate) const CUBLAS_LT: ToolkitLibrary = ToolkitLibrary {
     title: "cuBLASLt",
     unix: ["libcublasLt.so.13", "libcublasLt.so.12"],
     windows: ["cublasLt64_13.dll", "cublasLt64_12.dll"],
@@ -91,12 +90,12 @@ pub(super) const CUBLAS_LT: Part = Part {
 
 static LT: LazyLock<Result<Lt>> = LazyLock::new(|| Lt::load(&CUBLAS_LT.load()?));
 
-pub(super) fn api() -> Result<&'static Lt> {
+pub(crate) fn api() -> Result<&'static Lt> {
     LT.as_ref().map_err(Error::clone)
 }
 
 /// The `cublasOperation_t` of a view that is not conjugated without being transposed.
-pub(super) fn operation(view: View) -> i32 {
+pub(crate) fn operation(view: View) -> i32 {
     match (view.transposed, view.conjugated) {
         (false, _) => PLAIN,
         (true, false) => TRANSPOSE,
@@ -106,14 +105,14 @@ pub(super) fn operation(view: View) -> i32 {
 
 /// A matrix as it is stored, before its `operation`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub operation: i32,
     rows: u32,
     cols: u32,
     pub ld: u32,
     /// The elements from one item to the next.
     pub stride: u32,
-    /// That of every item's first element, in bytes.
+    /// The alignment of every item's first element, in bytes.
     alignment: u32,
 }
 
@@ -138,8 +137,8 @@ impl Layout {
 
 /// All that the choice of an algorithm depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Problem {
-    /// Of c, a and b.
+pub(crate) struct Problem {
+    /// The layouts of c, a and b.
     pub layouts: [Layout; 3],
     pub compute_type: i32,
     dtype: Dtype,
@@ -224,14 +223,14 @@ fn create(create: impl FnOnce(*mut Handle) -> Status) -> Result<Raw<c_void>> {
     Raw::create(|out| check_blas(create(out), "matmul set-up"))
 }
 
-struct Plan {
+struct MatmulPlan {
     product: Descriptor,
-    /// Of c, a and b.
+    /// The layouts of c, a and b.
     layouts: [Descriptor; 3],
     choice: Choice,
 }
 
-impl Plan {
+impl MatmulPlan {
     /// The library's first choice, if it has one.
     fn new(api: &Lt, handle: Handle, problem: &Problem) -> Result<Option<Self>> {
         let [c, a, b] = (problem.layouts).map(|layout| Descriptor::layout(api, problem, layout));
@@ -260,70 +259,86 @@ impl Plan {
 }
 
 /// What one stream keeps for cuBLASLt.
-#[derive(Default)]
-pub(super) struct Matmul {
+pub(crate) struct Matmul {
     handle: Option<Raw<c_void>>,
-    /// Zero until it is needed. The stream's order keeps one product out of another's way.
+    /// The workspace's address, or zero until it is needed. The stream's order keeps one product out of
+    /// another's way.
     workspace: u64,
-    plans: Recent<Problem, Option<Plan>, PLANS>,
+    plans: Lru<Problem, Option<MatmulPlan>>,
 }
 
-/// Starts c = α·a·b + β·c. Returns false, having done nothing, if the library has no algorithm.
-///
-/// # Safety
-///
-/// The addresses are those of the problem's operands, which outlive the work.
-pub(super) unsafe fn run(
-    group: &mut Group<'_>,
-    problem: &Problem,
-    [c, a, b]: [u64; 3],
-    alpha: &HostScalar,
-    beta: &HostScalar,
-) -> Result<bool> {
-    let (api, state) = (api()?, &mut group.handles.matmul);
-    let handle = match state.handle {
-        Some(handle) => handle.0,
-        None => {
-            // SAFETY: the context is current, and the pointer is to a local.
-            let handle = create(|out| unsafe { (api.create)(out) })?;
-            exit::guard();
-            state.handle.insert(handle).0
+impl Default for Matmul {
+    fn default() -> Self {
+        Self {
+            handle: None,
+            workspace: 0,
+            plans: Lru::new(PLANS, 0),
         }
-    };
-    let Some(plan) = (state.plans).get_or_make(problem, || Plan::new(api, handle, problem))? else {
-        return Ok(false);
-    };
-    if plan.choice.workspace_bytes > 0 && state.workspace == 0 {
-        let mut address = 0;
-        // SAFETY: the context is current. The block lasts as long as the stream.
-        unsafe { call!(cuMemAlloc_v2(&mut address, WORKSPACE_BYTES)) }?;
-        state.workspace = address;
     }
-    let (product, [in_c, in_a, in_b]) = plan.descriptors();
-    // SAFETY: the caller's promise. The plan is for this problem and a workspace of at most this
-    // size, and the coefficients are read during the call.
-    let status = unsafe {
-        (api.matmul)(
-            handle,
-            product,
-            alpha.as_ptr(),
-            a,
-            in_a,
-            b,
-            in_b,
-            beta.as_ptr(),
-            c,
-            in_c,
-            c,
-            in_c,
-            &plan.choice.algorithm,
-            state.workspace,
-            plan.choice.workspace_bytes,
-            group.stream.0,
-        )
-    };
-    match status {
-        NOT_SUPPORTED => Ok(false),
-        _ => check_blas(status, "matmul").map(|()| true),
+}
+
+impl Matmul {
+    /// Starts c = α·a·b + β·c. Returns false, having done nothing, if the library has no algorithm.
+    ///
+    /// # Safety
+    ///
+    /// The addresses are those of the problem's operands, which outlive the work. The context is
+    /// current, and `stream` is the same in every call.
+    pub unsafe fn run(
+        &mut self,
+        stream: CUstream,
+        problem: &Problem,
+        [c, a, b]: [u64; 3],
+        [alpha, beta]: [&HostScalar; 2],
+    ) -> Result<bool> {
+        let api = api()?;
+        let handle = match self.handle {
+            Some(handle) => handle.0,
+            None => {
+                // SAFETY: the context is current, and the pointer is to a local.
+                let handle = create(|out| unsafe { (api.create)(out) })?;
+                exit::guard();
+                self.handle.insert(handle).0
+            }
+        };
+        let Some(plan) = self
+            .plans
+            .get_or_make(problem, || MatmulPlan::new(api, handle, problem))?
+        else {
+            return Ok(false);
+        };
+        if plan.choice.workspace_bytes > 0 && self.workspace == 0 {
+            let mut address = 0;
+            // SAFETY: the context is current. The block lasts as long as the stream.
+            unsafe { call!(cuMemAlloc_v2(&mut address, WORKSPACE_BYTES)) }?;
+            self.workspace = address;
+        }
+        let (product, [in_c, in_a, in_b]) = plan.descriptors();
+        // SAFETY: the caller's promise. The plan is for this problem and a workspace of at most this
+        // size, and the coefficients are read during the call.
+        let status = unsafe {
+            (api.matmul)(
+                handle,
+                product,
+                alpha.as_ptr(),
+                a,
+                in_a,
+                b,
+                in_b,
+                beta.as_ptr(),
+                c,
+                in_c,
+                c,
+                in_c,
+                &plan.choice.algorithm,
+                self.workspace,
+                plan.choice.workspace_bytes,
+                stream,
+            )
+        };
+        match status {
+            NOT_SUPPORTED => Ok(false),
+            _ => check_blas(status, "matmul").map(|()| true),
+        }
     }
 }

@@ -1,0 +1,39 @@
+//! What runs a call: one of our kernels, or a library.
+
+use crate::backend::cuda::kernels::Kernel;
+use crate::ir::Call;
+
+/// The most [work](Call::work) in a short call, unless its module knows better.
+pub(super) const SHORT_WORK: u64 = 1 << 18;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    /// One of our kernels. Calls with the same kernel are a group.
+    Kernel {
+        kernel: Kernel,
+        /// Whether one item takes microseconds, and needs no device scratch. It needs no other kernel,
+        /// but for a product's [alternative](super::product::alternative).
+        short: bool,
+        /// Whether the kernel writes an item's inline download.
+        inlines_download: bool,
+    },
+    /// A library or the copy engine, on a lane.
+    Library {
+        /// A number of at most 48 bits. Calls of one kind, type and class may be a group.
+        class: u64,
+        /// Whether a group gains anything. If not, each call gets a lane to itself.
+        grouped: bool,
+    },
+}
+
+impl Route {
+    /// A kernel that writes no inline download, and is short if the call's work is.
+    #[inline]
+    pub(super) fn kernel(kernel: Kernel, call: &Call) -> Self {
+        Self::Kernel {
+            kernel,
+            short: call.work() <= SHORT_WORK,
+            inlines_download: false,
+        }
+    }
+}
