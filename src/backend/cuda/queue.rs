@@ -2,9 +2,8 @@
 
 use std::mem;
 
-use super::launch::context::Context;
-use super::launch::group::Group;
 use super::launch::streams::StreamState;
+use super::launch::{Context, Group};
 use super::ops;
 use crate::Result;
 use crate::backend::interface::{Event, Queue, Refusals, Scratch};

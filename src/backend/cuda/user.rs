@@ -6,8 +6,7 @@ use std::ptr;
 use cudarc::driver::sys;
 
 use super::driver::{PARAMETER_INFO, Raw, call};
-use super::launch::context::Context;
-use super::launch::group::Group;
+use super::launch::{Context, Group};
 use crate::base::locks::Mutex;
 use crate::{Error, ErrorKind, Result};
 
@@ -109,19 +108,10 @@ impl Modules {
         group.launches += 1;
         // SAFETY: the caller's promise. The driver only copies the arguments.
         let launched = unsafe {
-            call!(cuLaunchKernel(
-                module.function.0,
-                x,
-                y,
-                z,
-                across,
-                down,
-                deep,
-                shared,
-                group.stream.0,
-                pointers.as_mut_ptr(),
-                ptr::null_mut(),
-            ))
+            call! { cuLaunchKernel(
+                module.function.0, x, y, z, across, down, deep, shared, group.stream.0,
+                pointers.as_mut_ptr(), ptr::null_mut(),
+            ) }
         };
         launched.map_err(|error| match error.kind() {
             ErrorKind::Backend => Error::new(

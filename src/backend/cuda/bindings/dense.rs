@@ -4,7 +4,6 @@
 //! Device addresses are passed as `u64`, which is the same thing on the 64-bit hosts CUDA runs on.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
 use num_complex::Complex;
@@ -33,7 +32,7 @@ pub(crate) const RIGHT: i32 = 1;
 /// `cudaDataType_t`, in the order of `Dtype`.
 pub(crate) const DATA_TYPES: [i32; 4] = [0, 1, 4, 5];
 
-table!(Blas {
+table!(Blas from CUBLAS as blas {
     create = "cublasCreate_v2"(handle: *mut Handle);
     set_stream = "cublasSetStream_v2"(handle: Handle, stream: CUstream);
     gemm = "cublasGemmStridedBatchedEx"(
@@ -67,7 +66,7 @@ table!(Blas {
     );
 });
 
-table!(Solver {
+table!(Solver from CUSOLVER as solver {
     create = "cusolverDnCreate"(handle: *mut Handle);
     set_stream = "cusolverDnSetStream"(handle: Handle, stream: CUstream);
     create_params = "cusolverDnCreateParams"(params: *mut Handle);
@@ -128,21 +127,10 @@ pub(crate) const CUSOLVER: ToolkitLibrary = ToolkitLibrary {
     windows: ["cusolver64_12.dll", "cusolver64_11.dll"],
 };
 
-static BLAS: LazyLock<Result<Blas>> = LazyLock::new(|| Blas::load(&CUBLAS.load()?));
-static SOLVER: LazyLock<Result<Solver>> = LazyLock::new(|| Solver::load(&CUSOLVER.load()?));
-
 /// Loads both libraries from a version that may yet be passed over, and checks their functions.
 pub(crate) fn probe(major: Major) -> Result<()> {
     Blas::load(&CUBLAS.load_from(major)?)?;
     Solver::load(&CUSOLVER.load_from(major)?).map(drop)
-}
-
-pub(crate) fn blas() -> Result<&'static Blas> {
-    BLAS.as_ref().map_err(Error::clone)
-}
-
-pub(crate) fn solver() -> Result<&'static Solver> {
-    SOLVER.as_ref().map_err(Error::clone)
 }
 
 pub(crate) fn check_blas(status: Status, function: &str) -> Result<()> {

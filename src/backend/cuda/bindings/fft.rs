@@ -5,7 +5,7 @@
 //! one. No lock that a cached plan needs is held while another is made.
 
 use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
 
@@ -23,7 +23,7 @@ const MOST_PLANS: usize = 64;
 /// The device memory for the plans' tables. Work areas are the launch's scratch.
 const PLAN_BYTES: usize = 256 << 20;
 
-table!(Cufft {
+table!(Cufft from CUFFT as cufft {
     create = "cufftCreate"(plan: *mut i32);
     destroy = "cufftDestroy"(plan: i32);
     set_auto_allocation = "cufftSetAutoAllocation"(plan: i32, allocates: i32);
@@ -35,18 +35,13 @@ table!(Cufft {
     set_stream = "cufftSetStream"(plan: i32, stream: CUstream);
     set_work_area = "cufftSetWorkArea"(plan: i32, work: u64);
     execute = "cufftXtExec"(plan: i32, from: u64, to: u64, direction: i32);
-} typed {});
+});
 
 const CUFFT: ToolkitLibrary = ToolkitLibrary {
     title: "cuFFT",
     unix: ["libcufft.so.12", "libcufft.so.11"],
     windows: ["cufft64_12.dll", "cufft64_11.dll"],
 };
-
-pub(crate) fn cufft() -> Result<&'static Cufft> {
-    static API: LazyLock<Result<Cufft>> = LazyLock::new(|| Cufft::load(&CUFFT.load()?));
-    API.as_ref().map_err(Error::clone)
-}
 
 pub(crate) fn check(status: Status, function: &str) -> Result<()> {
     super::dense::check(status, 2, "cuFFT", function)

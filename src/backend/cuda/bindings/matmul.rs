@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
 
@@ -13,7 +12,7 @@ use crate::backend::cuda::driver::{Raw, call, exit};
 use crate::base::lru::Lru;
 use crate::base::scalar::Dtype;
 use crate::ir::{Call, View};
-use crate::{Error, Precision, Result};
+use crate::{Precision, Result};
 
 /// How many plans a stream keeps.
 const PLANS: usize = 32;
@@ -52,7 +51,7 @@ struct Choice {
     reserved: [i32; 4],
 }
 
-table!(Lt {
+table!(Lt from CUBLAS_LT as api {
     create = "cublasLtCreate"(handle: *mut Handle);
     create_product = "cublasLtMatmulDescCreate"(out: *mut Handle, compute_type: i32, scale_type: i32);
     set_product = "cublasLtMatmulDescSetAttribute"(
@@ -80,19 +79,13 @@ table!(Lt {
         b_layout: Handle, beta: *const c_void, c: u64, c_layout: Handle, d: u64, d_layout: Handle,
         algorithm: *const [u64; 8], workspace: u64, workspace_bytes: usize, stream: CUstream
     );
-} typed {});
+});
 
 pub(crate) const CUBLAS_LT: ToolkitLibrary = ToolkitLibrary {
     title: "cuBLASLt",
     unix: ["libcublasLt.so.13", "libcublasLt.so.12"],
     windows: ["cublasLt64_13.dll", "cublasLt64_12.dll"],
 };
-
-static LT: LazyLock<Result<Lt>> = LazyLock::new(|| Lt::load(&CUBLAS_LT.load()?));
-
-pub(crate) fn api() -> Result<&'static Lt> {
-    LT.as_ref().map_err(Error::clone)
-}
 
 /// The `cublasOperation_t` of a view that is not conjugated without being transposed.
 pub(crate) fn operation(view: View) -> i32 {
@@ -284,6 +277,7 @@ impl Matmul {
     ///
     /// The addresses are those of the problem's operands, which outlive the work. The context is
     /// current, and `stream` is the same in every call.
+    #[rustfmt::skip]
     pub unsafe fn run(
         &mut self,
         stream: CUstream,
@@ -318,22 +312,8 @@ impl Matmul {
         // size, and the coefficients are read during the call.
         let status = unsafe {
             (api.matmul)(
-                handle,
-                product,
-                alpha.as_ptr(),
-                a,
-                in_a,
-                b,
-                in_b,
-                beta.as_ptr(),
-                c,
-                in_c,
-                c,
-                in_c,
-                &plan.choice.algorithm,
-                self.workspace,
-                plan.choice.workspace_bytes,
-                stream,
+                handle, product, alpha.as_ptr(), a, in_a, b, in_b, beta.as_ptr(), c, in_c, c, in_c,
+                &plan.choice.algorithm, self.workspace, plan.choice.workspace_bytes, stream,
             )
         };
         match status {

@@ -122,8 +122,9 @@ impl Library {
 /// Declares a table of functions that return a status. An entry with no symbol is named as its
 /// symbol is. A `?` in a typed entry's symbol stands for S, D, C and Z, and makes the entry an array
 /// in the order of `Dtype`. A `#` then stands for `sy` or `he`, and an `@` for `or` or `un`.
+/// With `from LIBRARY as name`, a function of that name gives the table, and loads it on first use.
 macro_rules! table {
-    ($table:ident {
+    ($table:ident $(from $library:ident as $get:ident)? {
         $($name:ident $(= $symbol:literal)? ($($arg:ident: $ty:ty),*);)*
     } $(typed {
         $($typed:ident = $pattern:literal ($($typed_arg:ident: $typed_ty:ty),*);)*
@@ -152,6 +153,12 @@ macro_rules! table {
                 }
             }
         }
+
+        $(pub(crate) fn $get() -> $crate::Result<&'static $table> {
+            static LOADED: std::sync::LazyLock<$crate::Result<$table>> =
+                std::sync::LazyLock::new(|| $table::load(&$library.load()?));
+            LOADED.as_ref().map_err($crate::Error::clone)
+        })?
     };
 }
 pub(crate) use table;

@@ -22,13 +22,8 @@ classes! {
 
     /// The kernels for batches.
     pub(crate) enum BatchKernel {
-        Indexed => Class {
-            blocks: |item| {
-                let elements = u64::from(item.m) * u64::from(item.n) * u64::from(item.ld[0]);
-                elements.div_ceil(THREADS.into())
-            },
-            ..Class::new(source!("batch", "indexed.cu"), THREADS)
-        },
+        Indexed => Class::new(source!("batch", "indexed.cu"), THREADS)
+            .shared_by(|item| (item.elements() * u64::from(item.ld[0])).div_ceil(THREADS.into())),
         Reduce => Class {
             items_per_block: THREADS,
             blocks: |item| item.k.into(),

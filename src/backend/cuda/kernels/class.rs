@@ -90,6 +90,18 @@ impl Class {
         }
     }
 
+    /// The class, with so many `blocks` for an item.
+    pub const fn shared_by(mut self, blocks: fn(&Item) -> u64) -> Self {
+        self.blocks = blocks;
+        self
+    }
+
+    /// The class, with each product and each sum rounded on its own.
+    pub const fn uncontracted(mut self) -> Self {
+        self.contracts = false;
+        self
+    }
+
     #[inline]
     pub fn takes(&self, dtype: Dtype, size: u32) -> bool {
         size <= self.limit && self.dtypes.contains(&dtype)

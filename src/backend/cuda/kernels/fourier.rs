@@ -1,7 +1,6 @@
 //! The classes of the Fourier kernels, and the shape of a block's tile.
 
 use super::class::{Class, Family, Kernel, Table, classes, source};
-use super::item::Item;
 use crate::base::scalar::Dtype;
 use crate::ir::shared;
 
@@ -46,7 +45,7 @@ classes! {
         DoublePass => passes!(C64, 128, 3),
         Spectrum => Class {
             dtypes: &[Dtype::C32, Dtype::C64],
-            blocks: |item: &Item| (u64::from(item.m) * u64::from(item.n)).div_ceil(4 * 256),
+            blocks: |item| item.elements().div_ceil(4 * 256),
             ..Class::new(source!("fft", "spectrum.cu"), 256)
         },
     }

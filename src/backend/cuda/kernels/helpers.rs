@@ -1,7 +1,6 @@
 //! The kernels that have one class each.
 
 use super::class::{Class, Family, Kernel, Table, classes, source};
-use super::item::Item;
 use crate::base::scalar::Dtype;
 use crate::ir::shared;
 
@@ -33,63 +32,35 @@ shared! {
     pub(crate) const FLAT: u32 = 8;
 }
 
-fn elements(item: &Item) -> u64 {
-    u64::from(item.m) * u64::from(item.n)
-}
-
 classes! {
     HELPERS = Family::Helper;
 
     /// The kernels that have one class each.
     pub(crate) enum Helper {
-        Map => Class {
-            blocks: |item| elements(item).div_ceil(8 * 256),
-            ..Class::new(source!("elementwise", "map.cu"), 256)
-        },
-        Combine => Class {
-            blocks: |item| elements(item).div_ceil(4 * 256),
-            contracts: false,
-            ..Class::new(source!("elementwise", "combine.cu"), 256)
-        },
-        Rescale => Class {
-            blocks: |item| elements(item).div_ceil(8 * 256),
-            ..Class::new(source!("orthogonal", "rescale.cu"), 256)
-        },
-        Verify => Class {
-            blocks: |item| item.n.into(),
-            ..Class::new(source!("orthogonal", "verify.cu"), 1024)
-        },
+        Map => Class::new(source!("elementwise", "map.cu"), 256)
+            .shared_by(|item| item.elements().div_ceil(8 * 256)),
+        Combine => Class::new(source!("elementwise", "combine.cu"), 256)
+            .shared_by(|item| item.elements().div_ceil(4 * 256)).uncontracted(),
+        Rescale => Class::new(source!("orthogonal", "rescale.cu"), 256)
+            .shared_by(|item| item.elements().div_ceil(8 * 256)),
+        Verify => Class::new(source!("orthogonal", "verify.cu"), 1024)
+            .shared_by(|item| item.n.into()),
         Finish => Class::new(source!("orthogonal", "finish.cu"), 256),
-        Triangle => Class {
-            blocks: |item| elements(item).div_ceil(2 * 32 * 32),
-            ..Class::new(source!("factor", "triangle.cu"), 256)
-        },
-        Balance => Class {
-            blocks: |item| item.m.div_ceil(8).into(),
-            ..Class::new(source!("factor", "balance.cu"), 256)
-        },
-        Review => Class {
-            blocks: |item| item.k.into(),
-            ..Class::new(source!("factor", "review.cu"), 512)
-        },
-        Recheck => Class {
-            blocks: |item| item.n.div_ceil(4).into(),
-            ..Class::new(source!("factor", "recheck.cu"), 256)
-        },
+        Triangle => Class::new(source!("factor", "triangle.cu"), 256)
+            .shared_by(|item| item.elements().div_ceil(2 * 32 * 32)),
+        Balance => Class::new(source!("factor", "balance.cu"), 256)
+            .shared_by(|item| item.m.div_ceil(8).into()),
+        Review => Class::new(source!("factor", "review.cu"), 512).shared_by(|item| item.k.into()),
+        Recheck => Class::new(source!("factor", "recheck.cu"), 256)
+            .shared_by(|item| item.n.div_ceil(4).into()),
         Estimate => Class::new(source!("factor", "estimate.cu"), 256),
         Determinant => Class::new(source!("factor", "determinant.cu"), 32),
-        Reduce => Class {
-            blocks: |item| item.k.into(),
-            contracts: false,
-            ..Class::new(source!("elementwise", "reduce.cu"), TILE)
-        },
-        Arithmetic => Class {
-            contracts: false,
-            ..Class::new(source!("elementwise", "arithmetic.cu"), 32)
-        },
+        Reduce => Class::new(source!("elementwise", "reduce.cu"), TILE)
+            .shared_by(|item| item.k.into()).uncontracted(),
+        Arithmetic => Class::new(source!("elementwise", "arithmetic.cu"), 32).uncontracted(),
         Eliminate => Class {
             defines: &[("THREADS", 256), ("TEAM", 256), ("BYTES", 0)],
-            blocks: |item| elements(item).div_ceil(8 * 256),
+            blocks: |item| item.elements().div_ceil(8 * 256),
             ..Class::new(source!("orthogonal", "eliminate.cu"), 256)
         },
     }

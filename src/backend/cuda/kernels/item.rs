@@ -63,6 +63,12 @@ impl Item {
         item
     }
 
+    /// The elements in an m×n matrix.
+    #[inline]
+    pub fn elements(&self) -> u64 {
+        u64::from(self.m) * u64::from(self.n)
+    }
+
     /// A call's item, with its operands in the order of its opcode.
     #[inline(always)]
     pub fn of(call: &Call, flags: u32) -> Self {

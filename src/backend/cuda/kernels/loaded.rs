@@ -141,6 +141,7 @@ impl Kernels {
         let down = items.iter().map(class.blocks).fold(1, u64::max).min(most) as u32;
         let (threads, shared) = self.block(kernel);
         let mut parameters = [ptr::from_ref(launch).cast_mut().cast()];
+        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         if self.architecture >= 90 && (class.overlaps)(&items[0]) {
             let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
             value.programmaticStreamSerializationAllowed = 1;
@@ -151,25 +152,14 @@ impl Kernels {
             };
             let mut shape = launch_config((across, down), (threads, shared), stream.0);
             (shape.attrs, shape.numAttrs) = (&mut early, 1);
-            let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
             // SAFETY: as below, and the class says that its kernel does the waiting.
             return unsafe { call!(cuLaunchKernelEx(&shape, function.0, parameters, extra)) };
         }
         // SAFETY: the caller's promise, and the parameter is that of every `run`. It is only read.
         unsafe {
-            call!(cuLaunchKernel(
-                function.0,
-                across,
-                down,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                stream.0,
-                parameters.as_mut_ptr(),
-                ptr::null_mut(),
-            ))
+            call! { cuLaunchKernel(
+                function.0, across, down, 1, threads, 1, 1, shared, stream.0, parameters, extra,
+            ) }
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) const BATCH_ELEMENTS: u64 = 1 << 17;
 
 /// The threads that an item of a direct kernel can use.
 fn threads(item: &Item) -> u64 {
-    (u64::from(item.m) * u64::from(item.n)) << (item.flags >> SLICES_SHIFT)
+    item.elements() << (item.flags >> SLICES_SHIFT)
 }
 
 classes! {
@@ -53,10 +53,8 @@ classes! {
             ..Class::new(source!("product", "product_direct.cu"), DIRECT_THREADS)
         },
         /// Tiles in shared memory. It has several times the throughput, and takes any shape.
-        Tiled => Class {
-            blocks: |item| u64::from(item.m).div_ceil(TILE) * u64::from(item.n).div_ceil(TILE),
-            ..Class::new(source!("product", "product_tiled.cu"), 128)
-        },
+        Tiled => Class::new(source!("product", "product_tiled.cu"), 128)
+            .shared_by(|item| u64::from(item.m).div_ceil(TILE) * u64::from(item.n).div_ceil(TILE)),
     }
 }
 

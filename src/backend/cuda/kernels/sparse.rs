@@ -51,11 +51,8 @@ classes! {
 
     /// The sparse kernels that are not solvers.
     pub(crate) enum SparseKernel {
-        Elements => Class {
-            blocks: |item| (u64::from(item.m) * u64::from(item.n)).div_ceil(256),
-            contracts: false,
-            ..Class::new(source!("sparse", "sparse.cu"), 256)
-        },
+        Elements => Class::new(source!("sparse", "sparse.cu"), 256)
+            .shared_by(|item| item.elements().div_ceil(256)).uncontracted(),
         Product => Class {
             defines: &[("THREADS", PRODUCT_THREADS)],
             blocks: product_blocks,

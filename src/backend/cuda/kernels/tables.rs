@@ -35,49 +35,26 @@ tables! {
     SubwarpSolve => solvers::SUBWARP_SOLVE,
 }
 
-/// Every file that a kernel may include: first those that are made from Rust's definitions.
-pub(super) static HEADERS: &[&Source] = &[
-    &ir::OPCODE_HEADER,
-    &ir::REPORT_HEADER,
-    &ir::CG_HEADER,
-    &ir::SCALING_HEADER,
-    &item::HEADER,
-    &batch::HEADER,
-    &chain::HEADER,
-    &fourier::HEADER,
-    &helpers::MAP_HEADER,
-    &helpers::REDUCE_HEADER,
-    &product::HEADER,
-    &sparse::HEADER,
-    &source!("common", "common.cuh"),
-    &source!("product", "product.cuh"),
-    &source!("sparse", "rows.cuh"),
-    &source!("sparse", "item_group.cuh"),
-    &source!("sparse", "strip.cuh"),
-    &source!("sparse", "cg.cuh"),
-    &source!("sparse", "cg_resident.cuh"),
-    &source!("sparse", "cg_streamed.cuh"),
-    &source!("elementwise", "arithmetic.cuh"),
-    &source!("elementwise", "combine.cuh"),
-    &source!("elementwise", "reduce.cuh"),
-    &source!("sparse", "block_product.cuh"),
-    &source!("chain", "chain_rows.cuh"),
-    &source!("factor", "solvers.cuh"),
-    &source!("factor", "tile.cuh"),
-    &source!("factor", "llt.cuh"),
-    &source!("common", "power.cuh"),
-    &source!("orthogonal", "squads.cuh"),
-    &source!("orthogonal", "householder.cuh"),
-    &source!("factor", "substitution.cuh"),
-    &Source {
-        name: "thresholds.cuh",
-        text: || ir::noise::HEADER.into(),
-    },
-    &source!("factor", "noise.cuh"),
-    &source!("orthogonal", "elimination.cuh"),
-    &source!("factor", "pivots.cuh"),
-    &source!("factor", "system.cuh"),
-    &source!("factor", "solve.cuh"),
-    &source!("factor", "fused.cuh"),
-    &source!("factor", "subwarp.cuh"),
-];
+/// Lists the headers that are made from Rust's definitions, and then those in each folder of `device_code`.
+macro_rules! headers {
+    ($($made:expr),*; $($folder:literal: $($name:literal)*;)*) => {
+        /// Every file that a kernel may include.
+        pub(super) static HEADERS: &[&Source] = &[$(&$made,)* $($(&source!($folder, $name),)*)*];
+    };
+}
+
+headers! {
+    ir::OPCODE_HEADER, ir::REPORT_HEADER, ir::CG_HEADER, ir::SCALING_HEADER, item::HEADER,
+    batch::HEADER, chain::HEADER, fourier::HEADER, helpers::MAP_HEADER, helpers::REDUCE_HEADER,
+    product::HEADER, sparse::HEADER,
+    Source { name: "thresholds.cuh", text: || ir::noise::HEADER.into() };
+    "chain": "chain_rows.cuh";
+    "common": "common.cuh" "power.cuh";
+    "elementwise": "arithmetic.cuh" "combine.cuh" "reduce.cuh";
+    "factor": "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
+        "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
+    "orthogonal": "elimination.cuh" "householder.cuh" "squads.cuh";
+    "product": "product.cuh";
+    "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "item_group.cuh"
+        "rows.cuh" "strip.cuh";
+}

@@ -67,15 +67,9 @@ fn attribute(device: sys::CUdevice, name: Attribute) -> Result<u32> {
 /// A GPU's compute capability, such as 90 for 9.0.
 fn architecture_of(ordinal: usize) -> Result<u32> {
     let device = device(ordinal)?;
-    let major = attribute(
-        device,
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-    )?;
-    let minor = attribute(
-        device,
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-    )?;
-    Ok(10 * major + minor)
+    let of = |name| attribute(device, name);
+    let major = of(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok(10 * major + of(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
 }
 
 impl Context {

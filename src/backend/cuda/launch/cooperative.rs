@@ -1,15 +1,17 @@
-//! Launches grids whose blocks wait for each other.
+//! Launches blocks that wait for each other, as a grid or as clusters. A GPU may have no room for either.
 //!
-//! Invariant: at most one runs on a GPU at a time, whichever lanes or devices launch them, and it
+//! Invariant: at most one grid runs on a GPU at a time, whichever lanes or devices launch them, and it
 //! leaves some multiprocessors free. So two never hold each other's places, and short kernels do not
 //! wait for one to end.
 
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::group::Group;
-use crate::Result;
-use crate::backend::cuda::driver;
+use crate::backend::cuda::driver::{self, call, launch_config};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
+use crate::ir::Call;
+use crate::{ErrorKind, Result};
 
 impl Group<'_> {
     /// Runs `kernel` on one item with `blocks` blocks that are all resident at once, after the
@@ -43,19 +45,12 @@ impl Group<'_> {
         if let Some(event) = &*latest {
             event.hold_back(self.stream)?;
         }
+        let start = driver::api().cuLaunchCooperativeKernel;
+        let (stream, parameters) = (self.stream.0, parameters.as_mut_ptr());
         // SAFETY: the caller's promise, and the parameter is that of every `run`. It is only read.
         let status = unsafe {
-            (driver::api().cuLaunchCooperativeKernel)(
-                function.0,
-                1,
-                blocks,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                self.stream.0,
-                parameters.as_mut_ptr(),
+            start(
+                function.0, 1, blocks, 1, threads, 1, 1, shared, stream, parameters,
             )
         };
         let launched = context.grids.admits(blocks, status)?;
@@ -64,5 +59,51 @@ impl Group<'_> {
             *latest = Some(context.record(self.stream)?);
         }
         Ok(launched)
+    }
+
+    /// Whether the driver finds no room for a cluster of so many `blocks` of `kernel`. If it cannot
+    /// tell, the launch will.
+    fn lacks_room(&self, kernel: Kernel, blocks: u32) -> Result<bool> {
+        let function = self.context.kernels.load(kernel)?;
+        let (block, mut clusters) = (self.context.kernels.block(kernel), 0);
+        let shape = launch_config((1, blocks), block, self.stream.0);
+        // SAFETY: the function is loaded, and the pointers are to locals.
+        let asked = unsafe {
+            call!(cuOccupancyMaxActiveClusters(
+                &mut clusters,
+                function.0,
+                &shape
+            ))
+        };
+        Ok(asked.is_ok() && clusters == 0)
+    }
+
+    /// Runs `kernel`, whose clusters have so many `blocks`, over a group. Returns whether it did: if
+    /// not, [`Clusters::may_fit`](super::residency::Clusters::may_fit) has become false.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run_calls`](Self::run_calls).
+    pub(crate) unsafe fn run_clusters(
+        &mut self,
+        (kernel, blocks): (Kernel, u32),
+        calls: &[Call],
+        item: impl Fn(&Call) -> Item,
+    ) -> Result<bool> {
+        let clusters = &self.context.clusters;
+        let is_first = !clusters.has_launched.load(Relaxed);
+        if !(is_first && self.lacks_room(kernel, blocks)?) {
+            // SAFETY: the caller's promise.
+            match unsafe { self.run_calls(kernel, calls, item) } {
+                // Drivers have several statuses for a launch that does not fit.
+                Err(error) if is_first && error.kind() == ErrorKind::Backend => {}
+                launched => {
+                    clusters.has_launched.fetch_or(launched.is_ok(), Relaxed);
+                    return launched.map(|()| true);
+                }
+            }
+        }
+        clusters.is_refused.store(true, Relaxed);
+        Ok(false)
     }
 }

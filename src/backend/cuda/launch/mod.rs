@@ -1,7 +1,6 @@
 //! What a launch has to work with: the context, its streams, and the group of calls.
 
 pub(super) mod allocator;
-mod clusters;
 pub(crate) mod context;
 mod cooperative;
 pub(super) mod group;
@@ -9,3 +8,6 @@ pub(super) mod primary;
 mod residency;
 pub(super) mod side_streams;
 pub(super) mod streams;
+
+pub(crate) use context::Context;
+pub(crate) use group::Group;

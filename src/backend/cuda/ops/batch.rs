@@ -28,11 +28,7 @@ pub(super) fn route(call: &Call) -> Route {
         true => SHORT_WORK,
         false => SHORT_GPU_WORK,
     };
-    Route::Kernel {
-        kernel: kernel(call),
-        short: call.work() <= most,
-        inlines_download: false,
-    }
+    Route::kernel(kernel(call), call.work() <= most)
 }
 
 fn item(call: &Call) -> Item {

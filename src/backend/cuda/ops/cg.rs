@@ -8,8 +8,7 @@ use crate::Result;
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::kernels::sparse::{COPIES, LAST, MAX_GRID_BLOCKS, PROGRESS_BYTES};
 use crate::backend::cuda::kernels::{CgKernel, Item, Kernel};
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::ir::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
 
 /// The kernels whose launches take many systems, each with the most entries that it is given.
@@ -72,15 +71,8 @@ fn solver(kernel: CgKernel, call: &Call) -> Kernel {
 #[inline]
 pub(super) fn route(context: &Context, call: &Call) -> Route {
     match item_group(context, call) {
-        ItemGroup::Grouped(kernel) => Route::Kernel {
-            kernel: solver(kernel, call),
-            short: false,
-            inlines_download: false,
-        },
-        ItemGroup::Grid(..) => Route::Library {
-            class: 0,
-            grouped: false,
-        },
+        ItemGroup::Grouped(kernel) => Route::kernel(solver(kernel, call), false),
+        ItemGroup::Grid(..) => Route::SOLO,
     }
 }
 

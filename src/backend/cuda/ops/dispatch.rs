@@ -2,12 +2,10 @@
 
 use super::route::{Route, SHORT_WORK};
 use super::{
-    batch, cg, eigen, elementwise, fft, product, qr, reduce, scaling, solvers, sparse, svd,
-    transfer,
+    batch, cg, eigen, elementwise, fft, product, qr, reduce, solvers, sparse, svd, transfer,
 };
 use crate::Result;
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::interface::{Cost, Plan, load};
 use crate::ir::{Call, Opcode};
 
@@ -61,12 +59,8 @@ fn route(context: &Context, call: &Call) -> (Kind, Route) {
         Opcode::Svd => (Kind::Svd, svd::route(call)),
         Opcode::Eigen { .. } => (Kind::Eigen, eigen::route(call)),
         Opcode::Fft { .. } => (Kind::Fft, fft::route(context, call)),
-        Opcode::Procedure => {
-            let (class, grouped) = (0, false);
-            (Kind::Procedure, Route::Library { class, grouped })
-        }
-        Opcode::Sparse(_) => (Kind::Sparse, sparse::route(call)),
-        Opcode::Scaling(_) => (Kind::Sparse, scaling::route(call)),
+        Opcode::Procedure => (Kind::Procedure, Route::SOLO),
+        Opcode::Sparse(_) | Opcode::Scaling(_) => (Kind::Sparse, sparse::route(call)),
         Opcode::Cg { .. } => (Kind::Cg, cg::route(context, call)),
         Opcode::Lu => (Kind::Lu, solvers::route(call)),
         Opcode::Llt { .. } => (Kind::Llt, solvers::route(call)),
@@ -125,8 +119,7 @@ pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             Opcode::Llt { .. } | Opcode::Lu | Opcode::Solve(_) | Opcode::Triangular { .. } => {
                 solvers::run(group, calls)
             }
-            Opcode::Sparse(_) => sparse::run(group, calls),
-            Opcode::Scaling(_) => scaling::run(group, calls),
+            Opcode::Sparse(_) | Opcode::Scaling(_) => sparse::run(group, calls),
             Opcode::Cg { .. } => cg::run(group, calls),
             Opcode::Transfer => transfer::run(group, calls),
             Opcode::Procedure => unreachable!("the queue runs procedures itself"),

@@ -39,7 +39,7 @@ pub(super) fn route(call: &Call) -> Route {
             inlines_download: matches!(call.opcode, Opcode::Combine(_))
                 && call.total_work() <= SHORT_WORK,
         },
-        _ => Route::kernel(kernel, call),
+        _ => Route::kernel(kernel, call.work() <= SHORT_WORK),
     }
 }
 

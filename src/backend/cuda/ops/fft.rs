@@ -9,8 +9,7 @@ use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::fourier::{
     self, FIRST, HALF_INPUT, HALF_OUTPUT, INVERSE, REAL_INPUT, REAL_OUTPUT, SECOND,
 };
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::cuda::vendor;
 use crate::base::scalar::Dtype;
 use crate::ir::fourier::largest_factor;
@@ -77,11 +76,10 @@ impl Passes {
 pub(super) fn route(context: &Context, call: &Call) -> Route {
     let transform = Transform::of(call);
     match Passes::of(&transform, call.dtype) {
-        Some(passes) => Route::Kernel {
-            kernel: fourier::pass(call.dtype),
-            short: !passes.needs_scratch(transform.kind),
-            inlines_download: false,
-        },
+        Some(passes) => Route::kernel(
+            fourier::pass(call.dtype),
+            !passes.needs_scratch(transform.kind),
+        ),
         // Calls that must wait for a plan take one lane between them, and no others wait with them.
         None => Route::Library {
             class: context.fft_plans.has(call).into(),

@@ -6,8 +6,7 @@ use super::solvers;
 use crate::Result;
 use crate::backend::cuda::kernels::chain::STEPS;
 use crate::backend::cuda::kernels::helpers::STRANDS;
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::interface::Cost;
 use crate::ir::{Call, Opcode};
 

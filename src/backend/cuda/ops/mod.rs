@@ -16,7 +16,6 @@ mod qr;
 mod reduce;
 mod refusals;
 mod route;
-mod scaling;
 mod solvers;
 mod sparse;
 mod svd;

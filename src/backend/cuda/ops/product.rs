@@ -146,10 +146,7 @@ pub(super) fn alternative(call: &Call, routed: Kernel) -> Option<Kernel> {
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
     let Some(method) = method(call) else {
-        return Route::Library {
-            class: 0,
-            grouped: false,
-        };
+        return Route::SOLO;
     };
     let short = is_short(call, method);
     // A rank update leaves half of its output alone.

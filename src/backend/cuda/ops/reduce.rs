@@ -26,11 +26,10 @@ fn parts(call: &Call) -> usize {
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
-    Route::Kernel {
-        kernel: Helper::Reduce.kernel(call.dtype),
-        short: call.args[1].bytes() <= SHORT_BYTES,
-        inlines_download: false,
-    }
+    Route::kernel(
+        Helper::Reduce.kernel(call.dtype),
+        call.args[1].bytes() <= SHORT_BYTES,
+    )
 }
 
 /// # Safety

@@ -1,9 +1,8 @@
 //! What runs a call: one of our kernels, or a library.
 
 use crate::backend::cuda::kernels::Kernel;
-use crate::ir::Call;
 
-/// The most [work](Call::work) in a short call, unless its module knows better.
+/// The most [work](crate::ir::Call::work) in a short call, unless its module knows better.
 pub(super) const SHORT_WORK: u64 = 1 << 18;
 
 #[derive(Clone, Copy)]
@@ -27,12 +26,18 @@ pub(crate) enum Route {
 }
 
 impl Route {
-    /// A kernel that writes no inline download, and is short if the call's work is.
+    /// A library's routine that gets a lane to itself.
+    pub const SOLO: Self = Self::Library {
+        class: 0,
+        grouped: false,
+    };
+
+    /// A kernel that makes no inline download.
     #[inline]
-    pub(super) fn kernel(kernel: Kernel, call: &Call) -> Self {
+    pub fn kernel(kernel: Kernel, short: bool) -> Self {
         Self::Kernel {
             kernel,
-            short: call.work() <= SHORT_WORK,
+            short,
             inlines_download: false,
         }
     }

@@ -1,4 +1,4 @@
-//! Products with CSR matrices, and the operations that rearrange their entries.
+//! Products with CSR matrices, the operations that rearrange their entries, and the sizes of their rows.
 
 use super::route::{Route, SHORT_WORK};
 use crate::Result;
@@ -20,14 +20,18 @@ fn kind(call: &Call) -> Sparse {
 }
 
 fn kernel(call: &Call) -> Kernel {
-    match kind(call) {
-        Sparse::Product => SparseKernel::Product.kernel(call.dtype),
+    match call.opcode {
+        Opcode::Scaling(_) => SparseKernel::Scaling.kernel(call.dtype),
+        Opcode::Sparse(Sparse::Product) => SparseKernel::Product.kernel(call.dtype),
         _ => SparseKernel::Elements.kernel(call.dtype),
     }
 }
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
+    if let Opcode::Scaling(_) = call.opcode {
+        return Route::kernel(kernel(call), call.work() <= SHORT_WORK);
+    }
     let [out, second, third, fourth, _] = &call.operands();
     let short = match kind(call) {
         Sparse::Product => {
@@ -39,14 +43,13 @@ pub(super) fn route(call: &Call) -> Route {
         Sparse::Multiply => second.rows <= SHORT_PLAN,
         Sparse::Gather | Sparse::Dense | Sparse::Blocks { .. } => out.len() as u64 <= SHORT_WORK,
     };
-    Route::Kernel {
-        kernel: kernel(call),
-        short,
-        inlines_download: false,
-    }
+    Route::kernel(kernel(call), short)
 }
 
 fn item(call: &Call) -> Item {
+    if let Opcode::Scaling(kind) = call.opcode {
+        return Item::of(call, kind as u32);
+    }
     let [_, second, third, fourth, _] = &call.operands();
     let rows = || second.rows - 1 - third.rows;
     let (flags, k) = match kind(call) {

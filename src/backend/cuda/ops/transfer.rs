@@ -15,9 +15,8 @@ use crate::Result;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::backend::cuda::kernels::helpers::COPY;
 use crate::backend::cuda::kernels::{Helper, Item};
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::launch::primary::CudaEvent;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::ir::{Call, Space};
 
 /// The largest transfer, in bytes, that a kernel makes.
@@ -48,11 +47,10 @@ pub(super) fn route(call: &Call) -> Route {
         let grouped = bytes <= GROUPED_COPY;
         return Route::Library { class: 0, grouped };
     }
-    Route::Kernel {
-        kernel: Helper::Map.kernel(call.dtype),
-        short: from.space != Space::Heap || bytes <= SHORT_STAGING,
-        inlines_download: false,
-    }
+    Route::kernel(
+        Helper::Map.kernel(call.dtype),
+        from.space != Space::Heap || bytes <= SHORT_STAGING,
+    )
 }
 
 /// # Safety

@@ -5,8 +5,7 @@ use super::step::{self, ROUND_ELEMENTS, ROUNDS};
 use crate::Result;
 use crate::backend::cuda::kernels::chain::FEW;
 use crate::backend::cuda::kernels::helpers::STRANDS;
-use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::launch::group::Group;
+use crate::backend::cuda::launch::{Context, Group};
 use crate::base::scalar::Dtype;
 use crate::ir::{Call, Opcode};
 
