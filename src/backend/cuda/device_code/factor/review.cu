@@ -143,9 +143,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     if (cholesky) {
         if (stopped) worst = min(worst, finding(UNUSABLE, stop));
         worst = settle<THREADS>(factors, true, worst, Workspace(item).slots);
+    } else if (__syncthreads_or(threadIdx.x == 0 && item.report->not_finite)) {
+        // Beside a zero pivot, the vendor may leave no trace of a NaN.
+        if (rank_of(worst) != OVERFLOWED) worst = finding(OVERFLOWED, max(stop, 0));
     } else if (rank_of(worst) != OVERFLOWED) {
         worst = settle_lu<THREADS>(factors, worst, lenient, Workspace(item).slots);
-    } else if (stopped && stop <= index_of(worst) && !lenient && !item.report->not_finite && is_zero(factors(stop, stop))) {
+    } else if (stopped && stop <= index_of(worst) && !lenient && is_zero(factors(stop, stop))) {
         // What is not finite came of dividing by that zero.
         worst = finding(UNUSABLE, stop);
     }
