@@ -18,6 +18,11 @@
 //!    The first whose strength is at most [`noise`] fails.
 //! 3. Otherwise the weakest suspect is compared with its S, and then the last pivot with its own, since a
 //!    null vector that has no zeros leaves its noise there. An S that overflows proves nothing.
+//!
+//! A GPU's routines may subtract the products one at a time, where the CPU's add them up first. A product
+//! below half a unit in the last place is then lost, and in a large matrix that fills in, the losses all
+//! have one sign. So in step 3 a GPU's blocks raise the threshold: by each term j of S, times the share
+//! of pivot j that such products add up to.
 
 use crate::base::scalar::Dtype;
 

@@ -74,6 +74,19 @@ struct Slot {
     double squares[2];
 };
 
+// The updates to pivot i that are too small to change it, relative to it. An elimination that subtracts
+// them one at a time loses them all, and the parts of a complex product are subtracted apart.
+INLINE Real lost_updates(const Factors& factors, bool cholesky, int i) {
+    const ScaledDivisor pivot(factors(i, i));
+    Real sum = 0;
+    _Pragma("unroll 4") for (int j = 0; j < i; ++j) {
+        const T l = factors(i, j), u = pivot.divide(cholesky ? l : factors(j, i));
+        const Real update = magnitude(cholesky ? u * conj(u) : l * u);
+        if (update < ROUNDING / (IS_COMPLEX ? 1 : 2)) sum += update;
+    }
+    return sum;
+}
+
 // Whether pivot k is within the noise that rounding leaves in it. With a negative k, the threads only
 // keep the others company.
 template <int N>
@@ -90,12 +103,18 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, Slot* slots) {
             a, k + 1, [=](int i) -> T& { return slots[i].x; }, scale,
             [=](int i, double part) { slots[i].squares[side] += part; });
     }
-    double noise = 0;
-    _Pragma("unroll 1") for (int i = rank; i <= k; i += N) {
-        noise += cholesky ? slots[i].squares[0] : sqrt(slots[i].squares[0]) * sqrt(slots[i].squares[1]);
+    const auto term = [&](int i) { return cholesky ? slots[i].squares[0] : sqrt(slots[i].squares[0]) * sqrt(slots[i].squares[1]); };
+    double sum = 0;
+    _Pragma("unroll 1") for (int i = rank; i <= k; i += N) sum += term(i);
+    sum = all_reduce<N>(sum, Sum{});
+    double noise = sum * NOISE;
+    // The lost updates take another pass, so they are added only where they could decide.
+    if (N > WARP && noise < 1 && noise + sum * k * ROUNDING >= 1) {
+        double lost = 0;
+        _Pragma("unroll 1") for (int i = rank; i <= k; i += N) lost += term(i) * lost_updates(factors, cholesky, i);
+        noise += all_reduce<N>(lost, Sum{});
     }
-    noise = all_reduce<N>(noise, Sum{});
-    return isfinite(noise) && noise * NOISE >= 1;
+    return isfinite(noise) && noise >= 1;
 }
 
 // Settles the `worst` finding of the screen, which all N threads agree on. The result is no suspect.
@@ -106,7 +125,7 @@ INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, Slot
     _Pragma("unroll 1") for (int turn = 0; turn < 2; ++turn) {
         const int k = turn ? factors.m - 1 : index_of(worst);
         const bool wanted = is_suspect && verdict == SOUND && !(turn && k == index_of(worst));
-        if (!(N > WARP ? wanted : __any_sync(ALL_LANES, wanted))) break;
+        if (!must_enter<N>(wanted)) break;
         if (examine<N>(factors, cholesky, wanted ? k : -1, slots)) verdict = finding(UNUSABLE, k);
     }
     return verdict;
@@ -134,7 +153,7 @@ INLINE void replace_zero_pivots(const Factors& factors) {
 template <int N>
 INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, Slot* slots) {
     const bool replaces = lenient && rank_of(worst) == UNUSABLE;
-    if (N > WARP ? replaces : __any_sync(ALL_LANES, replaces)) {
+    if (must_enter<N>(replaces)) {
         replace_zero_pivots<N>({factors.first, factors.ld, replaces ? factors.m : 0});
     }
     return settle<N>(factors, false, lenient ? SOUND : worst, slots);

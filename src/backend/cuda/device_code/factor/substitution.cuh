@@ -1,15 +1,19 @@
 // A back substitution for the rare paths, which any factorisation's threads can run after their work.
 //
 // It takes any order and any finite diagonal, keeps no shared memory of its own, and is slower than
-// solve.cuh. N threads work on one matrix: a whole block, or a run of lanes in a warp. In the second
-// case the order is at most N, and the whole warp makes each call, each run for its own matrix.
+// solve.cuh. N threads work on one matrix: one thread, a whole block, or a run of lanes in a warp. In
+// the last case the order is at most N, and the whole warp makes each call, each run for its own matrix.
 #pragma once
 #include "solvers.cuh"
 
 template <int N>
 INLINE void synchronize() {
-    if constexpr (N > WARP) __syncthreads(); else __syncwarp();
+    if constexpr (N > WARP) __syncthreads(); else if constexpr (N > 1) __syncwarp();
 }
+
+// Whether these N threads must take a branch: if they `want` to, or others that they keep company do.
+template <int N>
+INLINE bool must_enter(bool want) { return N == 1 || N >= WARP ? want : __any_sync(ALL_LANES, want); }
 
 // Combines one value from each of the N threads, and gives them all the result.
 template <int N, class Value, class Combine>
@@ -63,8 +67,8 @@ INLINE double wide_square(T x) {
 
 // Solves with the first n rows and columns of `a`, in place of the `x(i)`. For each row i, the sum of
 // |scale · a(i, j) · x(j)|² over j goes to `note(i, part)`, in parts. It begins and ends with a barrier.
-template <int N, class Unknown, class Note>
-INLINE void back_substitute(const Upper& a, int n, Unknown x, Real scale, Note note) {
+template <int N, class Triangle, class Unknown, class Note>
+INLINE void back_substitute(const Triangle& a, int n, Unknown x, Real scale, Note note) {
     // A panel has a column for each of these lanes, which fetch AHEAD columns at a time.
     constexpr int LANES = N < WARP ? N : WARP, AHEAD = LANES < 4 ? LANES : 4;
     const int rank = threadIdx.x % N;
@@ -108,8 +112,13 @@ INLINE void back_substitute(const Upper& a, int n, Unknown x, Real scale, Note n
                 squares = all_reduce<SHARES>(squares, Sum{});
                 if (i < first && rank % SHARES == 0) x(i) -= sum, note(i, squares);
             }
+        } else if constexpr (N == 1) {
+            _Pragma("unroll 1") for (int i = 0; i < first; ++i) {
+                const T term = a(i, first) * x(first);
+                x(i) -= term, note(i, wide_square(term * scale));
+            }
         }
         end = first;
-    } while (N > WARP && end > 0);
+    } while ((N == 1 || N > WARP) && end > 0);
     synchronize<N>();
 }
