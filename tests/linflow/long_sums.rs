@@ -248,9 +248,13 @@ async fn tall_least_squares<T: Scalar>() -> Result<()> {
         let (qr, b) = (Qr::compute(&a), a.block(0, 0, m, n.min(9)));
         let expected =
             Vec::from_iter((0..n * b.ncols()).map(|k| C64::from(f64::from(k % n == k / n))));
+        // Only single precision has its sums cut short. In double the order is cuSOLVER's, and if a warp
+        // shares the m terms, each lane's running sum can be off by m / 32 · ε / 4.
+        let by_vendor = device.is_gpu() && size_of::<T::Real>() == 8;
+        let bound = if by_vendor { m as f64 / 128.0 } else { 800.0 } * epsilon::<T>();
         for x in [qr.solve(&b), Svd::compute(&a).solve(&b)] {
             let x = Vec::from_iter(x.to_host().await?.as_slice().iter().map(|&x| wide(x)));
-            assert_within(&x, &expected, 800.0 * epsilon::<T>(), &case);
+            assert_within(&x, &expected, bound, &case);
         }
         let (r, size) = (qr.r().to_host().await?, wide(tenth::<T>()).norm());
         let lengths = Vec::from_iter((0..n).map(|j| real::<T>(wide(r[(j, j)]).norm())));

@@ -295,7 +295,10 @@ async fn a_large_square_matrix_with_scaled_rows_and_columns_is_not_refused() -> 
     let mut rng = Rng::with_seed(4);
     let even = positive_definite::<f32>(N, &mut rng);
     let [rows, cols] = [(); 2].map(|()| [(); N].map(|()| 2.0_f32.powi(rng.i32(-20..20))));
-    for (device, cols) in devices().iter().flat_map(|d| [(d, [1.0; N]), (d, cols)]) {
+    // One rounding of each term of L·U moves x by up to ε/2 · ‖|A⁻¹|·|L|·|U|‖, with the scales taken off. That
+    // norm is about 27, but scaled columns draw the pivots off the diagonal, and make it about 60,000.
+    let cases = [([1.0; N], 1e-5), (cols, 4e-3)];
+    for (device, (cols, bound)) in devices().iter().flat_map(|d| cases.map(|case| (d, case))) {
         let a = DeviceMatrix::from_fn(device, N, N, |i, j| rows[i] * even[(i, j)] * cols[j]);
         let sum = |i: usize| (0..N).map(|j| f64::from(even[(i, j)])).sum::<f64>() as f32;
         let b = DeviceMatrix::from_fn(device, N, 1, |i, _| rows[i] * sum(i));
@@ -306,7 +309,7 @@ async fn a_large_square_matrix_with_scaled_rows_and_columns_is_not_refused() -> 
                 .zip(cols)
                 .map(|(&x, scale)| wide(x * scale)),
         );
-        assert_within(&x, &[C64::ONE; N], 1e-3, &device.to_string());
+        assert_within(&x, &[C64::ONE; N], bound, &device.to_string());
     }
     Ok(())
 }
