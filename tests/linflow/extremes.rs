@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use linflow::ErrorKind::{InvalidInput, NotFinite, NotPositiveDefinite};
 use linflow::{
-    Batch, BatchEigen, BatchLlt, BatchLu, Complex, DeviceMatrix, HostMatrix, Llt, Lu, Result,
+    Batch, BatchEigen, BatchLlt, BatchLu, Complex, DeviceMatrix, HostMatrix, Llt, Lu, Qr, Result,
     Scalar, SelfAdjointEigen, Side,
 };
 
@@ -14,6 +14,7 @@ for_every_scalar!(
     a_matrix_of_any_scale_is_solved,
     one_extreme_row_is_solved,
     a_batch_of_mixed_scales_is_solved,
+    qr_solves_for_a_side_whose_norm_overflows,
     a_triangle_with_an_extreme_column_is_solved,
 );
 
@@ -115,6 +116,47 @@ async fn a_batch_of_mixed_scales_is_solved<T: Scalar>() -> Result<()> {
                     assert_identity(&item(&x, k)?, &format!("{device}, n = {n}, item {k}"));
                 }
             }
+        }
+    }
+    Ok(())
+}
+
+async fn qr_solves_for_a_side_whose_norm_overflows<T: Scalar>() -> Result<()> {
+    let top = if is_single::<T>() {
+        f32::MAX.into()
+    } else {
+        f64::MAX
+    };
+    for device in devices() {
+        let shapes = [
+            (2, 2),
+            (2, 4),
+            (12, 12),
+            (40, 20),
+            (120, 120),
+            (300, 300),
+            (40_000, 2),
+            (2, 40_000),
+        ];
+        for (m, n) in shapes {
+            // Copies of a matrix with 2 on its diagonal and 1 beside it, and of a solution of ones and twos.
+            let k = m.min(n);
+            let unit = top / 5.5 / (m.max(n) / k) as f64;
+            let element = |i: usize, j: usize| [2.0, 1.0, 0.0][((i % k) ^ (j % k)).min(2)];
+            let a = DeviceMatrix::from_fn(device, m, n, |i, j| real::<T>(unit * element(i, j)));
+            // The second column would vanish if it were scaled with the first.
+            let sizes = [(m / k).max(1) as f64, 16.0 / unit];
+            let side = |i: usize, j: usize| (4 + i % 2) as f64 * (unit * sizes[j]) * (n / k) as f64;
+            let b = DeviceMatrix::from_fn(device, m, 2, |i, j| real::<T>(side(i, j)));
+            let x = Qr::compute(a).solve(b).to_host().await?;
+            let bound = 32.0 * (m.max(n) as f64).sqrt() * epsilon::<T>();
+            let fits = |i, j: usize, x| (wide(x) / sizes[j] - (1 + i % 2) as f64).norm() < bound;
+            assert!(
+                all(&x, fits),
+                "{device}, {m}×{n}: {}, {}",
+                x[(0, 0)],
+                x[(0, 1)]
+            );
         }
     }
     Ok(())

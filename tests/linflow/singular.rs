@@ -24,6 +24,7 @@ for_every_scalar!(
     a_lenient_factorization_finds_the_null_vector,
     a_lenient_factorization_still_refuses_nan,
     qr_refuses_a_column_in_which_larger_ones_cancel,
+    qr_finds_such_a_column_among_many,
     qr_refuses_a_free_chain_and_solves_a_held_one,
 );
 
@@ -501,6 +502,26 @@ async fn qr_refuses_a_column_in_which_larger_ones_cancel<T: Scalar>() -> Result<
     Ok(())
 }
 
+async fn qr_finds_such_a_column_among_many<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(3);
+    for device in devices() {
+        for (m, n) in [(8, 5), (30, 12), (60, 40), (200, 120), (600, 530)] {
+            let (mut a, index) = (random::<T>(m, n, &mut rng), n - 2);
+            for i in 0..m {
+                let (start, duration) = (rng.u32(100_000..200_000), rng.u32(1..20));
+                let times = [start, start + duration, duration].map(|x| real(x.into()));
+                [a[(i, 0)], a[(i, n / 2)], a[(i, index)]] = times;
+            }
+            assert_eq!(
+                qr_failure(device, &a).await?,
+                Some(RankDeficient { index }),
+                "{device}, {m}×{n}"
+            );
+        }
+    }
+    Ok(())
+}
+
 async fn qr_refuses_a_free_chain_and_solves_a_held_one<T: Scalar>() -> Result<()> {
     let mut rng = Rng::with_seed(2);
     for device in devices() {
@@ -511,9 +532,22 @@ async fn qr_refuses_a_free_chain_and_solves_a_held_one<T: Scalar>() -> Result<()
             n,
             (1..n).map(|i| (i - 1, i, 0.45_f64.powi(i as i32))),
         ));
+        // These take a GPU's wider kernels and the vendor's routines, with and without the elimination.
+        for n in [24, 60, 135, 300] {
+            let soft = |i| 0.45_f64.powi(i as i32).max(1e-4);
+            chains.push(laplacian(
+                n,
+                (1..n).map(|i| (i - 1, i, 1.0 - 0.5 * rng.f64())),
+            ));
+            chains.push(laplacian(n, (1..n).map(|i| (i - 1, i, soft(i)))));
+        }
         for a in chains {
             let found = qr_failure(device, &a).await?;
-            assert!(matches!(found, Some(RankDeficient { .. })), "{a:?}");
+            assert!(
+                matches!(found, Some(RankDeficient { .. })),
+                "{device}, n = {}",
+                a.nrows()
+            );
 
             let (a, b) = (
                 grounded(a.clone(), 1.0),
@@ -534,6 +568,31 @@ async fn qr_takes_subnormal_columns() -> Result<()> {
         let b = DeviceMatrix::from_rows(device, &[[4.0 * t], [5.0 * t]]);
         let x = Qr::compute(a).solve(b).to_host().await?;
         assert!((x[(0, 0)] - 1.0).abs() + (x[(1, 0)] - 2.0).abs() < 1e-11);
+    }
+    Ok(())
+}
+
+/// A network fills in with products too small to change the diagonal, which all have one sign.
+#[tokio::test]
+async fn large_networks_are_refused() -> Result<()> {
+    let mut rng = Rng::with_seed(6);
+    for device in devices() {
+        // So many go to a GPU's own kernels.
+        let (n, count) = (700, if device.is_gpu() { 42 } else { 1 });
+        let a = network::<linflow::Complex<f32>>(n, &mut rng);
+        let batch = upload_batch(device, &vec![a; count], (n, n));
+        let (b, pivot) = (batch.block(0, 0, n, 1), n - 1);
+        let x = BatchLu::compute(&batch).solve(&b).to_host().await?;
+        assert_eq!(failure(x.get(0)), Some(Singular { pivot }), "{device}");
+        let x = BatchLlt::compute(&batch, Side::Lower).solve(&b);
+        let found = failure(x.to_host().await?.get(0));
+        assert_eq!(found, Some(NotPositiveDefinite { pivot }), "{device}");
+
+        for n in [1500, 3000].into_iter().filter(|_| device.is_gpu()) {
+            assert_refused(device, &network::<f32>(n, &mut rng), "real").await;
+            let a = network::<linflow::Complex<f32>>(n, &mut rng);
+            assert_refused(device, &a, "complex").await;
+        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::elimination::{eliminate, is_graded, source};
 use super::householder::{self, FEW, apply, triangulate};
 use super::noise::in_lu;
-use super::power::{Power, normalize};
+use super::power::{Power, normalize, take_excess};
 use super::reduce::quotient;
 use super::views::{Element, Input, Wide, narrow, widen};
 use crate::ir::noise::noise;
@@ -181,9 +181,11 @@ pub(super) fn least_squares<T: Element>(
     if let Some(j) = factors.dependent() {
         return Some((Cause::RankDeficient, j));
     }
+    let excesses;
     if adjoint {
         let (mut top, mut rest) = x.rb_mut().split_at_row_mut(n);
         b.copy_to(top.rb_mut());
+        excesses = take_excess(top.rb_mut());
         permute(top.rb_mut(), factors.column_swaps, false);
         rest.fill(T::ZERO);
         let lower = Input {
@@ -192,11 +194,12 @@ pub(super) fn least_squares<T: Element>(
         };
         substitute(lower, top, par);
         apply(qr, tau, false, x.rb_mut(), par);
-        permute(x, factors.row_swaps, true);
+        permute(x.rb_mut(), factors.row_swaps, true);
     } else {
         let mut y = SmallVec::<[T; 32]>::from_elem(T::ZERO, m * x.ncols());
         let mut y = MatMut::from_column_major_slice_mut(&mut y, m, x.ncols());
         b.copy_to(y.rb_mut());
+        excesses = take_excess(y.rb_mut());
         permute(y.rb_mut(), factors.row_swaps, false);
         apply(qr, tau, true, y.rb_mut(), par);
         x.copy_from(y.rb().get(..n, ..));
@@ -205,7 +208,10 @@ pub(super) fn least_squares<T: Element>(
             conj: Conj::No,
         };
         substitute(lower, x.rb_mut().reverse_rows_mut(), par);
-        permute(x, factors.column_swaps, true);
+        permute(x.rb_mut(), factors.column_swaps, true);
+    }
+    for (j, power) in excesses {
+        (x.rb_mut().col_mut(j).iter_mut()).for_each(|x| *x = power.times(*x));
     }
     None
 }

@@ -24,6 +24,7 @@ const WORKSPACE: usize = 3;
 const FORM_Q: u32 = 0;
 const SOLVE: u32 = 1;
 const SOLVE_ADJOINT: u32 = 2;
+const CHECK_RANK: u32 = 3;
 
 #[inline]
 fn factor(call: &Call) -> View {
@@ -126,9 +127,14 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                 Opcode::Qr(_) => vendor.factor(group, calls),
                 Opcode::FormQ => vendor.form_q(group, calls),
                 _ => {
-                    let checks =
-                        Vec::from_iter(calls.iter().map(|call| Item { n: 0, ..item(call) }));
-                    group.run(Team::Unstaged.kernel(Job::Reflect, dtype), &checks)?;
+                    let kernel = Team::Unstaged.kernel(Job::Reflect, dtype);
+                    let check = |call: &Call| Item {
+                        n: 0,
+                        flags: CHECK_RANK,
+                        ..item(call)
+                    };
+                    let bytes = |call: &Call| factor(call).cols as usize * dtype.size();
+                    run_with_workspace(group, kernel, calls, check, (0, bytes))?;
                     calls.iter().try_for_each(|call| vendor.solve(group, call))
                 }
             }

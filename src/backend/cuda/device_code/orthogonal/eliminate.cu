@@ -1,4 +1,4 @@
-// What surrounds the vendor's QR routines: one phase of `elimination.cuh`, or a factor's swaps.
+// What surrounds the vendor's QR routines: one phase of `elimination.cuh`, a factor's swaps, or a solve's scaling.
 //
 // p[0] is the m×n matrix, and p[2] the factor's notes. In a phase, p[1] is the spare matrix, p[3] has
 // STATE_BYTES for each column and as many more, all zero at first, and k is the step. p[4] is an integer
@@ -18,11 +18,16 @@ enum Phase {
     SWAP_COLUMNS,
     DIVIDE,
     SUBTRACT,
+    JUDGE,
     SPLIT,
     MULTIPLY,
     JOIN,
     RESTORE,
     CHECK,
+    // These scale right-hand sides or solutions in p[0]. p[1] has an integer for each, which is zero at first.
+    FIND_EXCESS,
+    TAKE_EXCESS,
+    RETURN_EXCESS,
     // These apply the swaps to the rows of p[0], if there are any.
     PERMUTE_AS_ROWS,
     PERMUTE_AS_COLUMNS,
@@ -78,10 +83,24 @@ INLINE void permute(const Item& item, Share share) {
         apply_swaps(swaps, item.k, phase >= UNDO_ROWS, const_cast<T*>(y.first) + (long long)c * y.across, y.down);
 }
 
+INLINE void scale_sides(const Item& item, Share share) {
+    const Matrix y = matrix(item, 0);
+    int* const excesses = static_cast<int*>(item.p[1]);
+    share.each(item.m, item.n, [&](int i, int c) {
+        const int excess = item.flags == FIND_EXCESS ? excess_of(larger_part(y[c][i])) : excesses[c];
+        if (excess == 0) return;
+        if (item.flags == FIND_EXCESS)
+            atomicMax(excesses + c, excess);
+        else
+            y[c][i] = Power(item.flags == TAKE_EXCESS ? -excess : excess)(y[c][i]);
+    });
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const Share share{blockIdx.y * THREADS + threadIdx.x, gridDim.y * THREADS};
     if (item.flags >= PERMUTE_AS_ROWS) return permute(item, share);
+    if (item.flags >= FIND_EXCESS) return scale_sides(item, share);
 
     const int m = item.m, n = item.n, k = item.k;
     Column* const columns = static_cast<Column*>(item.p[3]);
@@ -114,6 +133,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
         case DIVIDE: return elimination.divide(k, steps[k]);
         // The last step has no elements left, and so no candidates to publish.
         case SUBTRACT: return publish_largest(steps[k + 1].keys, elimination.subtract(k).keys);
+        case JUDGE:
+            // The noise is no longer needed, and so large a matrix has room for the slots.
+            if (m == n && blockIdx.y == 0) elimination.judge(a, operand<Slot>(item, 1));
+            return;
         case SPLIT: return elimination.split();
         case MULTIPLY: return elimination.multiply(item.constants[0][0]);
         case JOIN: return elimination.join();

@@ -5,6 +5,7 @@
 // barrier, and a grid at the end of a launch.
 #pragma once
 #include "householder.cuh"
+#include "noise.cuh"
 
 // Sizes that are more than so many powers of two apart differ widely.
 constexpr int GRADED = 7;
@@ -182,6 +183,14 @@ struct Elimination {
             offer(found, k + 1, c, larger_part(x), limit * fmin(own, LOUDEST));
         });
         return found;
+    }
+
+    // Looks for a pivot of a square L·U that is noise, which can pass whole through many steps. One whole
+    // team calls it.
+    INLINE void judge(Matrix lu, Slot* slots) const {
+        const Finding verdict = judge_lu<TEAM>({lu.first, lu.ld, n}, false, slots);
+        if (share.first == 0 && verdict != SOUND && pivots.dependent() == ~0u)
+            pivots.dependent() = pivots.source(index_of(verdict), n);
     }
 
     // Moves U to `spare`, and leaves L.

@@ -72,6 +72,12 @@ INLINE void apply_swaps(const unsigned* swaps, int n, bool undo, T* y, long long
     }
 }
 
+// The power of two by which a right-hand side with an element of this size is divided, so that its sums
+// have room to grow. `cpu/power.rs` has its twin.
+INLINE int excess_of(Real size) {
+    return size < Real(IS_DOUBLE ? 0x1p971 : 0x1p104) || !is_finite(size) ? 0 : exponent_of(size) - (IS_DOUBLE ? 971 : 104);
+}
+
 // Copies a lane's share of a column, with zeros for what is not finite. Gives the largest part in it.
 template <class From>
 INLINE Real load_column(Squads squads, int lane, const From& from, int column, T* to, int m, bool& finite) {

@@ -37,6 +37,21 @@ INLINE bool is_graded(Squads squads, Matrix a, int m, int n, const Column* colum
     return team_any(has_peak) || ranges.are_wide();
 }
 
+// Judges a square L·U. The slots take the team's memory after the columns, so a staged matrix waits in
+// the spare one. It begins and ends with a barrier.
+INLINE void judge(const Elimination& elimination) {
+    const Matrix a = elimination.a, lu = STAGED ? elimination.spare : a;
+    const auto copy = [&](Matrix to, Matrix from) {
+        sync_team();
+        if (STAGED) elimination.share.each(elimination.n, elimination.n, [&](int i, int c) { to[c][i] = from[c][i]; });
+        sync_team();
+    };
+    char* const free = reinterpret_cast<char*>(elimination.columns + elimination.n);
+    copy(lu, a);
+    elimination.judge(lu, reinterpret_cast<Slot*>(free + (unsigned long long)free % alignof(Slot)));
+    copy(a, lu);
+}
+
 // Leaves L in the matrix. Ends with a barrier.
 INLINE void eliminate(const Elimination& elimination) {
     Candidates found = elimination.begin();
@@ -53,6 +68,7 @@ INLINE void eliminate(const Elimination& elimination) {
         sync_team();
         found = elimination.subtract(k);
     }
+    if (elimination.m == elimination.n) judge(elimination);
     elimination.split();
     sync_team();
 }

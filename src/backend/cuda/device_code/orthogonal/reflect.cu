@@ -2,34 +2,96 @@
 //
 // To form Q, p[0] is the output, p[1] the factor and p[2] its notes. If those have pivots, p[3] is the
 // unpivoted factor and p[4] its notes. To solve, p[0] is the output, p[1] the right-hand sides, of any
-// form, p[2] the factor and p[3] its notes; the first constant is the tolerance of the rank. A solve for
-// no columns only checks the rank, of a factor of any size unless STAGED.
+// form, p[2] the factor and p[3] its notes; the first constant is the tolerance of the rank. CHECK_RANK
+// is a solve for no columns with a factor of any size, unless STAGED. Its p[0] is a workspace of k elements.
 //
 // The team's memory holds at least one column of m elements and, if STAGED, the factor and tau.
 // Each squad takes a column from start to end. The blocks of a grid column share an item.
 #include "householder.cuh"
+#include "noise.cuh"
 
-enum Task { FORM_Q = 0, SOLVE = 1, SOLVE_ADJOINT = 2 };
+enum Task { FORM_Q = 0, SOLVE = 1, SOLVE_ADJOINT = 2, CHECK_RANK = 3 };
 
-// Fails the item at the first column of R whose diagonal element is lost in that column's norm.
-INLINE void check_rank(const Item& item, Matrix r) {
-    __shared__ int first_bad[TEAMS];
-    int& first = first_bad[team_index()];
-    if (team_rank() == 0) first = item.k;
-    sync_team();
+// A column is examined if the estimate of its noise is at least this share of its diagonal element.
+constexpr Real SUSPECT = 0x1p-10;
+
+// R, with each column in units of its diagonal element. A square can then only overflow if that is lost.
+struct Scaled {
+    Matrix r;
+    static constexpr bool unit = false;
+
+    INLINE Power power(int c) const { return Power(-exponent_of(larger_part(r[c][c]))); }
+    INLINE T operator()(int i, int c) const { return power(c)(r[c][i]); }
+};
+
+// One of R's first k columns whose diagonal element is lost in the rounding of larger columns that cancel
+// in it, or else k. `cpu/qr.rs` has its twin. `probe` has room for k elements.
+INLINE int cancelled(Squads squads, Scaled scaled, int k, T* probe) {
+    // Element c is column c of the inverse times irregular weights, so it is about that column's norm.
+    int first = k, greatest = k;
+    Real most = SUSPECT;
+    ROLLED for (int start = 0; start < k; start += squads.count()) {
+        const int own = start + (team_rank() >> squads.shift), c = min(own, k - 1);
+        const int lane = own < k ? squads.lane() : IDLE;
+        const Power power = scaled.power(c);
+        const T* const column = scaled.r[c];
+        Real squares = 0;
+        T sum = zero();
+        for (int i = lane; i <= c; i += squads.width()) {
+            const T x = power(column[i]);
+            squares += square(x);
+            if (i < start) sum += x * probe[i];
+        }
+        const Real weight = sqrt(squads.sum(squares)) * (1 + 0x9e3779b9u * c * Real(0x1p-32));
+        const T inverse = make(-1, 0) / power(column[c]);
+        sum = squads.sum(sum);
+        ROLLED for (int j = start; j < min(start + squads.count(), k); ++j) {
+            // This sign keeps the two from cancelling.
+            if (j == c && lane == 0) probe[c] = (sum + make(copysign(weight, real(sum)), 0)) * inverse;
+            const T element = power(column[min(j, c)]);
+            sync_team();
+            sum += element * probe[j];
+            const Real size = magnitude(probe[j]) * NOISE;
+            if (size >= 1) first = min(first, j);
+            if (size >= most) most = size, greatest = j;
+        }
+    }
+    ROLLED for (int turn = 0; turn < 2; ++turn) {
+        const int c = turn ? greatest : first;
+        if (c == k) continue;
+        sync_team();
+        ROLLED for (int i = team_rank(); i <= c; i += TEAM) probe[i] = make(i == c, 0);
+        double squares = 0;
+        back_substitute<TEAM>(
+            scaled, c + 1, [=](int i) -> T& { return probe[i]; }, NOISE, [&](int, double part) { squares += part; });
+        if (!(all_reduce<TEAM>(squares, Sum{}) < 1)) return c;
+    }
+    return k;
+}
+
+// Fails the item at a column of R that depends on others. `room` has k elements. Ends with a barrier.
+INLINE void check_rank(const Item& item, Matrix r, T* room) {
     const Squads squads(item.k > 512 ? 1 : item.k, item.k);
     const Real tolerance = item.constants[0][0];
+    // The first column whose diagonal element is lost in its own norm.
+    int first = item.k;
+    // The square of the determinant, with the columns scaled to a norm of one.
+    float volume = 1;
     squads.each(0, item.k, [&](int c, int lane) {
-        // In units of the diagonal element, a square can only overflow if the column is deficient.
-        const T diagonal = r[c][c];
-        const Power power(-exponent_of(larger_part(diagonal)));
+        const Power power = Scaled{r}.power(c);
         Real sum = 0;
         for (int i = lane; i <= c; i += squads.width()) sum += square(power(r[c][i]));
-        const bool independent = square(power(diagonal)) > tolerance * tolerance * squads.sum(sum);
-        if (lane == 0 && !independent) atomicMin(&first, c);
+        const Real own = square(power(r[c][c]));
+        sum = squads.sum(sum);
+        if (!(own > tolerance * tolerance * sum)) first = min(first, c);
+        if (lane == 0) volume *= __fdividef(own, sum);
     });
-    sync_team();
+    first = all_reduce<TEAM>(first, Least{});
+    volume = all_reduce<TEAM>(volume, [](float x, float y) { return x * y; });
+    // The inverse's norm is less than 2 over that determinant.
+    if (!(volume > 4 * NOISE * NOISE)) first = cancelled(squads, {r}, first, room);
     if (team_rank() == 0 && first < item.k) fail(item, RANK_DEFICIENT, first);
+    sync_team();
 }
 
 // Solves with the k×k triangle R or its adjoint, in place.
@@ -76,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
     }
     if (task != FORM_Q && blockIdx.y == 0) {
         if (!pivoted)
-            check_rank(item, qr);
+            check_rank(item, qr, !STAGED && task == CHECK_RANK ? matrix(item, 0).first : memory + used);
         else if (team_rank() == 0 && pivots.dependent() != ~0u)
             fail(item, RANK_DEFICIENT, pivots.dependent());
     }
@@ -91,8 +153,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
         squads.each(0, min(n - int(first), share), [&](int place, int lane) {
             const int c = first + place;
             T* const y = memory + used + place * m;
-            for (int i = lane; i < m; i += squads.width())
+            Real largest = 0;
+            for (int i = lane; i < m; i += squads.width()) {
                 y[i] = task == FORM_Q ? (i == c ? one : zero()) : task == SOLVE || i < k ? b(i, c) : zero();
+                largest = fmax(largest, larger_part(y[i]));
+            }
+            const int excess = excess_of(squads.largest(largest));
+            if (excess) scale_column(squads, lane, y, m, -excess);
             sync_squad();
             const auto permute = [&](bool as_rows, bool undo) {
                 if (lane == 0) apply_swaps(as_rows ? pivots.rows() : pivots.columns(), k, undo, y, 1);
@@ -107,6 +174,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) run(LAUNCH) {
             const int end = task == SOLVE ? 0 : task == FORM_Q && !pivoted ? min(first + share, (long long)k) : k;
             for (int j = end - 1; j >= 0; --j) reflect(squads, lane, qr[j], one, tau[j], y, j, m);
             if (pivoted) permute(task != SOLVE, true);
+            if (excess) scale_column(squads, lane, y, rows, excess);
             for (int i = lane; i < rows; i += squads.width()) {
                 matrix(item, 0)[c][i] = y[i];
                 if (item.download) item.download[i + (long long)c * rows] = y[i];
