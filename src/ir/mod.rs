@@ -27,7 +27,7 @@ pub(crate) use opcode::{
     Arithmetic, CgStart, Combine, Estimate, Fourier, Indexed, Map, NO_SIGN, OPCODE_HEADER, Opcode,
     Product, Reduction, Solve, Sparse,
 };
-pub(crate) use qr::{Factoring, notes_len, rank_tolerance};
+pub(crate) use qr::{Factoring, QR_HEADER, notes_len, rank_tolerance};
 pub(crate) use report::{REPORT_HEADER, Report, failure};
 pub(crate) use scaling::{SCALING_HEADER, Scaling};
 pub(crate) use view::{Space, View};

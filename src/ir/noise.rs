@@ -1,5 +1,5 @@
 //! When a pivot is only rounding noise, and when a diagonal is real. Both back ends apply these rules
-//! on every route: `cpu/noise.rs` and `cuda/kernels/noise.cuh`.
+//! on every route: the CPU's `noise.rs` and the GPU's `noise.cuh`.
 //!
 //! Pivot k of L·U is yᵀ·A·z, where y and z are one at k and make the leading block's other equations
 //! vanish. Rounding each product of the elimination moves it by about ε times
@@ -24,32 +24,24 @@
 //! have one sign. So in step 3 a GPU's blocks raise the threshold: by each term j of S, times the share
 //! of pivot j that such products add up to.
 
+use super::header::shared;
 use crate::base::scalar::Dtype;
 
-/// Defines each constant, and a header that gives them all to the kernels.
-macro_rules! thresholds {
-    ($($name:ident = $value:literal;)*) => {
-        $(const $name: f64 = $value;)*
+shared! {
+    HEADER = "noise.h";
 
-        /// The text of `thresholds.cuh`.
-        pub(crate) const HEADER: &str = concat!(
-            "#pragma once\n",
-            $("constexpr double ", stringify!($name), " = ", stringify!($value), ";\n"),*
-        );
-    };
-}
-
-thresholds! {
-    // 2ε and 4ε. Singular matrices leave up to about 1.5ε. In single precision there is no room for
+    /// The thresholds of noise, 2ε and 4ε. Singular matrices leave up to about 1.5ε. In single precision
+    /// there is no room for
     // more: a system at 4ε may still be solved to two digits.
-    NOISE_F32 = 2.384185791015625e-7;
-    NOISE_F64 = 8.881784197001252e-16;
-    // 2⁻⁷ and 2⁻²⁰. Where noise is amplified past √ε, an earlier pivot is usually smaller than that.
-    SCREEN_F32 = 0.0078125;
-    SCREEN_F64 = 9.5367431640625e-7;
-    // √ε, which leaves room for the cancellation in a Schur complement.
-    REAL_F32 = 3.4526698e-4;
-    REAL_F64 = 1.4901161193847656e-8;
+    const NOISE_F32: f64 = 2.384185791015625e-7;
+    const NOISE_F64: f64 = 8.881784197001252e-16;
+    /// The thresholds of the screen, 2⁻⁷ and 2⁻²⁰. Where noise is amplified past √ε, an earlier pivot is
+    /// usually smaller than that.
+    const SCREEN_F32: f64 = 0.0078125;
+    const SCREEN_F64: f64 = 9.5367431640625e-7;
+    /// The thresholds of a real diagonal, √ε, which leaves room for the cancellation in a Schur complement.
+    const REAL_F32: f64 = 3.4526698e-4;
+    const REAL_F64: f64 = 1.4901161193847656e-8;
 }
 
 fn by_precision(dtype: Dtype, single: f64, double: f64) -> f64 {

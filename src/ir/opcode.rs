@@ -50,7 +50,8 @@ pub(crate) enum Opcode {
     /// [lenient](super::call::Call::is_lenient).
     Llt { upper: bool },
     /// `[lu, a, perm]`. The first two may be the same; `perm` is written. The factors are whole even
-    /// if it fails as singular. A [lenient](super::call::Call::is_lenient) call does not, and replaces zero pivots.
+    /// if it fails as singular. A [lenient](super::call::Call::is_lenient) call does not, and replaces zero
+    /// pivots.
     Lu,
     /// `[x, b, factor]`, and `perm` for an LU factor. `b` has any form.
     Solve(Solve),
@@ -294,7 +295,8 @@ shared! {
         /// In each column, a one in the place of the first largest element, and zeros elsewhere.
         Peaks,
         /// `[value, x, y]`, of one shape, which may be empty: one over the product of their largest moduli, but
-        /// at most one, and zero if anything is not finite. It is also put in the report, unless the call is a batch.
+        /// at most one, and zero if anything is not finite. It is also put in the report, unless the call
+        /// is a batch.
         Reciprocal,
     }
 

@@ -12,8 +12,9 @@
 //!
 //! Without pivots, a column depends on others if its diagonal element is within [`rank_tolerance`] of its
 //! own norm, or is lost in the rounding of larger columns that cancel in it. With R's columns scaled to a
-//! norm of one, the second means that its column of R⁻¹ has a norm of at least 1 / [`noise`](super::noise::noise).
-//! One solve with Rᵀ estimates all those norms, and at most two are then computed.
+//! norm of one, the second means that its column of R⁻¹ has a norm of at least 1 /
+//! [`noise`](super::noise::noise). One solve with Rᵀ estimates all those norms, and at most two are then
+//! computed.
 //!
 //! A factor's `notes` are 32-bit words. They hold an element, tau, for each reflector, and then:
 //!
@@ -24,18 +25,22 @@
 //! | One for each reflector | The row that each step swapped with its own |
 //! | As many | The same for columns |
 
+use super::header::shared;
 use crate::base::scalar::Dtype;
 
-/// What [`Opcode::Qr`](super::opcode::Opcode::Qr) factors. The numbers are shared with the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Factoring {
-    /// `a` as it is.
-    Plain = 0,
-    /// `a`, which is not wide, with pivots if it is graded.
-    Pivoted = 1,
-    /// R·Pᵀ, where `a` is the square top of a factor whose notes are the fourth operand. That gives
-    /// the R of A itself. If there are no pivots, `a` is only copied, and no notes are written.
-    Unpivoted = 2,
+shared! {
+    QR_HEADER = "qr.h";
+
+    /// What [`Opcode::Qr`](super::opcode::Opcode::Qr) factors.
+    pub(crate) enum Factoring {
+        /// `a` as it is.
+        Plain,
+        /// `a`, which is not wide, with pivots if it is graded.
+        Pivoted,
+        /// R·Pᵀ, where `a` is the square top of a factor whose notes are the fourth operand. That gives
+        /// the R of A itself. If there are no pivots, `a` is only copied, and no notes are written.
+        Unpivoted,
+    }
 }
 
 /// The words in the notes of so many reflectors. They take the room of whole elements.
@@ -46,8 +51,9 @@ pub(crate) fn notes_len(dtype: Dtype, reflectors: usize) -> usize {
         .saturating_mul(words)
 }
 
-/// Without pivots, column `j` of R, of a matrix with so many `rows`, depends on those before it if its
-/// diagonal element is no larger than this times the column's norm. So scaling a column changes nothing.
+/// The tolerance of the rank. Without pivots, column `j` of R, of a matrix with so many `rows`, depends
+/// on those before it if its diagonal element is no larger than this times the column's norm. So scaling
+/// a column changes nothing.
 pub(crate) fn rank_tolerance(dtype: Dtype, rows: u32) -> f64 {
     dtype.epsilon() * (8.0 + 2.0 * f64::from(rows).sqrt())
 }

@@ -23,7 +23,8 @@ shared! {
         NotReal,
     }
 
-    /// A call's outcome. It is zeroed before the launch, written by the call, and read once its event is complete.
+    /// A call's outcome. It is zeroed before the launch, written by the call, and read once its event is
+    /// complete.
     #[derive(Debug)]
     pub(crate) struct Report {
         /// Zero for a success, or else the pivot above the [`Cause`].

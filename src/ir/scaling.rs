@@ -11,8 +11,8 @@ shared! {
     /// the type, and stop at its largest finite number; a NaN stays one. α and β are the parts of the first
     /// constant, in double precision.
     pub(crate) enum Scaling {
-        /// `[out, pattern, values]`: the Euclidean norm of each row of a [sparse](super::opcode::Sparse) matrix.
-        /// `values` may be conjugated, and empty.
+        /// `[out, pattern, values]`: the Euclidean norm of each row of a [sparse](super::opcode::Sparse)
+        /// matrix. `values` may be conjugated, and empty.
         RowNorms,
         /// `[out, x, y]`: √((α·x)² + (β·y)²), where an absent `y` counts as ones.
         Hypot,

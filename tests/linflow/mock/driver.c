@@ -1,6 +1,6 @@
 // A driver whose memory is the host's, and whose kernels do nothing.
 //
-// MOCK_VERSION is its version, and MOCK_CARDS lists its cards' architectures.
+// MOCK_VERSION is its version, and MOCK_CARDS lists its GPUs' architectures.
 
 #include <stdint.h>
 
@@ -8,10 +8,10 @@
 
 enum { MAJOR = 75, MINOR = 76, MULTIPROCESSORS = 16, SHARED_BYTES = 97, POOLS = 115 };
 
-// A card's architecture, or 0 past the last.
-static int architecture(int card) {
+// A GPU's architecture, or 0 past the last.
+static int architecture(int gpu) {
     char *rest = getenv("MOCK_CARDS");
-    while (card-- > 0) strtol(rest, &rest, 10);
+    while (gpu-- > 0) strtol(rest, &rest, 10);
     return strtol(rest, NULL, 10);
 }
 
@@ -27,15 +27,15 @@ int cuDeviceGetCount(int *count) {
     return 0;
 }
 
-int cuDeviceGet(int *card, int ordinal) {
-    *card = ordinal;
+int cuDeviceGet(int *gpu, int ordinal) {
+    *gpu = ordinal;
     return 0;
 }
 
-int cuDeviceGetAttribute(int *value, int name, int card) {
+int cuDeviceGetAttribute(int *value, int name, int gpu) {
     switch (name) {
-        case MAJOR: *value = architecture(card) / 10; break;
-        case MINOR: *value = architecture(card) % 10; break;
+        case MAJOR: *value = architecture(gpu) / 10; break;
+        case MINOR: *value = architecture(gpu) % 10; break;
         case MULTIPROCESSORS: *value = 132; break;
         case SHARED_BYTES: *value = 227 << 10; break;
         default: *value = name != POOLS;
@@ -43,12 +43,12 @@ int cuDeviceGetAttribute(int *value, int name, int card) {
     return 0;
 }
 
-int cuDeviceTotalMem_v2(size_t *bytes, int card) {
+int cuDeviceTotalMem_v2(size_t *bytes, int gpu) {
     *bytes = (size_t)8 << 30;
     return 0;
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int card) { return FAULT; }
+int cuDevicePrimaryCtxRetain(void **context, int gpu) { return FAULT; }
 
 int cuStreamCreateWithPriority(intptr_t *stream, unsigned flags, int priority) {
     static _Atomic intptr_t streams;

@@ -60,7 +60,7 @@ pub fn files(major: u32) -> [String; 6] {
     ]
 }
 
-/// A folder with a driver for CUDA 13 that shows one sm_90 card, and with CUDA 12 and 13.
+/// A folder with a driver for CUDA 13 that shows one sm_90 GPU, and with CUDA 12 and 13.
 pub struct Mocks(PathBuf);
 
 impl Mocks {

@@ -61,6 +61,7 @@ pub(super) struct Class {
     pub dtypes: &'static [Dtype],
     /// The largest size that the class takes, in a measure that is its family's to choose.
     pub limit: u32,
+    /// The threads in a block. The source has them as `THREADS`, unless `defines` has another.
     pub threads: u32,
     /// The bytes of dynamic shared memory that a block gets, or as many of them as the GPU allows.
     pub shared: u32,
@@ -117,7 +118,9 @@ pub(super) enum Family {
     Cg,
     WeightedCg,
     Direct,
-    Orthogonal,
+    Qr,
+    Reflect,
+    Svd,
     Product,
     Chain,
     Fourier,

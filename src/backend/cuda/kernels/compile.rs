@@ -102,7 +102,9 @@ impl Compiler {
     /// The cubin of `kernel`, for `sm_{architecture}` and with `more` options.
     pub fn compile(&self, kernel: Kernel, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
         let class = kernel.class;
-        let defines = class.defines.iter().copied().chain([
+        let has_threads = class.defines.iter().any(|&(name, _)| name == "THREADS");
+        let threads = (!has_threads).then_some(("THREADS", class.threads));
+        let defines = class.defines.iter().copied().chain(threads).chain([
             ("IS_DOUBLE", (kernel.dtype.real() == Dtype::F64).into()),
             ("IS_COMPLEX", kernel.dtype.is_complex().into()),
         ]);
@@ -116,11 +118,8 @@ impl Compiler {
         let options = options.chain((self.version >= (12, 4)).then(|| "--minimal".into()));
         let options = options.chain(more.iter().map(|&option| option.into()));
         let Source { name, text } = class.source;
-        Program::new(&self.api, name, &text(), HEADERS)?.compile(
-            options.collect(),
-            name,
-            ErrorKind::Backend,
-        )
+        let program = Program::new(&self.api, name, &text(), HEADERS)?;
+        program.compile(options.collect(), name, ErrorKind::Backend)
     }
 
     /// The cubin of a user's source, and the symbol of the kernel that the C++ expression `name` names.
@@ -131,10 +130,8 @@ impl Compiler {
         options: &[String],
         architecture: u32,
     ) -> Result<(Vec<u8>, CString)> {
-        let (program, expression) = (
-            Program::new(&self.api, "kernel.cu", text, &[])?,
-            Strings::new([name])?,
-        );
+        let program = Program::new(&self.api, "kernel.cu", text, &[])?;
+        let expression = Strings::new([name])?;
         // SAFETY: the program is alive, and the expression is a C string.
         check(unsafe { (self.api.nvrtcAddNameExpression)(program.handle, expression.1[0]) })?;
         let options = [options, &[format!("-arch=sm_{architecture}")]].concat();
@@ -142,11 +139,8 @@ impl Compiler {
         let mut symbol = ptr::null();
         // SAFETY: the program has compiled with this expression, and owns the C string that it gives.
         unsafe {
-            check((self.api.nvrtcGetLoweredName)(
-                program.handle,
-                expression.1[0],
-                &mut symbol,
-            ))?;
+            let lower = self.api.nvrtcGetLoweredName;
+            check(lower(program.handle, expression.1[0], &mut symbol))?;
             Ok((cubin, CStr::from_ptr(symbol).into()))
         }
     }
@@ -191,19 +185,10 @@ impl<'a> Program<'a> {
         let (count, texts, names) = (headers.len() as i32, texts.1.as_ptr(), names.1.as_ptr());
         // SAFETY: the lists hold C strings, have the stated length, and outlive the call.
         let create = |out| unsafe {
-            check((api.nvrtcCreateProgram)(
-                out,
-                source.1[0],
-                source.1[1],
-                count,
-                texts,
-                names,
-            ))
+            (api.nvrtcCreateProgram)(out, source.1[0], source.1[1], count, texts, names)
         };
-        Raw::create(create).map(|program| Self {
-            api,
-            handle: program.0,
-        })
+        let handle = Raw::create(|out| check(create(out)))?.0;
+        Ok(Self { api, handle })
     }
 
     /// Gives the cubin, or an error of this `kind` with the log.

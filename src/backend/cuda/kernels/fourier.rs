@@ -27,7 +27,7 @@ shared! {
 macro_rules! passes {
     ($dtype:ident, $threads:literal, $resident:literal) => {
         Class {
-            defines: &[("THREADS", $threads), ("RESIDENT", $resident)],
+            defines: &[("RESIDENT", $resident)],
             dtypes: &[Dtype::$dtype],
             blocks: |item| item.n.div_ceil(item.ld[2]).into(),
             overlaps: |item| item.flags & SECOND != 0,

@@ -59,7 +59,7 @@ classes! {
             .shared_by(|item| item.k.into()).uncontracted(),
         Arithmetic => Class::new(source!("elementwise", "arithmetic.cu"), 32).uncontracted(),
         Eliminate => Class {
-            defines: &[("THREADS", 256), ("TEAM", 256), ("BYTES", 0)],
+            defines: &[("ITEM_THREADS", 256), ("BYTES", 0)],
             blocks: |item| item.elements().div_ceil(8 * 256),
             ..Class::new(source!("orthogonal", "eliminate.cu"), 256)
         },

@@ -7,6 +7,7 @@
 
 use super::class::{Class, DTYPES, Family, Kernel, Table, source};
 use crate::base::scalar::Dtype::{self, C32, C64, F32, F64};
+use crate::ir::shared;
 
 /// A kernel of `subwarp.cuh`.
 macro_rules! subwarp {
@@ -14,11 +15,7 @@ macro_rules! subwarp {
         Class {
             limit: $size,
             dtypes: $dtypes,
-            defines: &[
-                ("SIZE", $size),
-                ("THREADS", $threads),
-                ("REGISTERS", $registers),
-            ],
+            defines: &[("SIZE", $size), ("REGISTERS", $registers)],
             items_per_block: $threads / $size,
             // A factorization is no wider than this, and so gets one block.
             blocks: |item| item.n.div_ceil($size).into(),
@@ -53,7 +50,6 @@ macro_rules! panelled {
             limit: $threads * $rows,
             dtypes: $dtypes,
             defines: &[
-                ("THREADS", $threads),
                 ("ROWS", $rows),
                 ("WIDTH", $width),
                 ("REGISTERS", $registers),
@@ -75,7 +71,6 @@ macro_rules! forms {
             defines: &[
                 ("SIDES", $sides),
                 ("SIZE", $size),
-                ("THREADS", $threads),
                 ("DEPTH", $depth),
                 ("REGISTERS", $registers),
                 ("FORM", $form),
@@ -86,17 +81,36 @@ macro_rules! forms {
     };
 }
 
-/// How a solve works. The numbers are shared with the kernels.
-#[derive(Clone, Copy)]
-pub(crate) enum Method {
-    Cholesky = 0,
-    Lu = 1,
-    LuTransposed = 2,
-    Triangular = 3,
-}
+shared! {
+    HEADER = "solvers.h";
 
-/// The flag of a factorization that is [lenient](crate::ir::Call::is_lenient).
-pub(crate) const LENIENT: u32 = 16;
+    /// How a solve works.
+    pub(crate) enum Method {
+        Cholesky,
+        Lu,
+        LuTransposed,
+        Triangular,
+    }
+
+    /// The options that go with a triangular solve's method. The method has the bits below them.
+    pub(crate) const UPPER_TRIANGLE: u32 = 4;
+    pub(crate) const UNIT_DIAGONAL: u32 = 8;
+    /// The flag of a factorization that is [lenient](crate::ir::Call::is_lenient).
+    pub(crate) const LENIENT: u32 = 16;
+
+    /// The vendor's factorization that `review.cu` follows.
+    pub(crate) enum Review {
+        Llt,
+        /// Cholesky, after `triangle.cu` has noted A's diagonal.
+        LltWithDiagonal,
+        /// LU whose swaps have so many bits, after `balance.cu` has noted each column's scale.
+        Lu32,
+        Lu64,
+    }
+
+    /// The bytes that `review.cu`'s workspace has for each row.
+    pub(crate) const REVIEW_BYTES: usize = 64;
+}
 
 const ALL: &[Dtype] = &DTYPES;
 const REAL: &[Dtype] = &[F32, F64];

@@ -33,7 +33,8 @@ shared! {
 }
 
 pub(super) const PRODUCT_THREADS: u32 = 256;
-/// The most blocks in a product, which are about as many as a large GPU runs at once. A second wave would leave part of it idle.
+/// The most blocks in a product, which are about as many as a large GPU runs at once. A second wave would
+/// leave part of it idle.
 const PRODUCT_BLOCKS: u64 = 528;
 
 /// The blocks that give each row its lanes, as `rows.cuh` counts those.
@@ -53,12 +54,8 @@ classes! {
     pub(crate) enum SparseKernel {
         Elements => Class::new(source!("sparse", "sparse.cu"), 256)
             .shared_by(|item| item.elements().div_ceil(256)).uncontracted(),
-        Product => Class {
-            defines: &[("THREADS", PRODUCT_THREADS)],
-            blocks: product_blocks,
-            contracts: false,
-            ..Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
-        },
+        Product => Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
+            .shared_by(product_blocks).uncontracted(),
         Scaling => Class {
             blocks: |item| match item.flags == Scaling::RowNorms as u32 {
                 true => u64::from(item.m).div_ceil(256 / 32),
@@ -96,7 +93,6 @@ macro_rules! solvers {
                 ("WEIGHTED", $weighted),
                 ("ON_CLUSTER", const { matches!(Span::$span, Span::Cluster) as u32 }),
                 ("ON_GRID", const { matches!(Span::$span, Span::Grid) as u32 }),
-                ("THREADS", $threads),
                 ("ROWS", $rows),
                 ("WIDTH", $width),
             ],

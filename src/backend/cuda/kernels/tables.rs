@@ -23,7 +23,9 @@ tables! {
     Cg => sparse::CG,
     WeightedCg => sparse::WEIGHTED_CG,
     Direct => direct::DIRECT,
-    Orthogonal => orthogonal::ORTHOGONAL,
+    Qr => orthogonal::QR,
+    Reflect => orthogonal::REFLECT,
+    Svd => orthogonal::SVD,
     Product => product::PRODUCTS,
     Chain => chain::CHAIN,
     Fourier => fourier::FOURIER,
@@ -44,16 +46,16 @@ macro_rules! headers {
 }
 
 headers! {
-    ir::OPCODE_HEADER, ir::REPORT_HEADER, ir::CG_HEADER, ir::SCALING_HEADER, item::HEADER,
     batch::HEADER, chain::HEADER, fourier::HEADER, helpers::MAP_HEADER, helpers::REDUCE_HEADER,
-    product::HEADER, sparse::HEADER,
-    Source { name: "thresholds.cuh", text: || ir::noise::HEADER.into() };
+    ir::CG_HEADER, ir::OPCODE_HEADER, ir::QR_HEADER, ir::REPORT_HEADER, ir::SCALING_HEADER,
+    ir::noise::HEADER, item::HEADER, orthogonal::HEADER, product::HEADER, solvers::HEADER,
+    sparse::HEADER;
     "chain": "chain_rows.cuh";
     "common": "common.cuh" "power.cuh";
     "elementwise": "arithmetic.cuh" "combine.cuh" "reduce.cuh";
     "factor": "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
         "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
-    "orthogonal": "elimination.cuh" "householder.cuh" "squads.cuh";
+    "orthogonal": "column_groups.cuh" "elimination.cuh" "householder.cuh";
     "product": "product.cuh";
     "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "item_group.cuh"
         "rows.cuh" "strip.cuh";

@@ -45,14 +45,9 @@ impl DriverPool {
         // By default every synchronisation would give free memory back; `trim` does that instead.
         let mut threshold = u64::MAX;
         let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let value = (&raw mut threshold).cast();
         // SAFETY: this attribute is a 64-bit integer.
-        unsafe {
-            call!(cuMemPoolSetAttribute(
-                pool.0,
-                attribute,
-                (&raw mut threshold).cast()
-            ))
-        }?;
+        unsafe { call!(cuMemPoolSetAttribute(pool.0, attribute, value)) }?;
         Ok(Self { pool, stream })
     }
 }
@@ -79,6 +74,8 @@ impl Allocator {
             host_memory::check(bytes)?;
         }
         let (mut device, mut host) = (0, ptr::null_mut());
+        let global = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        let mapped = sys::CU_MEMHOSTALLOC_DEVICEMAP | sys::CU_MEMHOSTALLOC_PORTABLE;
         // SAFETY: the context is current, the pool and its stream are alive, and the pointers are
         // to locals.
         let allocated = unsafe {
@@ -88,16 +85,8 @@ impl Allocator {
                 )
                 .and_then(|()| call!(cuStreamSynchronize(stream.0))),
                 (Space::Device, None) => call!(cuMemAlloc_v2(&mut device, bytes)),
-                (Space::Managed, _) => call!(cuMemAllocManaged(
-                    &mut device,
-                    bytes,
-                    sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32
-                )),
-                _ => call!(cuMemHostAlloc(
-                    &mut host,
-                    bytes,
-                    sys::CU_MEMHOSTALLOC_DEVICEMAP | sys::CU_MEMHOSTALLOC_PORTABLE
-                )),
+                (Space::Managed, _) => call!(cuMemAllocManaged(&mut device, bytes, global)),
+                _ => call!(cuMemHostAlloc(&mut host, bytes, mapped)),
             }
         };
         match allocated {

@@ -79,10 +79,8 @@ impl Context {
             return Ok(context);
         }
         let unavailable = |error: Error| {
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("cuda:{ordinal} cannot be used: {error}"),
-            )
+            let message = format!("cuda:{ordinal} cannot be used: {error}");
+            Error::new(ErrorKind::Unavailable, message)
         };
         let context = &*Box::leak(Box::new(Self::open(ordinal).map_err(unavailable)?));
         contexts.push(context);
@@ -112,11 +110,8 @@ impl Context {
         let (device, mut name, mut memory) = (device(ordinal)?, [0_u8; 256], 0);
         // SAFETY: the driver is loaded, and the pointers are to locals of the stated sizes.
         unsafe {
-            call!(cuDeviceGetName(
-                name.as_mut_ptr().cast(),
-                name.len() as i32 - 1,
-                device
-            ))?;
+            let room = name.len() as i32 - 1;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), room, device))?;
             call!(cuDeviceTotalMem_v2(&mut memory, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();

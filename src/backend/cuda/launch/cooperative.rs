@@ -15,7 +15,8 @@ use crate::{ErrorKind, Result};
 
 impl Group<'_> {
     /// Runs `kernel` on one item with `blocks` blocks that are all resident at once, after the
-    /// GPU's earlier grids. Returns whether it did: if not, [`Grids::blocks`](super::residency::Grids::blocks) has shrunk.
+    /// GPU's earlier grids. Returns whether it did: if not,
+    /// [`Grids::blocks`](super::residency::Grids::blocks) has shrunk.
     ///
     /// # Safety
     ///

@@ -32,7 +32,8 @@ pub(crate) struct Group<'a> {
     pub(crate) handles: &'a mut Handles,
     pub(crate) reduction_scratch: ReductionScratch,
     pub(crate) scratch: &'a mut dyn Scratch,
-    /// The launches so far. All work that changes an operand is counted, no later than when that is put on the stream.
+    /// The launches so far. All work that changes an operand is counted, no later than when that is put on
+    /// the stream.
     pub(crate) launches: u64,
     pub(crate) refused: Refusals,
     is_urgent: bool,
@@ -83,6 +84,13 @@ impl<'a> Group<'a> {
             let outcome = run(self, call);
             self.settle(call, outcome)
         })
+    }
+
+    /// The address of so many new integers, each zero.
+    pub(crate) fn zeros(&mut self, count: usize) -> Result<u64> {
+        let address = self.scratch.take(Space::Device, 4 * count)?;
+        // SAFETY: the scratch has so many words.
+        unsafe { call!(cuMemsetD32Async(address, 0, count, self.stream.0)) }.map(|()| address)
     }
 
     /// Puts `values` where the device can read them, and gives their address.
@@ -200,8 +208,8 @@ impl<'a> Group<'a> {
     ///
     /// # Safety
     ///
-    /// As for [`Queue::launch`](crate::backend::interface::Queue::launch), which then holds for what `run` gets.
-    /// `run` keeps no scratch from one call to the next.
+    /// As for [`Queue::launch`](crate::backend::interface::Queue::launch), which then holds for what `run`
+    /// gets. `run` keeps no scratch from one call to the next.
     pub(crate) unsafe fn itemize(
         &mut self,
         calls: &[Call],
@@ -212,10 +220,7 @@ impl<'a> Group<'a> {
         }
         const WORDS: u32 = size_of::<Report>() as u32 / 4;
         self.each(calls, |group, batch| {
-            let words = WORDS as usize * batch.count as usize;
-            let reports = group.scratch.take(Space::Device, 4 * words)?;
-            // SAFETY: the scratch has so many words.
-            unsafe { call!(cuMemsetD32Async(reports, 0, words, group.stream.0)) }?;
+            let reports = group.zeros(WORDS as usize * batch.count as usize)?;
             let item = |index| batch.item(index, reports + 4 * u64::from(WORDS) * u64::from(index));
             let kept = group.scratch.taken();
             for first in (0..batch.count).step_by(EXPANSION as usize) {

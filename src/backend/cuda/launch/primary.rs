@@ -56,11 +56,8 @@ impl PrimaryContext {
         // SAFETY: the context is current, and the pointers are to locals.
         Raw::create(|out| unsafe {
             call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
-            call!(cuStreamCreateWithPriority(
-                out,
-                flags,
-                if urgent { greatest } else { least }
-            ))
+            let priority = if urgent { greatest } else { least };
+            call!(cuStreamCreateWithPriority(out, flags, priority))
         })
     }
 

@@ -1,9 +1,7 @@
 //! Sends each opcode to the module that routes it and runs it.
 
 use super::route::{Route, SHORT_WORK};
-use super::{
-    batch, cg, eigen, elementwise, fft, product, qr, reduce, solvers, sparse, svd, transfer,
-};
+use super::{batch, cg, elementwise, fft, product, qr, reduce, solvers, sparse, svd, transfer};
 use crate::Result;
 use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::interface::{Cost, Plan, load};
@@ -57,7 +55,7 @@ fn route(context: &Context, call: &Call) -> (Kind, Route) {
         Opcode::FormQ => (Kind::FormQ, qr::route(call)),
         Opcode::LeastSquares { .. } => (Kind::LeastSquares, qr::route(call)),
         Opcode::Svd => (Kind::Svd, svd::route(call)),
-        Opcode::Eigen { .. } => (Kind::Eigen, eigen::route(call)),
+        Opcode::Eigen { .. } => (Kind::Eigen, svd::route_eigen(call)),
         Opcode::Fft { .. } => (Kind::Fft, fft::route(context, call)),
         Opcode::Procedure => (Kind::Procedure, Route::SOLO),
         Opcode::Sparse(_) | Opcode::Scaling(_) => (Kind::Sparse, sparse::route(call)),
@@ -137,7 +135,7 @@ pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             Opcode::Qr(_) | Opcode::FormQ | Opcode::LeastSquares { .. } => qr::run(group, calls),
             Opcode::Fft { .. } => fft::run(group, calls),
             Opcode::Svd => svd::run(group, calls),
-            Opcode::Eigen { .. } => eigen::run(group, calls),
+            Opcode::Eigen { .. } => svd::run_eigen(group, calls),
         }
     }
 }

@@ -7,7 +7,6 @@ mod batch;
 mod cg;
 mod chain;
 mod dispatch;
-mod eigen;
 mod elementwise;
 mod fft;
 mod fusion;

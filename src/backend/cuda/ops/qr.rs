@@ -2,7 +2,9 @@
 
 use super::route::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::kernels::orthogonal::{BLOCK_BYTES, COLUMN_BYTES, Job, Team};
+use crate::backend::cuda::kernels::orthogonal::{
+    BLOCK_BYTES, COLUMN_BYTES, ItemGroup, Reflection, Routine,
+};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
 use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor;
@@ -13,18 +15,13 @@ const KERNEL_ELEMENTS: usize = 1 << 16;
 /// The most work in forming Q or solving with our kernel. Beyond it the vendor's products win.
 const KERNEL_WORK: u64 = 1 << 28;
 
-/// Up to so many matrices of more than so many elements are quicker one after the other, each on the
-/// whole GPU, than side by side on a multiprocessor each.
+/// The most matrices, and their fewest elements, that are quicker one after the other, each on the whole
+/// GPU, than side by side on a multiprocessor each.
 const FEW_ITEMS: u64 = 3;
 const LARGE_ELEMENTS: usize = 24 << 10;
 
 /// The operand of `qr.cu` that is its workspace.
 const WORKSPACE: usize = 3;
-/// `reflect.cu`'s flags.
-const FORM_Q: u32 = 0;
-const SOLVE: u32 = 1;
-const SOLVE_ADJOINT: u32 = 2;
-const CHECK_RANK: u32 = 3;
 
 #[inline]
 fn factor(call: &Call) -> View {
@@ -37,7 +34,7 @@ fn factor(call: &Call) -> View {
 
 /// The source and class of our kernel for a call, or `None` for the vendor's routines.
 #[inline]
-fn choose(call: &Call) -> Option<(Job, Team)> {
+fn choose(call: &Call) -> Option<(Routine, ItemGroup)> {
     let (qr, size) = (factor(call), call.dtype.size());
     let (m, n) = (qr.rows as usize, qr.cols as usize);
     if qr.len() > KERNEL_ELEMENTS {
@@ -45,25 +42,23 @@ fn choose(call: &Call) -> Option<(Job, Team)> {
     }
     if matches!(call.opcode, Opcode::Qr(_)) {
         let notes = n * COLUMN_BYTES;
-        return (notes <= BLOCK_BYTES).then(|| (Job::Qr, Team::holding(notes + qr.bytes())));
+        return (notes <= BLOCK_BYTES)
+            .then(|| (Routine::Qr, ItemGroup::holding(notes + qr.bytes())));
     }
-    // Only a block shares its item's columns with others, so a smaller team must hold them all.
-    let holding = |columns: usize| Team::holding(((m + 1) * m.min(n) + m * columns) * size);
-    let team = holding(call.args[0].cols as usize).min(holding(1).max(Team::Block));
-    (m * size <= BLOCK_BYTES && call.work() <= KERNEL_WORK).then_some((Job::Reflect, team))
+    // Only a block shares its item's columns with others, so a smaller item group must hold them all.
+    let holding = |columns: usize| ItemGroup::holding(((m + 1) * m.min(n) + m * columns) * size);
+    let threads = holding(call.args[0].cols as usize).min(holding(1).max(ItemGroup::Block));
+    (m * size <= BLOCK_BYTES && call.work() <= KERNEL_WORK).then_some((Routine::Reflect, threads))
 }
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
-    let Some((job, team)) = choose(call) else {
-        return Route::Library {
-            class: 0,
-            grouped: false,
-        };
+    let Some((routine, threads)) = choose(call) else {
+        return Route::SOLO;
     };
-    let short = team != Team::Unstaged && call.work() <= SHORT_WORK;
+    let short = threads != ItemGroup::Unstaged && call.work() <= SHORT_WORK;
     Route::Kernel {
-        kernel: team.kernel(job, call.dtype),
+        kernel: threads.kernel(routine, call.dtype),
         short,
         // A batch's many small writes would cross the bus one by one.
         inlines_download: short
@@ -73,8 +68,12 @@ pub(super) fn route(call: &Call) -> Route {
 }
 
 /// Whether a group of this class does better with the vendor's routines. Short calls never do.
-pub(super) fn vendor_is_faster(team: Team, calls: &[Call], matrix: fn(&Call) -> View) -> bool {
-    team == Team::Unstaged
+pub(super) fn vendor_is_faster(
+    threads: ItemGroup,
+    calls: &[Call],
+    matrix: fn(&Call) -> View,
+) -> bool {
+    threads == ItemGroup::Unstaged
         && calls.iter().all(|call| matrix(call).len() > LARGE_ELEMENTS)
         && calls.iter().map(|call| u64::from(call.count)).sum::<u64>() <= FEW_ITEMS
 }
@@ -82,9 +81,9 @@ pub(super) fn vendor_is_faster(team: Team, calls: &[Call], matrix: fn(&Call) -> 
 fn item(call: &Call) -> Item {
     let flags = match call.opcode {
         Opcode::Qr(kind) => kind as u32,
-        Opcode::FormQ => FORM_Q,
-        Opcode::LeastSquares { adjoint: true } => SOLVE_ADJOINT,
-        _ => SOLVE,
+        Opcode::FormQ => Reflection::FormQ as u32,
+        Opcode::LeastSquares { adjoint: true } => Reflection::SolveAdjoint as u32,
+        _ => Reflection::Solve as u32,
     };
     let qr = factor(call);
     Item {
@@ -103,10 +102,13 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     // SAFETY: the caller's promise. Each kernel takes its operands in the order of its opcode, and
     // `choose` has found room for them in its shared memory, of which a check of the rank uses none.
     unsafe {
-        if let Some((job, team)) = choose(&calls[0])
-            && !vendor_is_faster(team, calls, factor)
+        if let Some((routine, threads)) = choose(&calls[0])
+            && !vendor_is_faster(threads, calls, factor)
         {
-            let (kernel, pivots) = (team.kernel(job, dtype), Opcode::Qr(Factoring::Pivoted));
+            let (kernel, pivots) = (
+                threads.kernel(routine, dtype),
+                Opcode::Qr(Factoring::Pivoted),
+            );
             let bytes = |call: &Call| {
                 if call.opcode == pivots {
                     call.bytes()
@@ -114,8 +116,8 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                     0
                 }
             };
-            return match team {
-                Team::Unstaged => {
+            return match threads {
+                ItemGroup::Unstaged => {
                     run_with_workspace(group, kernel, calls, item, (WORKSPACE, bytes))
                 }
                 _ => group.run_calls(kernel, calls, item),
@@ -127,10 +129,10 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                 Opcode::Qr(_) => vendor.factor(group, calls),
                 Opcode::FormQ => vendor.form_q(group, calls),
                 _ => {
-                    let kernel = Team::Unstaged.kernel(Job::Reflect, dtype);
+                    let kernel = ItemGroup::Unstaged.kernel(Routine::Reflect, dtype);
                     let check = |call: &Call| Item {
                         n: 0,
-                        flags: CHECK_RANK,
+                        flags: Reflection::CheckRank as u32,
                         ..item(call)
                     };
                     let bytes = |call: &Call| factor(call).cols as usize * dtype.size();

@@ -2,7 +2,9 @@
 
 use super::route::{Route, SHORT_WORK};
 use crate::Result;
-use crate::backend::cuda::kernels::solvers::{self, LENIENT, Method};
+use crate::backend::cuda::kernels::solvers::{
+    self, LENIENT, Method, UNIT_DIAGONAL, UPPER_TRIANGLE,
+};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
 use crate::backend::cuda::launch::group::Group;
 use crate::backend::cuda::vendor::{factor, solve};
@@ -13,17 +15,13 @@ const SHORT_ORDER: u32 = 128;
 /// The largest orders at which groups fuse. Above them a factorization takes longer than a launch,
 /// so it is better started at once, to run while the solves are bound.
 const FUSED_ORDER: u32 = 16;
-/// So few solves are bound before a factorization could have run, so waiting for them loses less.
+/// The most solves that are bound before a factorization could have run, so waiting for them loses less.
 const FEW_CALLS: usize = 8;
 const FUSED_FEW_LLT: u32 = 32;
-/// Each column of an inline download crosses the bus on its own, unless it is its item's only one. So more than
-/// this many that are narrower than `WIDE_COLUMN` bytes are quicker to download afterwards.
-const ECHOED_COLUMNS: u64 = 8192;
+/// The most columns narrower than `WIDE_COLUMN` bytes in an inline download. Each crosses the bus on its
+/// own, unless it is its item's only one, so more are quicker to download afterwards.
+const INLINED_COLUMNS: u64 = 8192;
 const WIDE_COLUMN: usize = 128;
-
-/// The options of `system.cuh` that go with a triangular solve's method.
-const UPPER_TRIANGLE: u32 = 4;
-const UNIT_DIAGONAL: u32 = 8;
 
 /// How a call solves, unless it is a factorization.
 #[inline]
@@ -51,7 +49,7 @@ fn kernel(call: &Call) -> Option<Kernel> {
 fn download_pays(call: &Call) -> bool {
     let x = &call.args[0];
     x.cols == 1
-        || u64::from(x.cols) * u64::from(call.count) <= ECHOED_COLUMNS
+        || u64::from(x.cols) * u64::from(call.count) <= INLINED_COLUMNS
         || x.rows as usize * usize::from(x.element) >= WIDE_COLUMN
 }
 
@@ -138,7 +136,8 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
 }
 
 /// Whether `solve` is the plain solve with the factor that `factor` makes, item by item, for no
-/// more than so many `columns`. A lenient factorization may change its pivots after the kernel would have solved.
+/// more than so many `columns`. A lenient factorization may change its pivots after the kernel would have
+/// solved.
 fn follows(factor: &Call, solve: &Call, columns: u32) -> bool {
     let same = |made: &View, used: &View| {
         (made.address, made.rows, made.ld, made.stride)

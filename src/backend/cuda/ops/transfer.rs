@@ -87,15 +87,9 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         let ([to, from, ..], bytes) = (call.operands(), call.bytes());
         group.launches += 1;
         if to.space != Space::Heap && from.space != Space::Heap {
+            let stream = group.stream.0;
             // SAFETY: the caller's promise.
-            unsafe {
-                call!(cuMemcpyAsync(
-                    to.address,
-                    from.address,
-                    bytes,
-                    group.stream.0
-                ))
-            }?;
+            unsafe { call!(cuMemcpyAsync(to.address, from.address, bytes, stream)) }?;
             continue;
         }
         chunks.extend((0..bytes).step_by(CHUNK).map(|offset| Chunk {

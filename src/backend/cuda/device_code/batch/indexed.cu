@@ -7,7 +7,6 @@
 #include "batch.h"
 #include "product.cuh"
 
-constexpr unsigned THREADS = 256;
 // The members that a thread asks for before it waits for any.
 constexpr int DEPTH = 4;
 

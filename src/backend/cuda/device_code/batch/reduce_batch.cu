@@ -5,7 +5,7 @@
 // items.
 #include "reduce.cuh"
 
-constexpr unsigned THREADS = 256, WARPS = THREADS / 32;
+constexpr unsigned WARPS = THREADS / 32;
 
 template <Reduction::Kind KIND>
 INLINE void reduce(const Launch& launch, double* warps) {

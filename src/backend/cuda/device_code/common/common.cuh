@@ -7,7 +7,8 @@
 #define INLINE __device__ __forceinline__
 // Register arrays stay in registers only while every index is a constant.
 #define UNROLL _Pragma("unroll")
-// Messages between the blocks of a cluster need sm_90 and NVRTC 12.1. Without them the host launches no cluster.
+// Messages between the blocks of a cluster need sm_90 and NVRTC 12.1. Without them the host launches no
+// cluster.
 #define CLUSTER_MESSAGES (__CUDA_ARCH__ >= 900 && !(__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0))
 
 #if IS_DOUBLE
@@ -15,6 +16,8 @@ using Real = double;
 #else
 using Real = float;
 #endif
+
+constexpr Real EPSILON = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
 
 INLINE bool is_finite(Real x) { return isfinite(x); }
 
@@ -79,16 +82,6 @@ constexpr unsigned PIECE_TERMS = 2048;
 
 #define IS_F32 (!IS_DOUBLE && !IS_COMPLEX)
 #define LAUNCH const __grid_constant__ Launch launch
-
-enum {
-    NOT_POSITIVE = Cause::NotPositive,
-    SINGULAR = Cause::Singular,
-    NOT_FINITE = Cause::NotFinite,
-    INPUT_NOT_FINITE = Cause::InputNotFinite,
-    NO_CONVERGENCE = Cause::NoResult,
-    RANK_DEFICIENT = Cause::RankDeficient,
-    NOT_REAL = Cause::NotReal,
-};
 
 // Reports an item's first bad pivot, counted from 0. Call it at most once, from one thread of the item's
 // first block.

@@ -4,7 +4,7 @@
 // for one that is absent, the first constant stands in.
 #include "arithmetic.cuh"
 
-extern "C" __global__ void __launch_bounds__(32) run(LAUNCH) {
+extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     if (threadIdx.x != 0) return;
     const T x = item.p[1] ? *static_cast<const T*>(item.p[1]) : constant(item, 0);

@@ -4,7 +4,6 @@
 // also goes to the item's inline download, if it has one. The blocks of a grid column share an item.
 #include "combine.cuh"
 
-constexpr int THREADS = 256;
 // The elements that a thread reads before it writes any, since an input may be the output.
 constexpr int DEPTH = 4;
 

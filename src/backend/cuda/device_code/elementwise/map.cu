@@ -22,7 +22,7 @@ INLINE void copy_flat(Word* to, const Word* from, Index count, Index first, Inde
     }
 }
 
-extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
+extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item item = block_item(launch);
     T* const out = static_cast<T*>(item.p[0]);
     const T* const source = static_cast<const T*>(item.p[1]);

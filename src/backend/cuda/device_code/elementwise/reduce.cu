@@ -7,7 +7,6 @@
 // the last part adds them up, in an order that depends only on k.
 #include "reduce.cuh"
 
-constexpr int THREADS = 32 * STRANDS;
 // The elements of an operand that a thread loads before it uses any.
 constexpr int DEPTH = sizeof(T) > 8 ? ROWS / 2 : ROWS;
 

@@ -8,7 +8,7 @@
 #include "power.cuh"
 #include "substitution.cuh"
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP;
+constexpr int WARPS = THREADS / WARP;
 
 // The scale for a column with these extremes, its zeros apart.
 INLINE Real scale_for(Real smallest, Real largest) {

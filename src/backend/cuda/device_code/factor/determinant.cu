@@ -22,7 +22,7 @@ INLINE Scaled multiply(Scaled x, Scaled y) {
         {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re, x.exponent + y.exponent});
 }
 
-extern "C" __global__ void __launch_bounds__(32) run(LAUNCH) {
+extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const T* const factor = static_cast<const T*>(item.p[1]);
     Scaled product = {1, 0, 0};

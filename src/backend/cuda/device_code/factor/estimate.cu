@@ -3,10 +3,6 @@
 #include "power.cuh"
 #include "substitution.cuh"
 
-constexpr int THREADS = 256;
-
-enum Step { SIGNS = 0, PEAKS = 1, RECIPROCAL = 2 };
-
 INLINE Real modulus(T x) { return IS_COMPLEX ? hypot(real(x), imag(x)) : fabs(real(x)); }
 
 // The largest modulus in so many columns of `a`, which is infinite if an element is not finite.
@@ -24,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const Input from(item, 1), third(item, 2);
     const int m = item.m, n = item.n;
-    if (item.flags == RECIPROCAL) {
+    if (item.flags == Estimate::Reciprocal) {
         const double norm = largest_in(from, m, 0, n), condition = norm * largest_in(third, m, 0, n);
         const Real value = isfinite(condition) ? 1 / fmax(condition, 1.0) : 0;
         if (threadIdx.x != 0) return;
@@ -36,14 +32,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Real length = Power::normal(exponent * item.constants[1][0]);
     for (int j = 0; j < n; ++j) {
         int peak = m;
-        if (item.flags == PEAKS) {
+        if (item.flags == Estimate::Peaks) {
             const Real largest = largest_in(from, m, j, j + 1);
             for (int i = threadIdx.x; i < m; i += THREADS) peak = min(peak, modulus(from(i, j)) < largest ? m : i);
             peak = all_reduce<THREADS>(peak, Least{});
         }
         for (int i = threadIdx.x; i < m; i += THREADS) {
             const T x = from(i, j);
-            const T unit = item.flags == PEAKS ? make(i == peak, 0) : is_zero(x) ? make(1, 0) : x / modulus(x);
+            const T unit = item.flags == Estimate::Peaks ? make(i == peak, 0) : is_zero(x) ? make(1, 0) : x / modulus(x);
             operand(item, 0)[i + (long long)j * item.ld[0]] = unit * length;
         }
     }

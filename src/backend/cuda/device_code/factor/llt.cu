@@ -6,11 +6,11 @@
 
 struct Notes {
     Diagonals diagonals;
-    Slot slots[SIZE];
+    NoiseTerm terms[SIZE];
 };
 
 KERNEL run(LAUNCH) {
-    auto& [diagonals, slots] = borrow<Notes>();
+    auto& [diagonals, terms] = borrow<Notes>();
     if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
 
@@ -25,7 +25,7 @@ KERNEL run(LAUNCH) {
     screen_tile(diagonals, item, 0, item.m);
     __syncthreads();
 #if FUSED
-    solve<CHOLESKY>(item, after_factorisation());
+    solve<Method::Cholesky>(item, after_factorisation());
 #endif
-    conclude<THREADS, true>(item, slots);
+    conclude<THREADS, true>(item, terms);
 }

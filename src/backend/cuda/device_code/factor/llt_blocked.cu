@@ -14,12 +14,12 @@ union Room {
     struct {
         Slab own, pivots;
     } rows;
-    // Once L is finished.
-    Slot slots[LIMIT];
+    // The terms of the noise, once L is finished.
+    NoiseTerm terms[LIMIT];
 };
 
 __shared__ Room room;
-// Those of the latest diagonal tile.
+// The diagonals of the latest diagonal tile.
 __shared__ Diagonals diagonals;
 
 // One thread's share of a slab, on its way to shared memory.
@@ -113,5 +113,5 @@ KERNEL run(LAUNCH) {
         }
         __syncthreads();
     }
-    conclude<THREADS, true>(item, room.slots);
+    conclude<THREADS, true>(item, room.terms);
 }

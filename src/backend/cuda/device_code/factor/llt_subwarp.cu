@@ -1,4 +1,4 @@
-// Cholesky factorisation of matrices of order up to SIZE, by a crew each, and the solve after it.
+// Cholesky factorisation of matrices of order up to SIZE, by a sub-warp each, and the solve after it.
 //
 // With `flags & 1` only A's upper triangle is read, otherwise only its lower. L gets zeros above its
 // diagonal, since whole sectors of memory are cheaper to write than parts.
@@ -8,11 +8,11 @@
 // Out of line, so that it takes none of the usual path's registers.
 __device__ __noinline__ Finding judge(Factors factors, Finding own) {
     __syncwarp();
-    return settle<SIZE>(factors, true, all_reduce<SIZE>(own, Least{}), space().slots);
+    return settle<SIZE>(factors, true, all_reduce<SIZE>(own, Least{}), space().terms);
 }
 
 KERNEL run(LAUNCH) {
-    const Item item = crew_item(launch, blockIdx.x * CREWS + crew());
+    const Item item = subwarp_item(launch, blockIdx.x * SUBWARPS + subwarp());
     const bool upper = item.flags & 1;
     const int i = lane(), ld = item.ld[1];
     T row[SIZE];
@@ -41,6 +41,6 @@ KERNEL run(LAUNCH) {
     store_row(row, item, i);
     Finding found = i < item.m ? screen_cholesky(real(space().square[i][i]), element, i, item.flags & LENIENT) : SOUND;
     if (__any_sync(ALL_LANES, found != SOUND)) found = judge(factors_of(item), found);
-    report_crew(launch, item, found, true);
+    report_subwarp(launch, item, found, true);
     if (__any_sync(ALL_LANES, item.k)) Solver{Sweep::Divide, Sweep::Divide}.run(item, after_factorisation());
 }

@@ -21,7 +21,7 @@ struct Step {
 struct Notes {
     // Each column's pivot.
     T pivots[SIZE];
-    Slot slots[SIZE];
+    NoiseTerm terms[SIZE];
 };
 
 // Whether `column(b) < j`. After the load, columns are counted from the thread's first: otherwise the
@@ -113,7 +113,7 @@ KERNEL run(LAUNCH) {
     // Read again, so that no register holds it meanwhile.
     const int order = item.m;
     int* permutation = operand<int>(item, 2);
-    auto& [pivots, slots] = borrow<Notes>();
+    auto& [pivots, terms] = borrow<Notes>();
     UNROLL for (int a = 0; a < ROWS; ++a) {
         if (position[a] < 0) continue;
         const Cursor output(item, 0, position[a], column(0));
@@ -136,7 +136,7 @@ KERNEL run(LAUNCH) {
     }
     screen_lu<THREADS>(item, pivots, suspected);
 #if FUSED
-    solve<LU>(item, after_factorisation());
+    solve<Method::Lu>(item, after_factorisation());
 #endif
-    conclude<THREADS, false>(item, slots);
+    conclude<THREADS, false>(item, terms);
 }

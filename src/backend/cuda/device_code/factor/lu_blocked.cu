@@ -226,7 +226,7 @@ struct Panel {
 };
 
 KERNEL run(LAUNCH) {
-    __shared__ Slot slots[ROWS * THREADS];
+    __shared__ NoiseTerm terms[ROWS * THREADS];
     if (threadIdx.x == 0) worst_of_block = SOUND;
     const Item& item = block_item(launch);
     const int m = item.m;
@@ -246,5 +246,5 @@ KERNEL run(LAUNCH) {
     for (int k = threadIdx.x; k < m; k += THREADS) permutation[k] = pivot_rows[k];
     if (threadIdx.x == 0) permutation[m] = panel.parity;
     screen_lu<THREADS>(item, pivots, suspected);
-    conclude<THREADS, false>(item, slots);
+    conclude<THREADS, false>(item, terms);
 }

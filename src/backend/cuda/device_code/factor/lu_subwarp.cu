@@ -1,4 +1,4 @@
-// LU factorisation with partial pivoting of matrices of order up to SIZE, by a crew each, and the
+// LU factorisation with partial pivoting of matrices of order up to SIZE, by a sub-warp each, and the
 // solve after it.
 //
 // As in lu.cu, a row stays with its lane, and carries the position that the swaps so far would have
@@ -6,7 +6,7 @@
 #include "pivots.cuh"
 #include "subwarp.cuh"
 
-// The least position among the crew's lanes with the greatest key.
+// The least position among the sub-warp's lanes with the greatest key.
 INLINE int best_position(Key key, int position) {
     UNROLL for (int step = 1; step < SIZE; step *= 2) {
         const Key other_key = __shfl_xor_sync(ALL_LANES, key, step);
@@ -21,11 +21,11 @@ __device__ __noinline__ Finding judge(Factors factors, Finding own, bool lenient
     __syncwarp();
     const Finding overflowed = all_reduce<SIZE>(own, Least{});
     if (overflowed != SOUND) factors.m = 0;
-    return min(overflowed, judge_lu<SIZE>(factors, lenient, space().slots));
+    return min(overflowed, judge_lu<SIZE>(factors, lenient, space().terms));
 }
 
 KERNEL run(LAUNCH) {
-    const Item item = crew_item(launch, blockIdx.x * CREWS + crew());
+    const Item item = subwarp_item(launch, blockIdx.x * SUBWARPS + subwarp());
     const int m = item.m;
     T row[SIZE];
     load_row(row, item, operand(item, 1) + lane(), item.ld[1], 0, SIZE);
@@ -74,7 +74,7 @@ KERNEL run(LAUNCH) {
     }
     if (__any_sync(ALL_LANES, suspected || found != SOUND)) found = judge(factors_of(item), found, item.flags & LENIENT);
     if (lane() == 0 && found != SOUND) operand<int>(item, 2)[m] = NO_SIGN;
-    report_crew(launch, item, found, false);
+    report_subwarp(launch, item, found, false);
     if (__any_sync(ALL_LANES, item.k)) {
         Solver{Sweep::Unit, Sweep::Divide, lane(), position}.run(item, after_factorisation());
     }

@@ -1,18 +1,15 @@
 // Tells whether a pivot of a finished factorisation is only rounding noise.
 //
-// backend/noise.rs states the rule, and makes thresholds.cuh. A kernel's own part is the screen,
+// ir/noise.rs states the rule, and makes noise.h. A kernel's own part is the screen,
 // which nearly every matrix passes. The rest is here, and reads the factors from device memory.
 // substitution.cuh says how N threads share the work.
 #pragma once
+#include "noise.h"
 #include "substitution.cuh"
-#include "thresholds.cuh"
 
-constexpr Real ROUNDING = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
 constexpr Real NOISE = IS_DOUBLE ? NOISE_F64 : NOISE_F32;
 constexpr Real SCREEN = IS_DOUBLE ? SCREEN_F64 : SCREEN_F32;
 
-// A factorisation's flag: it takes pivots that are noise, and replaces LU's zeros.
-constexpr unsigned LENIENT = 16;
 
 // What is known against one pivot: a rank in the high word, and its index in the low. The least
 // finding is the worst.
@@ -69,7 +66,7 @@ struct LuScreen {
 };
 
 // The workspace of `examine`, for each row.
-struct Slot {
+struct NoiseTerm {
     T x;
     double squares[2];
 };
@@ -82,7 +79,7 @@ INLINE Real lost_updates(const Factors& factors, bool cholesky, int i) {
     _Pragma("unroll 4") for (int j = 0; j < i; ++j) {
         const T l = factors(i, j), u = pivot.divide(cholesky ? l : factors(j, i));
         const Real update = magnitude(cholesky ? u * conj(u) : l * u);
-        if (update < ROUNDING / (IS_COMPLEX ? 1 : 2)) sum += update;
+        if (update < EPSILON / (IS_COMPLEX ? 1 : 2)) sum += update;
     }
     return sum;
 }
@@ -90,7 +87,7 @@ INLINE Real lost_updates(const Factors& factors, bool cholesky, int i) {
 // Whether pivot k is within the noise that rounding leaves in it. With a negative k, the threads only
 // keep the others company.
 template <int N>
-INLINE bool examine(const Factors& factors, bool cholesky, int k, Slot* slots) {
+INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* terms) {
     const int rank = threadIdx.x % N;
     // First the transpose of L, then U. A Cholesky factor stands for both.
     _Pragma("unroll 1") for (int side = 0; side < (cholesky ? 1 : 2); ++side) {
@@ -98,18 +95,19 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, Slot* slots) {
         const T diagonal = k < 0 || a.unit ? make(1, 0) : factors(k, k);
         // The terms are wanted over the diagonal's modulus. Half of that now keeps them in range.
         const Real scale = rsqrt(IS_COMPLEX ? hypot(real(diagonal), imag(diagonal)) : magnitude(diagonal));
-        for (int i = rank; i <= k; i += N) slots[i].x = i == k ? diagonal * scale : zero(), slots[i].squares[side] = 0;
+        for (int i = rank; i <= k; i += N) terms[i].x = i == k ? diagonal * scale : zero(), terms[i].squares[side] = 0;
         back_substitute<N>(
-            a, k + 1, [=](int i) -> T& { return slots[i].x; }, scale,
-            [=](int i, double part) { slots[i].squares[side] += part; });
+            a, k + 1, [=](int i) -> T& { return terms[i].x; }, scale,
+            [=](int i, double part) { terms[i].squares[side] += part; });
     }
-    const auto term = [&](int i) { return cholesky ? slots[i].squares[0] : sqrt(slots[i].squares[0]) * sqrt(slots[i].squares[1]); };
+    const auto term =
+        [&](int i) { return cholesky ? terms[i].squares[0] : sqrt(terms[i].squares[0]) * sqrt(terms[i].squares[1]); };
     double sum = 0;
     _Pragma("unroll 1") for (int i = rank; i <= k; i += N) sum += term(i);
     sum = all_reduce<N>(sum, Sum{});
     double noise = sum * NOISE;
     // The lost updates take another pass, so they are added only where they could decide.
-    if (N > WARP && noise < 1 && noise + sum * k * ROUNDING >= 1) {
+    if (N > WARP && noise < 1 && noise + sum * k * EPSILON >= 1) {
         double lost = 0;
         _Pragma("unroll 1") for (int i = rank; i <= k; i += N) lost += term(i) * lost_updates(factors, cholesky, i);
         noise += all_reduce<N>(lost, Sum{});
@@ -119,14 +117,14 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, Slot* slots) {
 
 // Settles the `worst` finding of the screen, which all N threads agree on. The result is no suspect.
 template <int N>
-INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, Slot* slots) {
+INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, NoiseTerm* terms) {
     const bool is_suspect = worst != SOUND && rank_of(worst) > UNUSABLE;
     Finding verdict = is_suspect ? SOUND : worst;
     _Pragma("unroll 1") for (int turn = 0; turn < 2; ++turn) {
         const int k = turn ? factors.m - 1 : index_of(worst);
         const bool wanted = is_suspect && verdict == SOUND && !(turn && k == index_of(worst));
         if (!must_enter<N>(wanted)) break;
-        if (examine<N>(factors, cholesky, wanted ? k : -1, slots)) verdict = finding(UNUSABLE, k);
+        if (examine<N>(factors, cholesky, wanted ? k : -1, terms)) verdict = finding(UNUSABLE, k);
     }
     return verdict;
 }
@@ -142,7 +140,7 @@ INLINE void replace_zero_pivots(const Factors& factors) {
         }
     }
     largest = all_reduce<N>(largest, Greatest{});
-    const Real value = largest > 0 ? fmax(ROUNDING * largest, Real(IS_DOUBLE ? 0x1p-1022 : 0x1p-126)) : 1;
+    const Real value = largest > 0 ? fmax(EPSILON * largest, Real(IS_DOUBLE ? 0x1p-1022 : 0x1p-126)) : 1;
     _Pragma("unroll 1") for (int k = rank; k < factors.m; k += N) {
         if (is_zero(factors(k, k))) factors(k, k) = make(value, 0);
     }
@@ -151,31 +149,31 @@ INLINE void replace_zero_pivots(const Factors& factors) {
 
 // As `settle`, for finite LU factors, which may be `lenient`.
 template <int N>
-INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, Slot* slots) {
+INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, NoiseTerm* terms) {
     const bool replaces = lenient && rank_of(worst) == UNUSABLE;
     if (must_enter<N>(replaces)) {
         replace_zero_pivots<N>({factors.first, factors.ld, replaces ? factors.m : 0});
     }
-    return settle<N>(factors, false, lenient ? SOUND : worst, slots);
+    return settle<N>(factors, false, lenient ? SOUND : worst, terms);
 }
 
 // The verdict on finite LU factors in which a kernel has seen a suspect.
 template <int N>
-INLINE Finding judge_lu(const Factors& factors, bool lenient, Slot* slots) {
+INLINE Finding judge_lu(const Factors& factors, bool lenient, NoiseTerm* terms) {
     Finding worst = SOUND;
     _Pragma("unroll 1") for (int k = threadIdx.x % N; k < factors.m; k += N) {
         LuScreen screen(factors(k, k));
         _Pragma("unroll 2") for (int j = 0; j < k; ++j) screen.add(factors(k, j), factors(j, k));
         worst = min(worst, screen.result(k));
     }
-    return settle_lu<N>(factors, all_reduce<N>(worst, Least{}), lenient, slots);
+    return settle_lu<N>(factors, all_reduce<N>(worst, Least{}), lenient, terms);
 }
 
 // The cause to report for a verdict, or zero.
 INLINE unsigned cause_of(Finding verdict, bool cholesky) {
     const unsigned rank = rank_of(verdict);
-    if (rank == UNUSABLE) return cholesky ? NOT_POSITIVE : SINGULAR;
-    return rank == IMAGINARY ? NOT_REAL : rank == OVERFLOWED ? NOT_FINITE : 0;
+    if (rank == UNUSABLE) return cholesky ? Cause::NotPositive : Cause::Singular;
+    return rank == IMAGINARY ? Cause::NotReal : rank == OVERFLOWED ? Cause::NotFinite : 0;
 }
 
 // Reports a block's verdict. One thread calls it.
@@ -209,13 +207,13 @@ INLINE void screen_lu(const Item& item, const T* pivots, bool suspected) {
 // Settles and reports what a block's screen has found, if anything. Its factors are stored, and a
 // barrier has followed the screen.
 template <int N, bool IS_CHOLESKY>
-INLINE void conclude(const Item& item, Slot* slots) {
+INLINE void conclude(const Item& item, NoiseTerm* terms) {
     Finding verdict = worst_of_block;
     if (verdict == SOUND) return;
     if (IS_CHOLESKY) {
-        verdict = settle<N>(factors_of(item), true, verdict, slots);
+        verdict = settle<N>(factors_of(item), true, verdict, terms);
     } else if (rank_of(verdict) != OVERFLOWED) {
-        verdict = judge_lu<N>(factors_of(item), item.flags & LENIENT, slots);
+        verdict = judge_lu<N>(factors_of(item), item.flags & LENIENT, terms);
     }
     if (threadIdx.x != 0 || verdict == SOUND) return;
     if (!IS_CHOLESKY) operand<int>(item, 2)[item.m] = NO_SIGN;

@@ -7,7 +7,6 @@
 #include "substitution.cuh"
 #include "system.cuh"
 
-constexpr int THREADS = 256;
 // The inverse of an element is safe if its magnitude is within this factor of one.
 constexpr Real MODERATE = IS_DOUBLE ? 0x1p960 : 0x1p100;
 
@@ -45,7 +44,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     }
     first_zero = all_reduce<THREADS>(first_zero, Least{});
     extreme = __syncthreads_or(extreme), hopeless = __syncthreads_or(hopeless);
-    if (method == TRIANGULAR && first_zero < m && blockIdx.y == 0 && threadIdx.x == 0) fail(item, SINGULAR, first_zero);
+    if (method == Method::Triangular && first_zero < m && blockIdx.y == 0 && threadIdx.x == 0)
+        fail(item, Cause::Singular, first_zero);
 
     for (unsigned j = blockIdx.y; j < item.n; j += gridDim.y) {
         T* const y = operand(item, 4) + (long long)j * item.ld[4];
@@ -53,13 +53,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
             return for_any(m, [&](int i) { return !is_finite(y[i]); }) && !for_any(m, [&](int i) { return !is_finite(b(i, j)); });
         };
         if (!hopeless && (extreme || overflowed())) {
-            for (int i = threadIdx.x; i < m; i += THREADS) y[i] = b(method == LU ? permutation[i] : i, j);
+            for (int i = threadIdx.x; i < m; i += THREADS) y[i] = b(method == Method::Lu ? permutation[i] : i, j);
             _Pragma("unroll 1") for (int turn = 0; turn < 2; ++turn) {
-                if (method == TRIANGULAR && turn != upper) continue;
-                sweep(item, y, turn, method == TRIANGULAR ? unit : turn == (method == LU_TRANSPOSED));
+                if (method == Method::Triangular && turn != upper) continue;
+                sweep(item, y, turn, method == Method::Triangular ? unit : turn == (method == Method::LuTransposed));
             }
         }
-        if (method != LU_TRANSPOSED) continue;
+        if (method != Method::LuTransposed) continue;
         for (int i = threadIdx.x; i < m; i += THREADS) operand(item, 0)[permutation[i] + (long long)j * item.ld[0]] = y[i];
     }
 }

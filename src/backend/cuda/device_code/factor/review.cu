@@ -7,39 +7,31 @@
 // looks for those too.
 #include "noise.cuh"
 
-constexpr int THREADS = 512, WARPS = THREADS / WARP;
+constexpr int WARPS = THREADS / WARP;
 
-// The flags, besides LENIENT.
-enum Kind {
-    LLT = 0,
-    LLT_WITH_DIAGONAL = 1,  // triangle.cu has noted A's diagonal.
-    LU_32 = 2,              // The swaps have so many bits. balance.cu has noted each column's scale.
-    LU_64 = 3,
-};
-
-// Has 64 bytes for each row.
+// The workspace, which has REVIEW_BYTES for each row.
 struct Workspace {
-    // Written by the kernel before the factorisation.
+    // The notes, written by the kernel before the factorisation.
     T* notes;
-    Slot* slots;
+    NoiseTerm* terms;
     // The worst of each block.
     Finding* findings;
 
     INLINE explicit Workspace(const Item& item)
         : notes(operand(item, 4)),
-          slots(reinterpret_cast<Slot*>(operand<char>(item, 4) + 16ll * item.m)),
+          terms(reinterpret_cast<NoiseTerm*>(operand<char>(item, 4) + 16ll * item.m)),
           findings(reinterpret_cast<Finding*>(operand<char>(item, 4) + 48ll * item.m)) {}
 };
-static_assert(sizeof(T) <= 16 && sizeof(Slot) <= 32, "the parts of the workspace do not overlap");
+static_assert(sizeof(T) <= 16 && sizeof(NoiseTerm) <= 32 && 48 + sizeof(Finding) <= REVIEW_BYTES, "the parts fit");
 
 // The blocks count themselves in the bits of `info` from this one up, which the vendor leaves zero.
 constexpr int ARRIVALS = 20;
 
-INLINE Kind kind_of(const Item& item) { return Kind(item.flags & ~LENIENT); }
+INLINE int kind_of(const Item& item) { return item.flags & ~LENIENT; }
 
 // The row that row k was swapped with. After a NaN the list may hold anything.
 INLINE int partner(const Item& item, int k) {
-    const long long row = kind_of(item) == LU_32 ? operand<int>(item, 3)[k] : operand<long long>(item, 3)[k];
+    const long long row = kind_of(item) == Review::Lu32 ? operand<int>(item, 3)[k] : operand<long long>(item, 3)[k];
     return row > k && row <= item.m ? int(row - 1) : k;
 }
 
@@ -93,7 +85,7 @@ INLINE Finding screen_share(const Item& item, int blocks) {
     const T* const notes = Workspace(item).notes;
     const bool lenient = item.flags & LENIENT;
     Finding worst = SOUND;
-    if (kind_of(item) == LLT_WITH_DIAGONAL) {
+    if (kind_of(item) == Review::LltWithDiagonal) {
         // Each pivot is a trip to memory, so several are fetched at once.
         constexpr int DEPTH = 4;
         for (int first = blockIdx.y * THREADS * DEPTH + threadIdx.x; first < item.m; first += blocks * THREADS * DEPTH) {
@@ -105,7 +97,7 @@ INLINE Finding screen_share(const Item& item, int blocks) {
         }
     } else {
         for (int k = blockIdx.y * WARPS + warp_index(); k < item.m; k += blocks * WARPS) {
-            worst = min(worst, kind_of(item) == LLT ? screen_cholesky_row(factors, k, lenient)
+            worst = min(worst, kind_of(item) == Review::Llt ? screen_cholesky_row(factors, k, lenient)
                                                     : screen_lu_column(factors, k, real(notes[k])));
         }
     }
@@ -131,7 +123,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const int m = item.m, blocks = min(int(gridDim.y), item.k);
     if (blockIdx.y >= blocks) return;
-    const bool cholesky = kind_of(item) < LU_32, lenient = item.flags & LENIENT;
+    const bool cholesky = kind_of(item) < int(Review::Lu32), lenient = item.flags & LENIENT;
     if (!cholesky) write_permutation(item, blocks);
     Finding worst = screen_share(item, blocks);
     if (!arrive(item, blocks, worst)) return;
@@ -142,12 +134,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const bool stopped = stop >= 0 && stop < m;
     if (cholesky) {
         if (stopped) worst = min(worst, finding(UNUSABLE, stop));
-        worst = settle<THREADS>(factors, true, worst, Workspace(item).slots);
+        worst = settle<THREADS>(factors, true, worst, Workspace(item).terms);
     } else if (__syncthreads_or(threadIdx.x == 0 && item.report->not_finite)) {
         // Beside a zero pivot, the vendor may leave no trace of a NaN.
         if (rank_of(worst) != OVERFLOWED) worst = finding(OVERFLOWED, max(stop, 0));
     } else if (rank_of(worst) != OVERFLOWED) {
-        worst = settle_lu<THREADS>(factors, worst, lenient, Workspace(item).slots);
+        worst = settle_lu<THREADS>(factors, worst, lenient, Workspace(item).terms);
     } else if (stopped && stop <= index_of(worst) && !lenient && is_zero(factors(stop, stop))) {
         // What is not finite came of dividing by that zero.
         worst = finding(UNUSABLE, stop);

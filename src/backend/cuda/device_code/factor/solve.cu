@@ -11,11 +11,11 @@ INLINE void check_diagonal(const Item& item) {
         if (is_zero(operand(item, 2)[k * (item.ld[2] + 1LL)])) atomicMin(&first_zero, k);
     }
     __syncthreads();
-    if (threadIdx.x == 0 && first_zero < item.m) fail(item, SINGULAR, first_zero);
+    if (threadIdx.x == 0 && first_zero < item.m) fail(item, Cause::Singular, first_zero);
 }
 
 KERNEL run(LAUNCH) {
     const Item& item = block_item(launch);
     solve<FORM>(item, alone());
-    if (FORM == TRIANGULAR && blockIdx.y == 0 && !(item.flags & UNIT_DIAGONAL)) check_diagonal(item);
+    if (FORM == Method::Triangular && blockIdx.y == 0 && !(item.flags & UNIT_DIAGONAL)) check_diagonal(item);
 }

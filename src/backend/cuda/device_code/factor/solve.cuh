@@ -17,8 +17,8 @@ enum class Diagonal {
 constexpr int WIDTH = SIZE < WARP ? SIZE : WARP;
 // Lanes that share a row of a panel. With four, a warp reads whole sectors of memory whether the
 // factor is transposed or not.
-constexpr int TEAM = 4;
-constexpr int TEAMS = THREADS / TEAM;
+constexpr int ROW_LANES = 4;
+constexpr int ROWS_AT_ONCE = THREADS / ROW_LANES;
 static_assert(SIZE % WIDTH == 0 && WIDTH * WIDTH % THREADS == 0, "equal shares");
 static_assert(SIDES * WARP <= THREADS, "a warp for each side");
 
@@ -37,9 +37,9 @@ struct Sweep {
     int ld, m, sides, warp;
     bool unit = false;
 
-    // One thread's share of a panel's triangle, and of DEPTH * TEAMS of its other rows.
+    // One thread's share of a panel's triangle, and of DEPTH * ROWS_AT_ONCE of its other rows.
     using TriangleShare = T[WIDTH * WIDTH / THREADS];
-    using RowsShare = T[DEPTH][WIDTH / TEAM];
+    using RowsShare = T[DEPTH][WIDTH / ROW_LANES];
 
     // Panels are counted from where the sweep starts, so only the last, which leaves no rows to
     // update, can be narrow. `done` is the number of unknowns before the panel.
@@ -105,39 +105,40 @@ struct Sweep {
     // Reads the panel at column `corner`, in rows from `top`. Those from `end` on keep stale values,
     // whose sums are dropped.
     INLINE void fetch_rows(RowsShare& share, int corner, int top, int end) const {
-        const int i = top + threadIdx.x / TEAM, k = corner + threadIdx.x % TEAM;
+        const int i = top + threadIdx.x / ROW_LANES, k = corner + threadIdx.x % ROW_LANES;
         const Cursor source(factor, ld, TRANSPOSED ? k : i, TRANSPOSED ? i : k);
         UNROLL for (int d = 0; d < DEPTH; ++d) {
-            if (i + TEAMS * d >= end) continue;
-            UNROLL for (int e = 0; e < WIDTH / TEAM; ++e) {
-                share[d][e] = TRANSPOSED ? source(TEAM * e, TEAMS * d) : source(TEAMS * d, TEAM * e);
+            if (i + ROWS_AT_ONCE * d >= end) continue;
+            UNROLL for (int e = 0; e < WIDTH / ROW_LANES; ++e) {
+                share[d][e] =
+                    TRANSPOSED ? source(ROW_LANES * e, ROWS_AT_ONCE * d) : source(ROWS_AT_ONCE * d, ROW_LANES * e);
             }
         }
     }
 
     INLINE void subtract_rows(const RowsShare& share, int corner, int top, int end) const {
-        if (top + warp * (WARP / TEAM) >= end) return;
-        const int member = threadIdx.x % TEAM;
+        if (top + warp * (WARP / ROW_LANES) >= end) return;
+        const int member = threadIdx.x % ROW_LANES;
         _Pragma("unroll 1") for (int side = 0; side < sides; ++side) {
             T* x = unknowns[side];
             T sums[DEPTH] = {};
-            UNROLL for (int e = 0; e < WIDTH / TEAM; ++e) {
-                const T solved = x[corner + member + TEAM * e];
+            UNROLL for (int e = 0; e < WIDTH / ROW_LANES; ++e) {
+                const T solved = x[corner + member + ROW_LANES * e];
                 UNROLL for (int d = 0; d < DEPTH; ++d) {
                     sums[d] = minus_product(sums[d], oriented(share[d][e]), solved);
                 }
             }
             UNROLL for (int d = 0; d < DEPTH; ++d) {
-                UNROLL for (int step = 1; step < TEAM; step *= 2) {
+                UNROLL for (int step = 1; step < ROW_LANES; step *= 2) {
                     sums[d] += broadcast(sums[d], threadIdx.x ^ step);
                 }
-                const int i = top + threadIdx.x / TEAM + TEAMS * d;
+                const int i = top + threadIdx.x / ROW_LANES + ROWS_AT_ONCE * d;
                 if (member == 0 && i < end) x[i] += sums[d];
             }
         }
     }
 
-    // Its first barrier covers earlier writes to `unknowns`, and its last covers its own.
+    // Runs the sweep. Its first barrier covers earlier writes to `unknowns`, and its last covers its own.
     INLINE void run() const {
         TriangleShare next;
         RowsShare rows = {};
@@ -157,8 +158,8 @@ struct Sweep {
             if (last) return;
             for (;;) {
                 subtract_rows(rows, corner, top, end);
-                top += DEPTH * TEAMS;
-                if (DEPTH * TEAMS >= SIZE - WIDTH || top >= end) break;
+                top += DEPTH * ROWS_AT_ONCE;
+                if (DEPTH * ROWS_AT_ONCE >= SIZE - WIDTH || top >= end) break;
                 fetch_rows(rows, corner, top, end);
             }
         }
@@ -168,13 +169,13 @@ struct Sweep {
 // Runs the sweeps of an item's method over `unknowns`. `factor` is its operand `k`.
 template <int METHOD>
 INLINE void run_sweeps(const Item& item, int k, T* factor, int ld, int m, int sides, int warp) {
-    if constexpr (METHOD == CHOLESKY) {
+    if constexpr (METHOD == Method::Cholesky) {
         Sweep<true, false, Diagonal::Positive>{factor, ld, m, sides, warp}.run();
         Sweep<false, true, Diagonal::Positive>{factor, ld, m, sides, warp}.run();
-    } else if constexpr (METHOD == LU) {
+    } else if constexpr (METHOD == Method::Lu) {
         Sweep<true, false, Diagonal::Unit>{factor, ld, m, sides, warp}.run();
         Sweep<false, false, Diagonal::General>{factor, ld, m, sides, warp}.run();
-    } else if constexpr (METHOD == LU_TRANSPOSED) {
+    } else if constexpr (METHOD == Method::LuTransposed) {
         Sweep<true, true, Diagonal::General>{factor, ld, m, sides, warp}.run();
         Sweep<false, true, Diagonal::Unit>{factor, ld, m, sides, warp}.run();
     } else {
@@ -194,7 +195,7 @@ INLINE void solve(const Item& item, Places places) {
     T* const factor = operand(item, places.factor);
     const int m = item.m, ld = item.ld[places.factor], warp = THREADS == WARP ? 0 : warp_index();
     // The conjugate of a matrix takes the conjugate of B to the conjugate of X.
-    const bool conjugated = METHOD >= LU_TRANSPOSED && is_conjugated(item, places.factor);
+    const bool conjugated = METHOD >= Method::LuTransposed && is_conjugated(item, places.factor);
 
     for (unsigned first = blockIdx.y * SIDES; first < places.columns(item); first += gridDim.y * SIDES) {
         const int sides = SIDES == 1 ? 1 : min(SIDES, int(places.columns(item) - first));
@@ -202,7 +203,7 @@ INLINE void solve(const Item& item, Places places) {
         b.conjugated ^= conjugated;
         // A thread loads the rows that it stored on the pass before, so no barrier lies between.
         for (int i = threadIdx.x; i < m; i += THREADS) {
-            const int from = METHOD == LU ? operand<int>(item, places.permutation)[i] : i;
+            const int from = METHOD == Method::Lu ? operand<int>(item, places.permutation)[i] : i;
             T values[SIDES];
             UNROLL for (int side = 0; side < SIDES; ++side) {
                 values[side] = side < sides ? b(from, first + side) : zero();
@@ -213,7 +214,7 @@ INLINE void solve(const Item& item, Places places) {
         run_sweeps<METHOD>(item, places.factor, factor, ld, m, sides, warp);
 
         for (int i = threadIdx.x; i < m; i += THREADS) {
-            const int to = METHOD == LU_TRANSPOSED ? operand<int>(item, places.permutation)[i] : i;
+            const int to = METHOD == Method::LuTransposed ? operand<int>(item, places.permutation)[i] : i;
             _Pragma("unroll 1") for (int side = 0; side < sides; ++side) {
                 const T x = unknowns[side][i];
                 store_unknown(item, places, to, first + side, conjugated ? conj(x) : x);

@@ -1,16 +1,16 @@
-// Solves of order up to SIZE by any method, with a crew for each item.
+// Solves of order up to SIZE by any method, with a sub-warp for each item.
 //
-// The blocks of a grid column share their items' right-hand sides. So do all crews, if the launch
+// The blocks of a grid column share their items' right-hand sides. So do all sub-warps, if the launch
 // has only one item.
 #include "subwarp.cuh"
 
 KERNEL run(LAUNCH) {
     const bool lone = launch.count == 1;
-    const unsigned share = lone ? blockIdx.y * CREWS + crew() : blockIdx.y;
-    const Item item = crew_item(launch, lone ? 0 : blockIdx.x * CREWS + crew());
+    const unsigned share = lone ? blockIdx.y * SUBWARPS + subwarp() : blockIdx.y;
+    const Item item = subwarp_item(launch, lone ? 0 : blockIdx.x * SUBWARPS + subwarp());
     const int i = lane(), method = item.flags & METHOD_BITS;
     const bool transposed = is_transposed(item, 2), upper = item.flags & UPPER_TRIANGLE;
-    const bool pivoted = method == LU || method == LU_TRANSPOSED;
+    const bool pivoted = method == Method::Lu || method == Method::LuTransposed;
 
     // The columns that matter in this lane's row of the matrix as it is stored.
     const int first = !pivoted && upper != transposed ? i : 0;
@@ -25,8 +25,8 @@ KERNEL run(LAUNCH) {
         UNROLL for (int j = 0; j < SIZE; ++j) square[i][j] = row[j];
     }
     __syncwarp();
-    if (transposed || method == CHOLESKY) {
-        const bool conjugates = is_conjugated(item, 2) || method == CHOLESKY;
+    if (transposed || method == Method::Cholesky) {
+        const bool conjugates = is_conjugated(item, 2) || method == Method::Cholesky;
         UNROLL for (int j = 0; j < SIZE; ++j) {
             if (transposed || j < i) square[j][i] = conjugates ? conj(row[j]) : row[j];
         }
@@ -34,14 +34,14 @@ KERNEL run(LAUNCH) {
     __syncwarp();
 
     Solver solver{Sweep::Divide, Sweep::Divide};
-    if (method == LU) solver.forward = Sweep::Unit, solver.from = permuted;
-    if (method == LU_TRANSPOSED) solver.backward = Sweep::Unit, solver.to = permuted;
+    if (method == Method::Lu) solver.forward = Sweep::Unit, solver.from = permuted;
+    if (method == Method::LuTransposed) solver.backward = Sweep::Unit, solver.to = permuted;
     const Sweep only = item.flags & UNIT_DIAGONAL ? Sweep::Unit : Sweep::Divide;
-    if (method == TRIANGULAR) {
+    if (method == Method::Triangular) {
         solver.forward = upper ? Sweep::Skip : only;
         solver.backward = upper ? only : Sweep::Skip;
     }
-    const bool singular = method == TRIANGULAR && only == Sweep::Divide && is_zero(square[i][i]);
-    report(launch, item, singular ? SINGULAR : 0, share == 0);
-    solver.run(item, alone(), share, gridDim.y * (lone ? CREWS : 1));
+    const bool singular = method == Method::Triangular && only == Sweep::Divide && is_zero(square[i][i]);
+    report(launch, item, singular ? Cause::Singular : 0, share == 0);
+    solver.run(item, alone(), share, gridDim.y * (lone ? SUBWARPS : 1));
 }

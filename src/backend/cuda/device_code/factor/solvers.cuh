@@ -1,13 +1,14 @@
 // What the factorisations and the solve share.
 #pragma once
 #include "common.cuh"
+#include "solvers.h"
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
 
 #ifdef REGISTERS
 // The blocks to ask for on each multiprocessor, so that a thread is held to REGISTERS, or to twice
-// as many for the widest type. Some cards hold no more than 16.
+// as many for the widest type. Some GPUs hold no more than 16.
 INLINE constexpr int resident_blocks(int threads) {
     const int blocks = 65536 / (threads * REGISTERS * (sizeof(T) > 8 ? 2 : 1));
     return blocks < 1 ? 1 : blocks > 16 ? 16 : blocks;

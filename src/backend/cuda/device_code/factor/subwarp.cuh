@@ -1,4 +1,4 @@
-// Systems of order up to SIZE, each with a crew of SIZE neighbouring lanes. No step waits for
+// Systems of order up to SIZE, each with a sub-warp of SIZE neighbouring lanes. No step waits for
 // another warp.
 //
 // A lane loads, factors and stores one row. To solve, it takes a whole right-hand side instead, and
@@ -7,11 +7,11 @@
 #include "noise.cuh"
 #include "system.cuh"
 
-constexpr int CREWS = THREADS / SIZE;
-// Steps are skipped only this many at a time, so that neighbouring elements load together. A matrix
-// is padded with the identity.
+constexpr int SUBWARPS = THREADS / SIZE;
+// The steps that are skipped together, so that neighbouring elements load together. A matrix is padded
+// with the identity.
 constexpr int GRAIN = SIZE <= 4 ? 1 : SIZE <= 16 ? 2 : 4;
-static_assert(WARP % SIZE == 0 && THREADS % WARP == 0 && SIZE % GRAIN == 0, "whole crews in whole warps");
+static_assert(WARP % SIZE == 0 && THREADS % WARP == 0 && SIZE % GRAIN == 0, "whole sub-warps in whole warps");
 
 // Things that lie an odd number of 16-byte words apart fall in different banks.
 INLINE constexpr int staggered(int bytes) { return ((bytes + 15) / 16 | 1) * 16; }
@@ -23,7 +23,7 @@ struct __align__(16) Workspace {
     union {
         T sides[SIZE][PITCH];
         // Between the factorisation and the solve.
-        Slot slots[SIZE];
+        NoiseTerm terms[SIZE];
     };
     ScaledDivisor diagonal[SIZE];
 };
@@ -34,19 +34,19 @@ union Room {
     char bytes[staggered(sizeof(Workspace) > sizeof(Item) ? sizeof(Workspace) : sizeof(Item))];
 };
 
-__shared__ Room rooms[CREWS];
+__shared__ Room rooms[SUBWARPS];
 
 INLINE int lane() { return threadIdx.x % SIZE; }
-INLINE int crew() { return threadIdx.x / SIZE; }
-INLINE Workspace& space() { return rooms[crew()].space; }
+INLINE int subwarp() { return threadIdx.x / SIZE; }
+INLINE Workspace& space() { return rooms[subwarp()].space; }
 
 // Item `index`, or an empty one if there are not so many. Its status is not zeroed. The whole warp
 // must call it.
-INLINE Item crew_item(const Launch& launch, unsigned index) {
+INLINE Item subwarp_item(const Launch& launch, unsigned index) {
     const bool exists = index < launch.count;
     Item item = strided_item(launch, index);
     if (launch.table) {
-        Item& copy = rooms[crew()].item;
+        Item& copy = rooms[subwarp()].item;
         const uint4* source = reinterpret_cast<const uint4*>(launch.table + (exists ? index : 0));
         for (int word = lane(); word < sizeof(Item) / sizeof(uint4); word += SIZE) {
             reinterpret_cast<uint4*>(&copy)[word] = source[word];
@@ -59,7 +59,7 @@ INLINE Item crew_item(const Launch& launch, unsigned index) {
     return item;
 }
 
-// Whether any crew in the warp has a step k.
+// Whether any sub-warp in the warp has a step k.
 INLINE bool is_needed(int k, const Item& item) { return k % GRAIN != 0 || __any_sync(ALL_LANES, k < item.m); }
 
 // Each lane names what is wrong with its pivot, if anything, and the first such one is reported. The
@@ -72,8 +72,8 @@ INLINE void report(const Launch& launch, const Item& item, unsigned cause, bool 
     if (lane() == 0 && !bad && launch.status_stride) item.report->code = 0;
 }
 
-// Reports a factorisation's verdict, which the whole crew has.
-INLINE void report_crew(const Launch& launch, const Item& item, Finding verdict, bool cholesky) {
+// Reports a factorisation's verdict, which the whole sub-warp has.
+INLINE void report_subwarp(const Launch& launch, const Item& item, Finding verdict, bool cholesky) {
     if (lane() != 0 || item.m == 0) return;
     if (launch.status_stride) item.report->code = 0;
     report_verdict(item, verdict, cholesky);
@@ -106,7 +106,7 @@ INLINE void substitute(T (&x)[SIZE], Sweep sweep, int m) {
     }
 }
 
-// How a crew solves with its square.
+// How a sub-warp solves with its square.
 struct Solver {
     Sweep forward, backward;
     // This lane brings row `from` of B to equation `equation`, and takes its own unknown to row `to`.

@@ -10,8 +10,7 @@
 #pragma once
 #include "solvers.cuh"
 
-enum Method { CHOLESKY, LU, LU_TRANSPOSED, TRIANGULAR };
-enum { METHOD_BITS = 3, UPPER_TRIANGLE = 4, UNIT_DIAGONAL = 8 };
+constexpr int METHOD_BITS = UPPER_TRIANGLE - 1;
 
 // Where an item keeps the parts of its solve.
 struct Places {

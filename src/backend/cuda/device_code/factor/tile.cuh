@@ -5,7 +5,6 @@
 #pragma once
 #include "solvers.cuh"
 
-constexpr int THREADS = DOWN * ACROSS;
 constexpr int ROWS = SIZE / DOWN;
 constexpr int COLUMNS = SIZE / ACROSS;
 static_assert(WARP % DOWN == 0 && THREADS % WARP == 0, "whole columns in whole warps");

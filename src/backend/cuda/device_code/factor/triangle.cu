@@ -6,7 +6,7 @@
 // blocks of a grid column share an item's tiles.
 #include "common.cuh"
 
-constexpr int SIDE = 32, THREADS = 256, ACROSS = THREADS / SIDE;
+constexpr int SIDE = 32, ACROSS = THREADS / SIDE;
 
 extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     // Padded, so that reading it by rows meets no bank conflicts either.

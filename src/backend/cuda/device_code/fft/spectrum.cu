@@ -6,7 +6,7 @@
 // the rows were transformed too. The blocks of a grid column share an item.
 #include "common.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) run(LAUNCH) {
+extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item item = block_item(launch);
     const Input from(item, 1);
     const unsigned m = item.m, n = item.n, first = blockIdx.y * blockDim.x + threadIdx.x;

@@ -1,13 +1,13 @@
 // Gaussian elimination of a graded matrix, ahead of its QR. `backend/qr.rs` describes it, and
 // `cpu/elimination.rs` is its twin.
 //
-// The work is a series of phases. All threads take a share of each, and meet after it: a team at a
+// The work is a series of phases. All threads take a share of each, and meet after it: an item group at a
 // barrier, and a grid at the end of a launch.
 #pragma once
 #include "householder.cuh"
 #include "noise.cuh"
 
-// Sizes that are more than so many powers of two apart differ widely.
+// The powers of two by which sizes must lie apart to differ widely.
 constexpr int GRADED = 7;
 // The share of an element's noise that passes to those computed from it. All of it would compound.
 constexpr Real DAMPING = 0.25;
@@ -15,7 +15,7 @@ constexpr Real DAMPING = 0.25;
 constexpr Real HEAVIER = 16;
 // The most noise that can keep an element from being a pivot, or make it zero. So L·U stays close to A.
 constexpr Real LOUDEST = 8;
-// Added to an exponent, it makes that positive.
+// What is added to an exponent to make it positive.
 constexpr int BIAS = 2048;
 
 // A size above the complement of an index, so that the largest is the first of the heaviest. Zero is none.
@@ -186,9 +186,9 @@ struct Elimination {
     }
 
     // Looks for a pivot of a square L·U that is noise, which can pass whole through many steps. One whole
-    // team calls it.
-    INLINE void judge(Matrix lu, Slot* slots) const {
-        const Finding verdict = judge_lu<TEAM>({lu.first, lu.ld, n}, false, slots);
+    // item group calls it.
+    INLINE void judge(Matrix lu, NoiseTerm* terms) const {
+        const Finding verdict = judge_lu<ITEM_THREADS>({lu.first, lu.ld, n}, false, terms);
         if (share.first == 0 && verdict != SOUND && pivots.dependent() == ~0u)
             pivots.dependent() = pivots.source(index_of(verdict), n);
     }

@@ -5,11 +5,8 @@
 //
 // If they are to be sorted, T is real, and p[2] and p[3] may hold a vector for each value, as columns
 // of k and n numbers.
+#include "orthogonal.h"
 #include "substitution.cuh"
-
-constexpr int THREADS = 256;
-
-enum Order { ANY = 0, RISING = 1, FALLING = 2 };
 
 #if !IS_COMPLEX
 // Swaps columns i and j of operand `which`, which has so many rows.
@@ -27,7 +24,7 @@ INLINE void swap_columns(const Item& item, int which, int rows, int i, int j) {
 INLINE void sort(const Item& item) {
     T* const values = operand(item, 0);
     const int m = item.m;
-    const auto key = [&](int i) { return item.flags == RISING ? values[i] : -values[i]; };
+    const auto key = [&](int i) { return item.flags == Order::Rising ? values[i] : -values[i]; };
     bool unsorted = false;
     for (int i = threadIdx.x + 1; i < m; i += THREADS) unsorted |= key(i) < key(i - 1);
     if (!__syncthreads_or(unsorted)) return;
@@ -58,10 +55,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     bad = __syncthreads_or(bad);
     if (threadIdx.x == 0) {
         const Report notes = *item.report;
-        const unsigned cause = notes.not_finite ? INPUT_NOT_FINITE : notes.not_real ? NOT_REAL : bad ? NO_CONVERGENCE : 0;
+        const unsigned cause =
+            notes.not_finite ? Cause::InputNotFinite : notes.not_real ? Cause::NotReal : bad ? Cause::NoResult : 0;
         if (cause) fail(item, cause, 0);
     }
 #if !IS_COMPLEX
-    if (!bad && item.flags != ANY) sort(item);
+    if (!bad && item.flags != Order::Any) sort(item);
 #endif
 }

@@ -1,22 +1,23 @@
-// Householder reflections of a matrix that one team holds.
+// Householder reflections of a matrix that one item group holds.
 //
 // They are stored as LAPACK and cuSOLVER store them. Reflector j is I - tau·v·vᴴ, where v is zero
 // above row j, one in it, and below it column j of the factor. Q is their product in order.
 #pragma once
+#include "column_groups.cuh"
+#include "orthogonal.h"
 #include "power.cuh"
-#include "squads.cuh"
 
-// For a loop that is seldom run, and must not take registers from the others.
+// The mark of a loop that is seldom run, and must not take registers from the others.
 #define ROLLED _Pragma("unroll 1")
 
-// The blocks that a multiprocessor should have the registers for. Single threads run out of shared memory first.
-constexpr int RESIDENT = TEAM == 1 ? 1 : 1024 / THREADS;
-constexpr Real EPSILON = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
-// In a column whose largest element is about one, a sum of squares up to this counts as zero. It is
+// The blocks that a multiprocessor should have the registers for. Single threads run out of shared memory
+// first.
+constexpr int RESIDENT = ITEM_THREADS == 1 ? 1 : 1024 / THREADS;
+// The largest sum of squares that counts as zero, in a column whose largest element is about one. It is
 // far below rounding, and far above underflow.
 constexpr Real VANISHING = IS_DOUBLE ? 0x1p-900 : 0x1p-100;
 
-// What a team notes about each column. The host allows 32 bytes.
+// What an item group notes about each column.
 struct Column {
     T tau;
     Real norm;
@@ -25,9 +26,9 @@ struct Column {
     // The column of the matrix that takes this place in the factorization.
     int source;
 };
-static_assert(sizeof(Column) <= 32 && sizeof(Column) % sizeof(T) == 0, "the host's allowance");
+static_assert(sizeof(Column) <= COLUMN_BYTES && sizeof(Column) % sizeof(T) == 0, "the host's allowance");
 
-// What follows tau in the notes of a factor with n reflectors. `backend/qr.rs` describes it.
+// What follows tau in the notes of a factor with n reflectors. `ir/qr.rs` describes it.
 struct Pivots {
     unsigned* words;
     int n;
@@ -80,38 +81,38 @@ INLINE int excess_of(Real size) {
 
 // Copies a lane's share of a column, with zeros for what is not finite. Gives the largest part in it.
 template <class From>
-INLINE Real load_column(Squads squads, int lane, const From& from, int column, T* to, int m, bool& finite) {
+INLINE Real load_column(ColumnGroups groups, int lane, const From& from, int column, T* to, int m, bool& finite) {
     Real largest = 0;
-    for (int i = lane; i < m; i += squads.width()) {
+    for (int i = lane; i < m; i += groups.width()) {
         T x = from(i, column);
         if (!is_finite(x)) x = zero(), finite = false;
         to[i] = x, largest = fmax(largest, larger_part(x));
     }
-    return squads.largest(largest);
+    return groups.largest(largest);
 }
 
-INLINE void scale_column(Squads squads, int lane, T* y, int m, int exponent) {
+INLINE void scale_column(ColumnGroups groups, int lane, T* y, int m, int exponent) {
     const Power power(exponent);
-    for (int i = lane; i < m; i += squads.width()) y[i] = power(y[i]);
+    for (int i = lane; i < m; i += groups.width()) y[i] = power(y[i]);
 }
 
-INLINE Real squared_norm(Squads squads, int lane, const T* y, int first, int end) {
+INLINE Real squared_norm(ColumnGroups groups, int lane, const T* y, int first, int end) {
     Real sum = 0;
-    for (int i = first + lane; i < end; i += squads.width()) sum += square(y[i]);
-    return squads.sum(sum);
+    for (int i = first + lane; i < end; i += groups.width()) sum += square(y[i]);
+    return groups.sum(sum);
 }
 
 // Reflects the column y by I - tau·v·vᴴ, where v below row j is `factor` times `tail`.
-INLINE void reflect(Squads squads, int lane, const T* tail, T factor, T tau, T* y, int j, int m) {
+INLINE void reflect(ColumnGroups groups, int lane, const T* tail, T factor, T tau, T* y, int j, int m) {
     T dot = zero();
-    for (int i = j + 1 + lane; i < m; i += squads.width()) dot += conj(tail[i]) * y[i];
+    for (int i = j + 1 + lane; i < m; i += groups.width()) dot += conj(tail[i]) * y[i];
     dot = conj(factor) * dot;
     if (lane == 0) dot += y[j];
-    dot = squads.sum(dot);
+    dot = groups.sum(dot);
     if (lane == 0) y[j] -= tau * dot;
     dot = (factor * tau) * dot;
-    for (int i = j + 1 + lane; i < m; i += squads.width()) y[i] -= tail[i] * dot;
-    sync_squad();
+    for (int i = j + 1 + lane; i < m; i += groups.width()) y[i] -= tail[i] * dot;
+    sync_column_group();
 }
 
 // Factors the m×n matrix `a`, each of whose columns is zero or has a largest element of about one.
@@ -119,24 +120,24 @@ INLINE void reflect(Squads squads, int lane, const T* tail, T factor, T tau, T* 
 // of a right-hand side. Ends with a barrier.
 INLINE void factor(Matrix a, int m, int n, Column* columns, bool graded) {
     for (int j = 0; j < min(m, n); ++j) {
-        const Squads squads(n - j - 1, m - j);
+        const ColumnGroups groups(n - j - 1, m - j);
         T* const pivot = a[columns[j].source];
-        // Each squad works the reflector out for itself, which saves a barrier.
-        const Real below = squared_norm(squads, squads.lane(), pivot, j + 1, m);
+        // Each column group works the reflector out for itself, which saves a barrier.
+        const Real below = squared_norm(groups, groups.lane(), pivot, j + 1, m);
         T head = pivot[j], tau = zero(), inverse = zero();
         if (below > VANISHING || (graded && square(head) > VANISHING)) {
             const Real beta = -copysign(sqrt(square(head) + below), real(head));
             const T gap = head - make(beta, 0);
             tau = -gap / beta, head = make(beta, 0);
             inverse = IS_COMPLEX ? conj(gap) / square(gap) : make(1 / real(gap), 0);
-            squads.each(j + 1, n, [&](int c, int lane) {
-                reflect(squads, lane, pivot, inverse, conj(tau), a[columns[c].source], j, m);
+            groups.each(j + 1, n, [&](int c, int lane) {
+                reflect(groups, lane, pivot, inverse, conj(tau), a[columns[c].source], j, m);
             });
         }
-        sync_team();
+        sync_item_group();
         // No later step reads this column.
-        for (int i = j + 1 + team_rank(); i < m; i += TEAM) pivot[i] *= inverse;
-        if (team_rank() == 0) pivot[j] = head, columns[j].tau = tau;
+        for (int i = j + 1 + item_thread(); i < m; i += ITEM_THREADS) pivot[i] *= inverse;
+        if (item_thread() == 0) pivot[j] = head, columns[j].tau = tau;
     }
-    sync_team();
+    sync_item_group();
 }

@@ -6,7 +6,7 @@
 // out of order. The elements are of moderate size. The blocks of a grid column share an item.
 #include "power.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024) run(LAUNCH) {
+extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     __shared__ Real sums[32];
     const Item& item = block_item(launch);
     const Input product(item, 0), u(item, 2);

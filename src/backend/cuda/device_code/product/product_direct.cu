@@ -5,7 +5,6 @@
 // way they have fewer than 2³¹ slices in all. If b is absent, it stands for the identity.
 #include "product.cuh"
 
-constexpr unsigned THREADS = 256;
 // The most blocks on a multiprocessor that leave each thread enough registers.
 constexpr int RESIDENT = sizeof(T) == 16 ? 2 : IS_COMPLEX ? 3 : 4;
 // The elements of each factor that a thread asks for before it waits for any.

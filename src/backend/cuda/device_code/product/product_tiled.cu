@@ -4,7 +4,7 @@
 // slices of 64 threads sums a part of the inner dimension, with 4×4 elements for a thread.
 #include "product.cuh"
 
-constexpr int SLICES = 2, THREADS = 64 * SLICES;
+constexpr int SLICES = THREADS / 64;
 // The most blocks on a multiprocessor that leave each thread enough registers.
 constexpr int RESIDENT = sizeof(T) == 16 ? 2 : 4;
 // How much of the inner dimension a slice, and the block, takes in one step.

@@ -1,15 +1,14 @@
 // One slice of preconditioned conjugate gradients, on an m×m matrix with k entries.
 //
 // The operands are in the order of the opcode. n is the order of the preconditioner's blocks, or
-// zero. `download` is no download's target, but the address of the solve's state. `flags` is a `CgStart`, with LAST.
-// If ROWS is zero, no attempt is made to keep the system on the chip. WEIGHTED is the second
+// zero. `download` is no download's target, but the address of the solve's state. `flags` is a `CgStart`,
+// with LAST. If ROWS is zero, no attempt is made to keep the system on the chip. WEIGHTED is the second
 // constant: a loop that could go either way would have too few registers.
 #include "cg_streamed.cuh"
 #if ROWS > 0
 #include "cg_resident.cuh"
 #endif
 
-constexpr double EPSILON = IS_DOUBLE ? 0x1p-52 : 0x1p-23;
 // The largest exponent whose power of two and its inverse are normal numbers.
 constexpr int MAX_EXPONENT = IS_DOUBLE ? 1022 : 126;
 

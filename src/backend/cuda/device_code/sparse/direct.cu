@@ -13,7 +13,6 @@
 
 enum Kind { GATHER, MEASURE, BALANCE, SCALE, BEGIN, CORRECT, RESIDUAL, FINISH };
 
-constexpr int THREADS = 256;
 // The threads that share a row.
 constexpr int LANES = 8;
 constexpr unsigned ABSENT = ~0u, MIRRORED = 1u << 31;

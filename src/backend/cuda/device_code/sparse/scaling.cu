@@ -5,7 +5,6 @@
 #include "common.cuh"
 #include "scaling.h"
 
-constexpr int THREADS = 256;
 constexpr double MOST = IS_DOUBLE ? 0x1.fffffffffffffp1023 : 0x1.fffffep127;
 
 INLINE double magnitude(const Item& item, int k, unsigned i) {

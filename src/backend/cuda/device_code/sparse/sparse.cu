@@ -1,11 +1,9 @@
 // The sparse operations that find each element of their m×n output, p[0], on its own.
 //
-// The operands are in the order of the opcode, and `flags` is one of `SparseElements`. k is the rows of the sparse
-// matrix, or for a block product the order of the blocks.
+// The operands are in the order of the opcode, and `flags` is one of `SparseElements`. k is the rows of the
+// sparse matrix, or for a block product the order of the blocks.
 #include "block_product.cuh"
 #include "sparse.h"
-
-constexpr int THREADS = 256;
 
 // What is left of a row of a CSR matrix.
 struct Row {
