@@ -59,14 +59,10 @@ impl Pools {
         self.limit.load(Relaxed)
     }
 
-    /// The most that the pools can be expected to hold.
+    /// The most that the pools can be expected to hold. Charges do not lessen it, since any of them
+    /// may be about to end.
     pub fn capacity(&self) -> usize {
-        let charged = if self.is_limited() {
-            self.charged.load(Relaxed)
-        } else {
-            0
-        };
-        (self.limit().saturating_sub(charged)).min(self.granted.load(Relaxed))
+        self.limit().min(self.granted.load(Relaxed))
     }
 
     /// Changes the limit, and starts emptying the caches if they are past it.
