@@ -4,7 +4,8 @@ use super::cycle::{Cycle, End};
 use super::vectors::{real, weighed};
 use crate::{DeviceMatrix, Result, Scalar};
 
-/// After a breakdown the last iterate is worth nothing, so it gives the one with the least residual.
+/// Runs one cycle. After a breakdown the last iterate is worth nothing, so it gives the one with the
+/// least residual.
 pub(super) async fn run<T: Scalar>(
     cycle: &mut Cycle<'_, T>,
     mut r: DeviceMatrix<T>,

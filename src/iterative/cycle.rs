@@ -7,7 +7,7 @@ use crate::{DeviceMatrix, Scalar};
 /// Why a cycle ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum End {
-    /// Its recurrence's residual met the target, or can go no lower.
+    /// The recurrence's residual met the target, or can go no lower.
     Reached,
     /// LSQR's recurrence has brought the gradient down to the depth.
     Flat,
@@ -20,9 +20,9 @@ pub(super) enum End {
 /// What a cycle is to reach.
 #[derive(Clone, Copy)]
 pub(super) struct Goal {
-    /// For ‖W·r‖ / ‖W·b‖, with the weights W of the stage.
+    /// The target for ‖W·r‖ / ‖W·b‖, with the weights W of the stage.
     pub target: f64,
-    /// For LSQR's gradient.
+    /// The target for LSQR's gradient.
     pub depth: f64,
 }
 

@@ -3,10 +3,10 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::cycle::{End, Goal};
+use super::method::Method;
 use super::rule::{Candidate, Rule};
 use super::scales::EVEN;
 use super::solution::{Shortfall, Solution, StopReason};
-use super::solver::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::{narrow, real};
@@ -22,6 +22,8 @@ struct Driver<T: Scalar> {
     stage: Stage<T>,
     /// Whether a recurrence has arrived and the truth has not. The next must then go further.
     has_drifted: bool,
+    /// Whether the last residual of a failed solve was greater than the first.
+    has_grown: bool,
     /// The cycles in a row that have gained next to nothing.
     idle: usize,
 }
@@ -32,38 +34,102 @@ pub(super) async fn solve<T: Scalar>(
     rule: Rule,
 ) -> Result<Solution<T>> {
     let stage = Stage::first(&mut system).await?;
-    let (has_drifted, idle) = (false, 0);
     let mut driver = Driver {
         system,
         rule,
         stage,
-        has_drifted,
-        idle,
+        has_drifted: false,
+        has_grown: false,
+        idle: 0,
     };
-    let (found, end) = driver.cycle(guess.clone()).await?;
-    if !found.checked.residual.is_finite() {
-        let message = "the residual is not finite: the matrix, the right-hand side or the guess \
-                       holds a NaN or an infinity, or the solution overflows";
-        return Err(Error::new(ErrorKind::NotFinite, message));
-    }
-    if let Some(stop) = driver.accepts(&found) {
-        return Ok(driver.solution(found, stop));
-    }
-    let start = match guess {
-        Some(guess) => driver.check(guess).await?,
-        None => driver.zero().await?,
+    let (mut found, mut stop) = driver.run(guess).await?;
+    let mut shortfall = Shortfall {
+        method: driver.system.method,
+        tolerance: rule.tolerance,
+        scaled: found.checked.scaled,
+        has_grown: driver.has_grown,
+        is_balanced: true,
     };
-    driver.go_on(start, found, end).await
+    if stop == StopReason::Converged {
+        shortfall.is_balanced = driver.balance(&mut found, &mut stop).await?;
+    }
+    let solution = Solution {
+        x: found.checked.x,
+        iterations: driver.system.iterations,
+        residual: found.checked.residual,
+        stop,
+    };
+    match stop.is_success() {
+        true => Ok(solution),
+        false => Err(solution.into_error(shortfall)),
+    }
 }
 
 impl<T: Scalar> Driver<T> {
+    /// Runs cycles until the rule is met or cannot be.
+    async fn run(&mut self, guess: Option<DeviceMatrix<T>>) -> Result<(Candidate<T>, StopReason)> {
+        let (found, end) = self.cycle(guess.clone()).await?;
+        if !found.checked.residual.is_finite() {
+            let message = "the residual is not finite: the matrix, the right-hand side or the guess \
+                       holds a NaN or an infinity, or the solution overflows";
+            return Err(Error::new(ErrorKind::NotFinite, message));
+        }
+        if let Some(stop) = self.accepts(&found) {
+            return Ok((found, stop));
+        }
+        let start = match guess {
+            Some(guess) => self.check(guess).await?,
+            None => self.zero().await?,
+        };
+        self.go_on(start, found, end).await
+    }
+
+    /// Goes on from an x that has converged, to tighter tolerances, while it leaves heavy rows out of
+    /// balance or keeps moving. If it still does in the end, the solve has failed, and this returns false.
+    async fn balance(&mut self, found: &mut Candidate<T>, stop: &mut StopReason) -> Result<bool> {
+        let rule = self.rule;
+        let mut imbalance = rule.imbalance(&self.system, &found.checked.x).await?;
+        let mut has_settled = true;
+        for _ in 0..=PATIENCE {
+            if imbalance <= 1.0 && has_settled {
+                break;
+            }
+            self.advance(found, End::Reached).await?;
+            let (from, error) = (
+                found.checked.x.clone(),
+                found.checked.residual.max(found.checked.scaled),
+            );
+            (self.rule, self.idle) = (rule.aiming_at(0.25 * error / imbalance.max(1.0)), 0);
+            let (next, end) = self.run(Some(from.clone())).await?;
+            if rule.accepts(&next, EVEN) == Some(StopReason::Converged) {
+                imbalance = rule.imbalance(&self.system, &next.checked.x).await?;
+                *found = next;
+            }
+            let (step, length) = ((&found.checked.x - &from).norm(), from.norm());
+            let is_still = real(&step).await? <= rule.small * real(&length).await?;
+            has_settled =
+                is_still && (has_settled || end.is_success()) || end == StopReason::RoundingLimit;
+            if end != StopReason::Converged {
+                break;
+            }
+        }
+        if imbalance <= 2.0 && has_settled {
+            return Ok(true);
+        }
+        *stop = match self.system.iterations >= self.system.max_iterations {
+            true => StopReason::IterationLimit,
+            false => StopReason::Stagnated,
+        };
+        Ok(false)
+    }
+
     /// The cycles after the first, which went from `start` to `found`.
     async fn go_on(
-        mut self,
+        &mut self,
         start: Candidate<T>,
         mut found: Candidate<T>,
         mut end: End,
-    ) -> Result<Solution<T>> {
+    ) -> Result<(Candidate<T>, StopReason)> {
         let (rule, method, first) = (self.rule, self.system.method, start.checked.residual);
         let (mut least, mut best, mut from) = (self.distance(&start), start.clone(), start);
         let stop = loop {
@@ -98,7 +164,7 @@ impl<T: Scalar> Driver<T> {
                         .await?;
                 }
                 if let Some(stop) = stop {
-                    return Ok(self.solution(closest.clone(), stop));
+                    return Ok((closest.clone(), stop));
                 }
             }
 
@@ -122,11 +188,11 @@ impl<T: Scalar> Driver<T> {
             }
             (found, end) = self.cycle(Some(from.checked.x.clone())).await?;
             if let Some(stop) = self.accepts(&found) {
-                return Ok(self.solution(found, stop));
+                return Ok((found, stop));
             }
         };
 
-        let has_grown = found.checked.residual > first;
+        self.has_grown = found.checked.residual > first;
         if method == Method::Cg
             && end == End::Limit
             && found.checked.residual > from.checked.residual
@@ -138,16 +204,8 @@ impl<T: Scalar> Driver<T> {
                 best = between;
             }
         }
-        if let Some(stop) = rule.accepts(&best, EVEN) {
-            return Ok(self.solution(best, stop));
-        }
-        let shortfall = Shortfall {
-            method,
-            tolerance: rule.tolerance,
-            scaled: best.checked.scaled,
-            has_grown,
-        };
-        Err(self.solution(best, stop).into_error(shortfall))
+        let stop = rule.accepts(&best, EVEN).unwrap_or(stop);
+        Ok((best, stop))
     }
 
     async fn cycle(&mut self, guess: Option<DeviceMatrix<T>>) -> Result<(Candidate<T>, End)> {
@@ -253,14 +311,5 @@ impl<T: Scalar> Driver<T> {
         let share = real(&overlap).await? / real(&length).await?;
         self.check((from + step * narrow::<T>(share)).into_inner())
             .await
-    }
-
-    fn solution(&self, found: Candidate<T>, stop: StopReason) -> Solution<T> {
-        Solution {
-            x: found.checked.x,
-            iterations: self.system.iterations,
-            residual: found.checked.residual,
-            stop,
-        }
     }
 }

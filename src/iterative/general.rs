@@ -4,14 +4,14 @@
 //! of its own. It awaits once an iteration.
 
 use super::cycle::{Cycle, End, Goal};
-use super::solver::Method;
+use super::method::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::{narrow, real, weighed};
 use super::{bicgstab, cg, gmres, lsqr};
 use crate::{DeviceMatrix, Result, Scalar};
 
-/// `idle` counts the cycles just before that gained nothing.
+/// Runs one cycle from `guess`. `idle` counts the cycles just before that gained nothing.
 pub(super) async fn cycle<T: Scalar>(
     system: &mut System<T>,
     stage: &Stage<T>,

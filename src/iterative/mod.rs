@@ -13,6 +13,7 @@ mod driver;
 mod general;
 mod gmres;
 mod lsqr;
+mod method;
 mod operator;
 mod preconditioner;
 mod progress;
@@ -26,8 +27,9 @@ mod system;
 mod tuned;
 mod vectors;
 
+pub use method::Method;
 pub use operator::LinearOperator;
 pub use preconditioner::Preconditioner;
 pub use progress::{Progress, Step};
 pub use solution::{Solution, Solving, StopReason};
-pub use solver::{Iterative, Method};
+pub use solver::Iterative;

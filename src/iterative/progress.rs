@@ -29,7 +29,7 @@ pub struct Step {
 #[derive(Debug, Default)]
 struct Log {
     recent: VecDeque<Step>,
-    /// How many steps came before those.
+    /// How many steps came before the recent ones.
     forgotten: usize,
     ended: bool,
     wakers: Vec<Waker>,

@@ -13,12 +13,12 @@ const MULTIPLES: [f64; 5] = [0.625, 0.6875, 0.75, 0.8125, 0.875];
 /// A quantity within this factor of what rounding changes it by is rounding itself.
 pub(super) const MARGIN: f64 = 4.0;
 
-/// All of these are relative to b.
+/// What rounding does to the residual of one x, relative to b.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Rounding {
     /// The most that another rounding changes the residual by.
     pub noise: f64,
-    /// The same with the rows scaled to one size.
+    /// The noise with the rows scaled to one size.
     pub scaled_noise: f64,
     /// The greatest of the other residuals.
     pub residual: f64,

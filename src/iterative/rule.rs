@@ -5,16 +5,19 @@ use super::scales::EVEN;
 use super::solution::StopReason;
 use super::stage::Stage;
 use super::system::{Checked, System};
-use super::vectors::real;
+use super::vectors::{hypot, random, real, reciprocals};
 use crate::{DeviceMatrix, Result, Scalar};
+
+/// The least spread of the rows' sizes at which heavy rows are checked for balance.
+const STIFF: f64 = 1e4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
     pub tolerance: f64,
-    /// Whether the caller chose it. If not, a solve may stop short of it at the limit of rounding.
+    /// Whether the caller chose the tolerance. If not, a solve may stop short of it at the limit of rounding.
     pub is_given: bool,
-    /// The greatest error that passes at that limit.
-    small: f64,
+    /// The greatest error that passes at the limit of rounding.
+    pub small: f64,
     /// Where LSQR takes its gradient, in passing. A gradient within the tolerance says nothing of
     /// singular values below that.
     pub depth: f64,
@@ -55,6 +58,62 @@ impl Rule {
             small,
             depth: given.unwrap_or(depth),
         }
+    }
+
+    /// The same rule with a tolerance that a solve may stop short of, at the limit of rounding.
+    pub fn aiming_at(self, tolerance: f64) -> Self {
+        Self {
+            tolerance,
+            is_given: false,
+            depth: self.depth.min(tolerance),
+            ..self
+        }
+    }
+
+    /// The greatest factor by which a row's residual exceeds both the row's rounding and a small share
+    /// of the terms that its lightest unknowns add to A·x.
+    ///
+    /// Heavy rows may cancel, as those of a penalty that ties two unknowns do. Their sum is then a light
+    /// equation, whose residual neither of the norms can see.
+    pub async fn imbalance<T: Scalar>(
+        &self,
+        system: &System<T>,
+        x: &DeviceMatrix<T>,
+    ) -> Result<f64> {
+        let (m, n) = system.a.shape();
+        let Some(rows) =
+            (system.scales.rows.as_ref()).filter(|rows| m == n && rows.spread() > STIFF)
+        else {
+            return Ok(0.0);
+        };
+        let lightness = hypot((rows.least, &rows.inverses), (0.0, None));
+        let terms = system.a.apply(&x.cwise_mul(&lightness)).max_abs();
+        let r = system.residual(x);
+        let (share, worst) = (self.small.max(self.tolerance.sqrt()), r.max_abs());
+        let allowed = share * real(&terms).await?;
+        if real(&worst).await? <= allowed {
+            return Ok(0.0);
+        }
+        // The ratio of these two is about the lightness of the lightest unknown in each row.
+        let [once, twice] =
+            [lightness.clone(), lightness.cwise_mul(&lightness).into()].map(|weights| {
+                let image = |seed| {
+                    system
+                        .a
+                        .apply(&random(x.device(), n, seed).cwise_mul(&weights))
+                };
+                (1..4).fold(image(0), |sum, seed| {
+                    hypot((1.0, &sum), (1.0, Some(&image(seed))))
+                })
+            });
+        let contact = twice.cwise_mul(reciprocals(&once));
+        // Terms that cancel excuse nothing, so the rounding is that of b. But an unknown near zero is
+        // found only to a share of the largest one's rounding.
+        let (epsilon, largest) = (T::DTYPE.epsilon(), real(&x.max_abs()).await?);
+        let floor = (epsilon * largest / 8.0, Some(&rows.values));
+        let rounding = hypot((MARGIN * epsilon, &system.b), floor).cwise_mul(&contact);
+        let weights = reciprocals(&hypot((1.0, &rounding), (allowed, None)));
+        real(&r.cwise_mul(contact).cwise_mul(weights).max_abs()).await
     }
 
     /// Takes luck out of the errors that were found in this `stage`.

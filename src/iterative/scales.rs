@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use futures::future::try_join;
 
+use super::method::Method;
 use super::operator::LinearOperator;
-use super::solver::Method;
 use super::vectors::{count_from, hypot, random, real, reciprocals, row_norms, weighed};
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
@@ -25,9 +25,9 @@ const ALL_PROBES: u32 = 16;
 pub(super) struct Sizes<T: Scalar> {
     /// A column with these magnitudes.
     pub values: DeviceMatrix<T>,
-    /// Zero for a size of zero.
+    /// The sizes' reciprocals, with zero for a size of zero.
     pub inverses: DeviceMatrix<T>,
-    /// The least that is not zero.
+    /// The least size that is not zero.
     pub least: f64,
     largest: f64,
 }
@@ -44,7 +44,7 @@ impl<T: Scalar> Sizes<T> {
         })
     }
 
-    /// Those of the rows of a matrix of `cols` columns, whose product with a column `times` gives.
+    /// Estimates the row sizes of a matrix of `cols` columns, whose product with a column `times` gives.
     async fn probe(
         device: &Device,
         cols: usize,
@@ -66,7 +66,7 @@ impl<T: Scalar> Sizes<T> {
         }
     }
 
-    /// Those of the columns of `a`, with its rows times the `weights`.
+    /// Estimates the column sizes of `a`, with its rows times the `weights`.
     pub async fn of_columns(
         device: &Device,
         a: &dyn LinearOperator<T>,
@@ -97,7 +97,7 @@ impl<T: Scalar> Sizes<T> {
         Ok(low)
     }
 
-    /// These, with none below the one of this `rank`, unless some column has only rows as `light` as that.
+    /// Raises the sizes to the one of this `rank`, unless some column has only rows as `light` as that.
     async fn raised_to(self, rank: usize, light: Option<f64>) -> Result<Self> {
         let ranked = self.ranked(rank).await?;
         let least = light
@@ -126,20 +126,20 @@ pub(super) fn adjoint<T: Scalar>(
 pub(super) struct Scales<T: Scalar> {
     /// The size of its largest row.
     pub largest: f64,
-    /// `None` if they are even. In a tall matrix of n columns, the n heaviest rows can settle x, so
-    /// lighter rows count as being as heavy as the last of those, unless a column needs them.
+    /// The rows' sizes, unless they are even. In a tall matrix of n columns, the n heaviest rows can settle
+    /// x, so lighter rows count as being as heavy as the last of those, unless a column needs them.
     pub rows: Option<Sizes<T>>,
     /// For each column of a tall matrix, the size of the rows that hold it, as a share of the largest.
     /// `None` if heavy rows have a part in every column.
     pub holders: Option<Sizes<T>>,
-    /// `None` if they are even and the preconditioner does not scale them, or if the method is not LSQR.
+    /// For LSQR, the columns' sizes, unless they are even and the preconditioner does not scale them.
     pub columns: Option<Sizes<T>>,
     /// For LSQR, the factor by which heavy rows hide the others' share of the gradient, or one.
     pub stiffness: f64,
 }
 
 impl<T: Scalar> Scales<T> {
-    /// With `keeps_columns`, LSQR gets their sizes even if they are even.
+    /// Finds a sparse matrix's scales. With `keeps_columns`, LSQR gets the columns' sizes even if they are even.
     pub async fn of_sparse(
         a: &SparseMatrix<T>,
         method: Method,

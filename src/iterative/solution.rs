@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::method::Method;
 use super::progress::Progress;
-use super::solver::Method;
 use crate::base::error::counted;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Result, Scalar};
 
@@ -59,6 +59,17 @@ pub(super) struct Shortfall {
     pub scaled: f64,
     /// Whether the last residual was greater than the first.
     pub has_grown: bool,
+    /// False if the solve failed for the [imbalance](super::rule::Rule::imbalance) of heavy rows.
+    pub is_balanced: bool,
+}
+
+impl StopReason {
+    pub(super) fn is_success(self) -> bool {
+        matches!(
+            self,
+            Self::Converged | Self::LeastSquares | Self::RoundingLimit
+        )
+    }
 }
 
 impl<T: Scalar> Solution<T> {
@@ -76,8 +87,11 @@ impl<T: Scalar> Solution<T> {
             _ => (ErrorKind::NoConvergence, "reached the iteration limit", ""),
         };
         let (name, residual) = (method.name(), self.residual);
-        let scaled = match shortfall.scaled {
-            scaled if residual <= tolerance => {
+        let scaled = match (shortfall.is_balanced, shortfall.scaled) {
+            (false, _) => {
+                ", but heavy rows that cancel, such as penalties, may hide an error".into()
+            }
+            (_, scaled) if residual <= tolerance => {
                 format!(", but {scaled:.2e} with the rows scaled to one size")
             }
             _ => String::new(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{Shared, try_join};
 
+use super::method::Method;
 use super::operator::{Guarded, LinearOperator};
 use super::preconditioner::{Inverse, Preconditioner};
 use super::rule::Rule;
@@ -16,38 +17,6 @@ use super::{driver, progress};
 use crate::dense::Operation;
 use crate::ir::Opcode;
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, SparseMatrix};
-
-/// An iterative method.
-///
-/// [`Iterative`] has an example.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Method {
-    /// Conjugate gradients, for a self-adjoint matrix that is positive or negative definite. With a
-    /// [`SparseMatrix`] and a built-in preconditioner, it runs wholly on the device, many iterations
-    /// to a launch.
-    Cg,
-    /// BiCGSTAB, for any square matrix. It starts again after a breakdown.
-    BiCgStab,
-    /// GMRES, for any square matrix. Its small Hessenberg matrix is solved on the host.
-    Gmres {
-        /// It keeps up to so many vectors, and then starts again. 30 is usual.
-        restart: usize,
-    },
-    /// LSQR, for least squares with a matrix of any shape.
-    Lsqr,
-}
-
-impl Method {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Cg => "CG",
-            Self::BiCgStab => "BiCGSTAB",
-            Self::Gmres { .. } => "GMRES",
-            Self::Lsqr => "LSQR",
-        }
-    }
-}
 
 /// An iterative solver for one matrix: set it up once, and solve as often as you like.
 ///

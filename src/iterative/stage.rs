@@ -6,10 +6,10 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
 
+use super::method::Method;
 use super::operator::LinearOperator;
 use super::preconditioner::Inverse;
 use super::scales::Sizes;
-use super::solver::Method;
 use super::system::{Checked, System};
 use super::vectors::{hypot, weighed};
 use crate::{DeviceMatrix, Result, Scalar};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::method::Method;
 use super::operator::LinearOperator;
 use super::preconditioner::Inverse;
 use super::progress::Reporter;
 use super::scales::{EVEN, Scales, adjoint};
-use super::solver::Method;
 use super::vectors::{hypot, narrow, real, weighed};
 use crate::{DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
 
@@ -35,7 +35,7 @@ pub(super) struct Checked<T: Scalar> {
     pub x: DeviceMatrix<T>,
     /// ‖r‖ / ‖b‖.
     pub residual: f64,
-    /// The same with the rows scaled to one size, or zero if they are even.
+    /// The relative residual with the rows scaled to one size, or zero if they are even.
     pub scaled: f64,
     /// For LSQR, ‖Aᴴ·r‖ / (‖A‖·‖r‖) with the columns scaled to one size, and otherwise infinite.
     /// A column of light rows is compared with their part of r alone.
@@ -49,7 +49,7 @@ pub(super) struct Checked<T: Scalar> {
 }
 
 impl<T: Scalar> Checked<T> {
-    /// For an x of which only the residual and the growth matter.
+    /// Describes an x of which only the residual and the growth matter.
     pub fn new(x: DeviceMatrix<T>, residual: f64, growth: f64) -> Self {
         Self {
             x,

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 
 use super::cycle::End;
+use super::method::Method;
 use super::preconditioner::Inverse;
-use super::solver::Method;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use crate::ir::{CG_COLUMNS, CG_WEIGHTS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};

@@ -14,6 +14,7 @@ use crate::iterative::{both_paths, outcome, residual, tridiagonal};
 for_every_scalar!(
     penalties_at_the_ends_of_a_chain_hide_nothing,
     penalties_on_a_grid_hide_nothing,
+    penalties_that_tie_two_unknowns_hide_nothing,
     heavy_equations_hide_nothing,
     least_squares_take_columns_of_any_scale,
     least_squares_see_past_heavy_rows_or_fail,
@@ -188,6 +189,45 @@ async fn penalties_at_the_ends_of_a_chain_hide_nothing<T: Scalar>() -> Result<()
         let x = Vec::from_iter((0..11).map(|i| 1.0 - f64::from(i) / 10.0));
         let methods = [Method::Cg, Method::BiCgStab, GMRES, Method::Lsqr];
         assert_found(&system, &methods, (&x, &[None]), &format!("{penalty:e}")).await?;
+    }
+    Ok(())
+}
+
+async fn penalties_that_tie_two_unknowns_hide_nothing<T: Scalar>() -> Result<()> {
+    let tie = if is_single::<T>() { 1e6 } else { 1e10 };
+    for (ends, lever) in [(tie, 1.0), (1e30, 1.0), (tie, -1.0)] {
+        let diagonal = (0..11).map(|i| (i, i, if i % 10 == 0 { ends } else { 2.0 }));
+        let sides = (1..11).flat_map(|i| [(i, i - 1, -1.0), (i - 1, i, -1.0)]);
+        let across = -lever * tie;
+        let ties = [(4, 4, tie), (5, 5, tie), (4, 5, across), (5, 4, across)];
+        let mut b = [0.0; 11];
+        b[0] = ends;
+        let system = System::<T>::new(11, &diagonal.chain(sides).chain(ties).collect(), &b);
+        // Two straight lines, from 1 to x₄ and from x₅ = lever·x₄ to 0, with the least energy.
+        let x4 = 0.25 / (0.25 + (1.0 - lever) * (1.0 - lever) + 0.2);
+        let exact = |i: usize| match i {
+            0..=4 => 1.0 + (x4 - 1.0) * i as f64 / 4.0,
+            _ => lever * x4 * (10 - i) as f64 / 5.0,
+        };
+        for device in devices() {
+            let b = upload(device, &system.b).await?;
+            let methods = [Method::Cg, Method::BiCgStab, GMRES, Method::Lsqr];
+            for (name, solver) in methods.iter().flat_map(|&m| system.solvers(device, m)) {
+                let case = format!("{name}, {ends:e}, {lever}");
+                let may_fail = is_single::<T>() || name.contains("Gmres");
+                let x = match solver.solve(&b).await {
+                    Ok(solution) => solution.x.to_host().await?,
+                    // Single precision keeps only a digit of the chain beside the tie, and GMRES may stall.
+                    Err(error) if may_fail && error.solution::<T>().is_some() => continue,
+                    Err(error) => panic!("{case}: {error}"),
+                };
+                for i in 0..11 {
+                    let error = (wide(x[(i, 0)] * conj(phase::<T>(i))) - exact(i)).norm();
+                    let limit = if is_single::<T>() { 0.2 } else { 5e-3 };
+                    assert!(error < limit, "{case}, x[{i}]: {error:e}");
+                }
+            }
+        }
     }
     Ok(())
 }
