@@ -1,63 +1,50 @@
 //! Sums and products of sparse matrices: the pattern on a worker thread, the values on the device.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::kept::Kept;
 use super::matrix::SparseMatrix;
-use super::structure::{Structure, check_room, on_host, upload};
+use super::structure::{Structure, Symbolic, check_room, on_host, upload};
 use crate::base::host_sparse::Pattern;
-use crate::dense::{Layout, Operation, Term};
+use crate::dense::{Operation, Term};
 use crate::ir::{Opcode, Sparse};
-use crate::{DeviceMatrix, Job, Result, Scalar};
-
-/// What a result's values need of the patterns.
-#[derive(Clone)]
-struct Plan {
-    /// That of the right operand.
-    partner: Weak<Layout>,
-    result: Arc<Structure>,
-    indices: Vec<DeviceMatrix<f32>>,
-}
-
-/// Those of the last sum and product that had a pattern on their left.
-#[derive(Default)]
-pub(super) struct Plans {
-    sum: Kept<Plan>,
-    product: Kept<Plan>,
-}
+use crate::{Job, Result, Scalar};
 
 /// Finds a result's pattern, and the lists of indices that its values need.
-type Planner = fn(&Pattern, &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)>;
+type Analysis = fn(&Pattern, &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)>;
 
-fn plan_sum(a: &Pattern, b: &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)> {
+fn analyse_sum(a: &Pattern, b: &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)> {
     a.union(b).map(|(union, sources)| (union, sources.into()))
 }
 
-fn plan_product(a: &Pattern, b: &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)> {
+fn analyse_product(a: &Pattern, b: &Pattern) -> Result<(Pattern, Vec<Vec<u32>>)> {
     let c = a.product(b)?;
     check_room(2 * (c.entries() + b.entries()) + a.indices().len() + b.shape().1)?;
     let (transpose, _) = b.transpose();
     let lists = [c.columns(), a.indices(), transpose.indices()];
-    let plan = c
+    let indices = c
         .rows()
         .chain(lists.into_iter().flatten().copied())
         .collect();
-    Ok((c, vec![plan]))
+    Ok((c, vec![indices]))
 }
 
-async fn plan(
-    last: &Kept<Plan>,
+async fn analyse(
+    last: &Kept<Symbolic>,
     [a, b]: [&Arc<Structure>; 2],
     work: usize,
-    planner: Planner,
-) -> Result<Plan> {
+    analysis: Analysis,
+) -> Result<Symbolic> {
     let partner = Arc::downgrade(&b.layout);
-    if let Some(plan) = last.get().filter(|plan| plan.partner.ptr_eq(&partner)) {
-        return Ok(plan);
+    if let Some(symbolic) = last
+        .get()
+        .filter(|symbolic| symbolic.partner.ptr_eq(&partner))
+    {
+        return Ok(symbolic);
     }
     let (left, right, device) = (Arc::clone(&a.host), Arc::clone(&b.host), a.device());
-    let (pattern, lists) = on_host(work, move || planner(&left, &right)).await?;
-    let plan = Plan {
+    let (pattern, lists) = on_host(work, move || analysis(&left, &right)).await?;
+    let symbolic = Symbolic {
         partner,
         result: a.derive(pattern),
         indices: Vec::from_iter(
@@ -66,8 +53,11 @@ async fn plan(
                 .map(|list| upload(device, (list.len(), 0), || list)),
         ),
     };
-    let parts = plan.indices.iter().chain([&plan.result.layout.pattern]);
-    Ok(last.set(plan.clone(), parts))
+    let parts = symbolic
+        .indices
+        .iter()
+        .chain([&symbolic.result.layout.pattern]);
+    Ok(last.set(symbolic.clone(), parts))
 }
 
 impl<T: Scalar> SparseMatrix<T> {
@@ -105,11 +95,12 @@ impl<T: Scalar> SparseMatrix<T> {
             let (structure, left, right) = match Arc::ptr_eq(&a.layout, &b.layout) {
                 true => (Arc::clone(a), self.values().clone(), other.values().clone()),
                 false => {
-                    let plan = plan(&a.plans.sum, [a, b], a.work() + b.work(), plan_sum).await?;
+                    let symbolic =
+                        analyse(&a.last_sum, [a, b], a.work() + b.work(), analyse_sum).await?;
                     (
-                        plan.result.lend(),
-                        self.gather(&plan.indices[0]),
-                        other.gather(&plan.indices[1]),
+                        symbolic.result.lend(),
+                        self.gather(&symbolic.indices[0]),
+                        other.gather(&symbolic.indices[1]),
                     )
                 }
             };
@@ -138,19 +129,19 @@ impl<T: Scalar> SparseMatrix<T> {
             })
             .await?;
             let work = a.work().saturating_mul(b.work());
-            let plan = plan(&a.plans.product, [a, b], work, plan_product).await?;
+            let symbolic = analyse(&a.last_product, [a, b], work, analyse_product).await?;
             let values = {
                 let [left, right] =
                     [&self, &other.transpose()].map(|factor| factor.values().clone().plain());
                 let mut operation = left.start(Opcode::Sparse(Sparse::Multiply));
                 operation.constant(0, (self.nrows() as f64, other.ncols() as f64));
                 operation
-                    .input(1, &plan.indices[0])
+                    .input(1, &symbolic.indices[0])
                     .input(2, &left)
                     .input(3, &right);
-                operation.produce((plan.result.entries, 1)).into_inner()
+                operation.produce((symbolic.result.entries, 1)).into_inner()
             };
-            Self::new(plan.result.lend(), values).into_op().await
+            Self::new(symbolic.result.lend(), values).into_op().await
         })
     }
 }

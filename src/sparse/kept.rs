@@ -4,7 +4,7 @@ use crate::base::locks::Mutex;
 use crate::runtime::Waiter;
 use crate::{DeviceMatrix, Scalar};
 
-/// It is forgotten once it is known to have failed, since a lack of memory may pass.
+/// A cached result, which is forgotten once it is known to have failed, since a lack of memory may pass.
 pub(super) struct Kept<V>(Mutex<Option<(V, Vec<Waiter>)>>);
 
 impl<V> Default for Kept<V> {

@@ -1,8 +1,7 @@
 //! A pattern on a device, and what has been derived from it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 
-use super::algebra::Plans;
 use super::kept::Kept;
 use crate::base::host_sparse::{Pattern, check_size};
 use crate::base::{call_site, host_memory};
@@ -16,7 +15,7 @@ pub(super) const INLINE_WORK: usize = 1 << 12;
 /// matrix of a loop such as `s = s + a` would keep the patterns of all the others.
 const DEEPEST: u8 = 6;
 
-/// Made on first use, which for a large one must be on a worker thread.
+/// A value that is made on first use, which for a large one must be on a worker thread.
 type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
 
 fn lazy<T>(make: impl FnOnce() -> T + Send + 'static) -> Lazy<T> {
@@ -28,13 +27,15 @@ pub(super) struct Structure {
     pub host: Lazy<Arc<Pattern>>,
     pub layout: Arc<Layout>,
     pub entries: usize,
-    /// As a [`HostSparse`](crate::HostSparse) has them, if it was made from one.
+    /// The entry that each input value goes to, if the pattern came from a [`HostSparse`](crate::HostSparse).
     pub targets: Option<Arc<Vec<u32>>>,
     /// The pattern that takes values to those targets.
     scatter: Kept<Arc<Self>>,
     transpose: Kept<Transpose>,
-    pub plans: Plans,
-    /// How many patterns in a row may be keeping it alive.
+    /// The last sum that had this pattern on its left.
+    pub last_sum: Kept<Symbolic>,
+    pub last_product: Kept<Symbolic>,
+    /// How many patterns in a row may be keeping this one alive.
     depth: u8,
 }
 
@@ -43,6 +44,16 @@ pub(super) struct Transpose {
     pub structure: Arc<Structure>,
     /// For each of its entries, the index of the one that it comes from.
     pub order: DeviceMatrix<f32>,
+}
+
+/// The symbolic part of a sum or a product, which depends only on the operands' patterns.
+#[derive(Clone)]
+pub(super) struct Symbolic {
+    /// The right operand's pattern.
+    pub partner: Weak<Layout>,
+    pub result: Arc<Structure>,
+    /// The lists of indices that the result's values are computed by.
+    pub indices: Vec<DeviceMatrix<f32>>,
 }
 
 /// Fails unless the host has room to make so many integers, and a copy of them to upload.
@@ -85,7 +96,7 @@ impl Structure {
         })
     }
 
-    /// That of the identity, whose size has been checked.
+    /// The pattern of the identity, whose size has been checked.
     #[track_caller]
     pub fn diagonal(device: &Device, n: usize) -> Arc<Self> {
         let host = lazy(move || Arc::new(Pattern::diagonal(n)));
@@ -111,7 +122,8 @@ impl Structure {
             targets: self.targets.clone(),
             scatter: Kept::default(),
             transpose: Kept::default(),
-            plans: Plans::default(),
+            last_sum: Kept::default(),
+            last_product: Kept::default(),
             depth: 0,
         })
     }
@@ -138,7 +150,8 @@ impl Structure {
             targets: None,
             scatter: Kept::default(),
             transpose: Kept::default(),
-            plans: Plans::default(),
+            last_sum: Kept::default(),
+            last_product: Kept::default(),
             depth,
         }
     }

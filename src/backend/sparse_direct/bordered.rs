@@ -7,8 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::footprint::charge;
-use super::singular;
+use super::errors::{charge, singular};
 use super::whole::Whole;
 use crate::backend::interface::{Budget, Charge};
 use crate::base::host_matrix::reserve;

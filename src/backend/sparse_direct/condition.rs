@@ -3,9 +3,11 @@
 //! Both engines' factors are used only through solves. The vectors are on the host, as their real
 //! and imaginary parts in double precision.
 
-use super::place::Place;
-use super::refine::Factored;
-use super::{Scaled, singular};
+use num_complex::Complex;
+
+use super::errors::singular;
+use super::processor::Processor;
+use super::solver::{Factored, Scaled};
 use crate::Result;
 use crate::base::host_sparse::filled;
 use crate::base::scalar::Dtype;
@@ -21,6 +23,8 @@ const SMALL_INTEGER: f64 = 1024.0;
 
 /// The most rounds of the estimate of a norm.
 const ROUNDS: usize = 5;
+/// The relative correction at which a solve of that estimate needs no more refinement.
+const ESTIMATE_ERROR: f64 = 1e-4;
 
 fn size(element: &[f64]) -> f64 {
     match *element {
@@ -64,16 +68,16 @@ impl Factored<'_> {
     /// Two steps of inverse iteration from `u`, the solution for noise, give the singular vectors
     /// u and v of the least singular value uᴴ·A·v. Errors E change that by uᴴ·E·v. So the test weighs
     /// each entry's error by that entry, and does not depend on how rows and columns are scaled.
-    pub fn check_regular(&self, place: &mut Place<'_, '_>, mut u: Vec<f64>) -> Result<()> {
+    pub fn check_regular(&self, processor: &mut Processor<'_, '_>, mut u: Vec<f64>) -> Result<()> {
         let (solver, whole, dtype) = (self.solver, self.whole, self.form.dtype);
         let refusal = singular(self.largest(&u));
-        let _charge = place.charge(3 * size_of_val(&u[..]))?;
+        let _charge = processor.charge(3 * size_of_val(&u[..]))?;
         normalize(&mut u);
-        solver.apply_inverse(place, &mut u, solver.has_adjoint())?;
+        solver.apply_inverse(processor, &mut u, solver.has_adjoint())?;
         normalize(&mut u);
         let mut v = filled(u.len(), 0.0)?;
         v.copy_from_slice(&u);
-        solver.apply_inverse(place, &mut v, false)?;
+        solver.apply_inverse(processor, &mut v, false)?;
         let least = 1.0 / normalize(&mut v);
 
         let guess = if solver.has_adjoint() {
@@ -95,7 +99,7 @@ impl Factored<'_> {
         if clears(dtype, sum * f64::from(longest + 2)) {
             return Ok(());
         }
-        let a = solver.scaled(place)?;
+        let a = solver.scaled(processor)?;
         let spread = self.spread(&a, &u, &v);
         match clears(dtype, spread) || (clears(a.precision, spread) && self.is_exact(&a)) {
             true => Ok(()),
@@ -143,12 +147,50 @@ impl Factored<'_> {
         parts().all(|part| part <= SMALL_INTEGER * unit && part % unit == 0.0)
     }
 
+    /// Solves with the scaled matrix or its `adjoint`, in place. The factors of a self-adjoint matrix
+    /// may have replaced pivots, so their solution is refined while the corrections shrink.
+    fn solve_refined(
+        &self,
+        processor: &mut Processor<'_, '_>,
+        a: &Scaled<'_>,
+        x: &mut [f64],
+        adjoint: bool,
+    ) -> Result<()> {
+        let (b, width) = (x.to_vec(), self.width());
+        self.solver.apply_inverse(processor, x, adjoint)?;
+        if self.whole.sources.is_empty() {
+            return Ok(());
+        }
+        let element = |of: &[f64], at: usize| match width {
+            1 => Complex::from(of[at]),
+            _ => Complex::new(of[2 * at], of[2 * at + 1]),
+        };
+        let mut last = self.sizes(x).sum::<f64>();
+        let enough = ESTIMATE_ERROR * last;
+        while last > enough {
+            let mut step = b.clone();
+            for (i, residual) in step.chunks_mut(width).enumerate() {
+                let terms =
+                    (self.whole.row(i)).map(|(at, j)| element(&a.values, at) * element(x, j));
+                let Complex { re, im } = terms.sum();
+                (residual.iter_mut().zip([re, im])).for_each(|(part, sum)| *part -= sum);
+            }
+            self.solver.apply_inverse(processor, &mut step, adjoint)?;
+            match self.sizes(&step).sum::<f64>() {
+                size if size < last / 2.0 => last = size,
+                _ => break,
+            }
+            (x.iter_mut().zip(step)).for_each(|(x, step)| *x += step);
+        }
+        Ok(())
+    }
+
     /// Estimates 1 / (‖A‖₁·‖A⁻¹‖₁) for the given matrix, by Hager's method with Higham's last vector.
     /// The solver has an adjoint.
-    pub fn rcond(&self, place: &mut Place<'_, '_>) -> Result<f64> {
+    pub fn rcond(&self, processor: &mut Processor<'_, '_>) -> Result<f64> {
         let (n, width) = (self.whole.order, self.width());
-        let _charge = place.charge(size_of::<f64>() * n * (2 * width + 1))?;
-        let (a, mut sums) = (self.solver.scaled(place)?, filled(n, 0.0)?);
+        let _charge = processor.charge(size_of::<f64>() * n * (4 * width + 1))?;
+        let (a, mut sums) = (self.solver.scaled(processor)?, filled(n, 0.0)?);
         for i in 0..n {
             for (at, j) in self.whole.row(i) {
                 sums[j] += size(&a.values[at * width..][..width]) / a.scales[i][0] / a.scales[j][1];
@@ -165,7 +207,7 @@ impl Factored<'_> {
             };
             scale(x, adjoint, norm);
             let length = normalize(x);
-            self.solver.apply_inverse(place, x, adjoint)?;
+            self.solve_refined(processor, &a, x, adjoint)?;
             scale(x, !adjoint, length);
             let sum: f64 = self.sizes(x).sum();
             Ok::<_, crate::Error>(if sum.is_nan() { f64::INFINITY } else { sum })

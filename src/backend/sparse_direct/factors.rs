@@ -18,9 +18,10 @@ use faer::traits::ComplexField;
 use faer::{Conj, MatMut, Par, Side};
 
 use super::bordered::{Border, BorderedLu};
-use super::footprint::{self, LuBound, PER_ROW, charge, workspace};
+use super::errors::{charge, not_positive, singular};
+use super::footprint::{self, LuBound, PER_ROW, workspace};
+use super::form::Decomposition;
 use super::whole::Whole;
-use super::{Decomposition, not_positive, singular};
 use crate::backend::interface::{Budget, Charge};
 use crate::base::host_memory;
 use crate::base::host_sparse::filled;
@@ -39,7 +40,7 @@ const SIMPLICIAL_ORDER: usize = 1 << 24;
 /// Work by single rows is slower than by blocks, so it must promise so many times fewer entries.
 const BORDER_GAIN: usize = 8;
 
-/// `f64` or `Complex<f64>`.
+/// A type that the host factors in: `f64` or `Complex<f64>`.
 pub(super) trait Wide: Scalar + ComplexField<Real = f64> {}
 impl<T: Scalar + ComplexField<Real = f64>> Wide for T {}
 
@@ -72,7 +73,7 @@ fn analyse_cholesky(whole: &Whole) -> Result<SymbolicCholesky<u32>> {
 }
 
 /// faer's analysis, and the most that its factors can take.
-fn plan_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, LuBound)> {
+fn symbolic_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, LuBound)> {
     let mut params = LuSymbolicParams::default();
     // The ordering takes time in the square of a row's length, so those of over 10·√n entries just go
     // last. faer's setting is a share of n.
@@ -84,7 +85,7 @@ fn plan_lu(whole: &Whole) -> Result<(SymbolicLu<u32>, LuBound)> {
     LuBound::of(whole, &symbolic).map(|most| (symbolic, most))
 }
 
-/// An element of the factors takes so many `bytes`.
+/// Analyses a pattern for an LU whose elements take so many `bytes` each.
 fn analyse_lu<T: Wide>(whole: &Whole, bytes: usize, budget: &dyn Budget) -> Result<Factors<T>> {
     let check = |bound: &LuBound| {
         host_memory::check(bound.entries.saturating_mul(bytes)).map_err(|error| {
@@ -92,7 +93,7 @@ fn analyse_lu<T: Wide>(whole: &Whole, bytes: usize, budget: &dyn Budget) -> Resu
             Error::new(ErrorKind::OutOfMemory, message)
         })
     };
-    let ((symbolic, most), border) = (plan_lu(whole)?, Border::of(whole)?);
+    let ((symbolic, most), border) = (symbolic_lu(whole)?, Border::of(whole)?);
     // faer's factors grow as it goes, in steps that the system grants until it kills the process.
     let fits = check(&most).and_then(|()| charge(budget, most.kept(bytes)));
     let edge = border.width() * whole.order;
@@ -100,7 +101,7 @@ fn analyse_lu<T: Wide>(whole: &Whole, bytes: usize, budget: &dyn Budget) -> Resu
     let pays = |fewer| !has_room || fewer < entries / BORDER_GAIN;
     let fits = if edge > 0 && pays(edge) {
         drop(fits);
-        let (inner, least) = plan_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
+        let (inner, least) = symbolic_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
         if pays(least.entries + edge) {
             check(&least)?;
             return by_rows(border, &inner, None, budget);
@@ -137,7 +138,7 @@ fn row_of(symbolic: &SymbolicCholesky<u32>, index: usize) -> usize {
 }
 
 impl<T: Wide> Factors<T> {
-    /// `dtype` is that of the operands.
+    /// Analyses a pattern, for operands of type `dtype`.
     pub fn analyse(
         whole: &Whole,
         decomposition: Decomposition,
@@ -151,7 +152,7 @@ impl<T: Wide> Factors<T> {
             Decomposition::Lu => return analyse_lu(whole, size_of::<T>(), budget),
             Decomposition::LenientLu => {
                 let border = Border::of(whole)?;
-                let (inner, _) = plan_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
+                let (inner, _) = symbolic_lu(&whole.without_columns(&|j| border.has(j), budget)?)?;
                 return by_rows(border, &inner, Some(dtype.epsilon()), budget);
             }
         };
@@ -164,7 +165,7 @@ impl<T: Wide> Factors<T> {
         Ok(Self { method, _charge })
     }
 
-    /// `whole` is the pattern that was analysed.
+    /// Factors the `values` of `whole`, which is the pattern that was analysed.
     pub fn factor(
         &mut self,
         whole: &Whole,
@@ -272,7 +273,7 @@ mod tests {
     fn lu_factors_that_may_not_fit_are_refused_beforehand() {
         let whole = Whole::general(&Pattern::diagonal(100), &Unlimited).unwrap();
         // The bound counts the diagonal in both factors.
-        assert_eq!(plan_lu(&whole).unwrap().1.entries, 200);
+        assert_eq!(symbolic_lu(&whole).unwrap().1.entries, 200);
         assert!(analyse_lu::<f64>(&whole, 8, &Unlimited).is_ok());
         let error = analyse_lu::<f64>(&whole, host_memory::total(), &Unlimited)
             .err()

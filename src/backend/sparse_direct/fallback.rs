@@ -1,47 +1,50 @@
 //! Chooses a solver: the fastest whose factors pass the probe, and serve every solve.
 //!
 //! The fast ones fix their pivots' order before they see the values, and replace a pivot that is
-//! too small, which refinement can usually make up for. The last on a ladder is always stable, so
+//! too small, which refinement can usually make up for. The last fallback is always stable, so
 //! its failure is the matrix's.
 
 use std::sync::Arc;
 
-use super::Decomposition::{self, Ldlt, LenientLu, Llt, Lu};
-use super::SparseEngine::{self, Cudss, Faer};
+use super::form::Decomposition::{self, Ldlt, LenientLu, Llt, Lu};
+use super::form::Form;
+use super::form::SparseEngine::{self, Cudss, Faer};
 #[cfg(feature = "cuda")]
 use super::gpu;
-use super::place::Place;
-use super::refine::{self, Factored};
+use super::processor::Processor;
+use super::solver::{Factored, Solver};
 use super::whole::Whole;
-use super::{Form, Solver, host};
+use super::{host, refine};
 use crate::base::host_sparse::Pattern;
 use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
 
-pub(super) type Rung = (SparseEngine, Decomposition);
+/// A library, and the decomposition that it is to make.
+pub(super) type Algorithm = (SparseEngine, Decomposition);
 
 /// cuDSS picks an LU's pivots from the values that it analyses, so another analysis may do better.
-const MATCHED: Rung = (Cudss, Lu);
+const MATCHED: Algorithm = (Cudss, Lu);
 
-pub(super) struct Ladder {
+/// The algorithms to try for a pattern, in order, and the solver that is in use.
+pub(super) struct Fallbacks {
     form: Form,
     whole: Arc<Whole>,
-    rungs: Vec<Rung>,
-    /// The last that was tried, and its solver.
-    rung: Rung,
+    algorithms: Vec<Algorithm>,
+    /// The algorithm that was tried last, which is that of `solver`.
+    algorithm: Algorithm,
     solver: Option<Box<dyn Solver>>,
-    /// The matrix's, if that succeeded.
+    /// The matrix's norms, if that solver succeeded.
     norms: Option<[f64; 2]>,
 }
 
-impl Ladder {
-    pub fn new(place: &Place<'_, '_>, form: Form, pattern: &Arc<Pattern>) -> Result<Self> {
-        let has_cudss = match place {
-            Place::Cpu(..) => false,
+impl Fallbacks {
+    pub fn new(processor: &Processor<'_, '_>, form: Form, pattern: &Arc<Pattern>) -> Result<Self> {
+        let has_cudss = match processor {
+            Processor::Cpu(..) => false,
             #[cfg(feature = "cuda")]
-            Place::Gpu(_) => gpu::is_available()?,
+            Processor::Gpu(_) => gpu::is_available()?,
         };
-        let rungs: &[Rung] = match (form.decomposition, has_cudss) {
+        let algorithms: &[Algorithm] = match (form.decomposition, has_cudss) {
             (Llt, true) => &[(Cudss, Llt), (Faer, Llt)],
             (Ldlt, true) => &[(Cudss, Ldlt), MATCHED, (Faer, Lu)],
             (Lu | LenientLu, true) => &[MATCHED, (Faer, Lu)],
@@ -51,21 +54,21 @@ impl Ladder {
         };
         let lenient = (form.is_lenient && form.decomposition != Llt).then_some((Faer, LenientLu));
         let whole = match form.decomposition {
-            Lu => Whole::general(pattern, place.budget())?,
-            _ => Whole::self_adjoint(pattern, form.upper, place.budget())?,
+            Lu => Whole::general(pattern, processor.budget())?,
+            _ => Whole::self_adjoint(pattern, form.upper, processor.budget())?,
         };
         Ok(Self {
             form,
             whole: Arc::new(whole),
-            rungs: rungs.iter().copied().chain(lenient).collect(),
-            rung: rungs[0],
+            algorithms: algorithms.iter().copied().chain(lenient).collect(),
+            algorithm: algorithms[0],
             solver: None,
             norms: None,
         })
     }
 
-    pub fn rung(&self) -> Rung {
-        self.rung
+    pub fn algorithm(&self) -> Algorithm {
+        self.algorithm
     }
 
     /// The factors that last passed the probe.
@@ -84,9 +87,9 @@ impl Ladder {
         }
     }
 
-    fn solver_for(&self, rung: Rung) -> Box<dyn Solver> {
+    fn solver_for(&self, algorithm: Algorithm) -> Box<dyn Solver> {
         let (whole, dtype) = (&self.whole, self.form.dtype);
-        match rung {
+        match algorithm {
             #[cfg(feature = "cuda")]
             (Cudss, decomposition) => gpu::solver(whole, decomposition, dtype),
             (_, decomposition) => host::solver(whole, decomposition, dtype),
@@ -101,18 +104,18 @@ impl Ladder {
     unsafe fn attempt(
         &self,
         solver: &mut dyn Solver,
-        place: &mut Place<'_, '_>,
+        processor: &mut Processor<'_, '_>,
         values: View,
     ) -> Result<[f64; 2]> {
         // SAFETY: the caller's promise.
-        let norms = unsafe { solver.factor(place, values) }?;
-        refine::probe(self.describe(solver, norms), place).map(|()| norms)
+        let norms = unsafe { solver.factor(processor, values) }?;
+        refine::probe(self.describe(solver, norms), processor).map(|()| norms)
     }
 
     /// # Safety
     ///
     /// As for [`Solver::factor`].
-    pub unsafe fn factor(&mut self, place: &mut Place<'_, '_>, values: View) -> Result<()> {
+    pub unsafe fn factor(&mut self, processor: &mut Processor<'_, '_>, values: View) -> Result<()> {
         if self.whole.order == 0 {
             return Ok(());
         }
@@ -120,15 +123,16 @@ impl Ladder {
         let mut kept = self
             .solver
             .take()
-            .filter(|_| self.rung.0 == self.rungs[0].0 && self.rung.1 != LenientLu);
-        let first = kept.is_some().then_some(self.rung);
-        let fresh = (self.rungs.iter()).filter(|&&rung| Some(rung) != first || rung == MATCHED);
+            .filter(|_| self.algorithm.0 == self.algorithms[0].0 && self.algorithm.1 != LenientLu);
+        let first = kept.is_some().then_some(self.algorithm);
+        let fresh = (self.algorithms.iter())
+            .filter(|&&algorithm| Some(algorithm) != first || algorithm == MATCHED);
         let mut outcome = Ok(());
-        for &rung in first.iter().chain(fresh) {
-            (self.rung, self.solver, self.norms) = (rung, None, None);
-            let mut solver = kept.take().unwrap_or_else(|| self.solver_for(rung));
+        for &algorithm in first.iter().chain(fresh) {
+            (self.algorithm, self.solver, self.norms) = (algorithm, None, None);
+            let mut solver = kept.take().unwrap_or_else(|| self.solver_for(algorithm));
             // SAFETY: the caller's promise.
-            let norms = unsafe { self.attempt(&mut *solver, place, values) };
+            let norms = unsafe { self.attempt(&mut *solver, processor, values) };
             self.solver = Some(solver);
             outcome = norms.map(|norms| self.norms = Some(norms));
             if !outcome.as_ref().is_err_and(is_doubt) {
@@ -137,8 +141,9 @@ impl Ladder {
         }
         // Nor is a slow solver kept for having failed last: it may be one that never fits in memory.
         // And one that did not fit gives back what it took.
-        let is_dropped =
-            |error: &Error| self.rung != self.rungs[0] || error.kind() == ErrorKind::OutOfMemory;
+        let is_dropped = |error: &Error| {
+            self.algorithm != self.algorithms[0] || error.kind() == ErrorKind::OutOfMemory
+        };
         if outcome.as_ref().is_err_and(is_dropped) {
             self.solver = None;
         }
@@ -150,42 +155,48 @@ impl Ladder {
     /// # Safety
     ///
     /// As for [`Solver::factor`], with the values that were last factored, with success.
-    pub unsafe fn rcond(&self, place: &mut Place<'_, '_>, values: View) -> Result<f64> {
+    pub unsafe fn rcond(&self, processor: &mut Processor<'_, '_>, values: View) -> Result<f64> {
         if self.whole.order == 0 {
             return Ok(1.0);
         } else if self.factored().solver.has_adjoint() {
-            return self.factored().rcond(place);
+            return self.factored().rcond(processor);
         }
         let mut solver = self.solver_for((Faer, Lu));
         // SAFETY: the caller's promise.
-        match unsafe { solver.factor(place, values) } {
+        match unsafe { solver.factor(processor, values) } {
             Err(error) if is_doubt(&error) => Ok(0.0),
-            norms => self.describe(&*solver, norms?).rcond(place),
+            norms => self.describe(&*solver, norms?).rcond(processor),
         }
     }
 
-    /// Replaces the factors of the `poor` rung by those of a later one, unless another solve has
+    /// Replaces the factors of the `poor` algorithm by those of a later one, unless another solve has
     /// done so. Says whether there now are such. If not, the old ones stay.
     ///
     /// # Safety
     ///
     /// As for [`Solver::factor`], with the values that were last factored.
-    pub unsafe fn climb(
+    pub unsafe fn fall_back(
         &mut self,
-        poor: Rung,
-        place: &mut Place<'_, '_>,
+        poor: Algorithm,
+        processor: &mut Processor<'_, '_>,
         values: View,
     ) -> Result<bool> {
-        if self.rung != poor {
+        if self.algorithm != poor {
             return Ok(true);
         }
-        for &rung in self.rungs.iter().skip_while(|&&rung| rung != poor).skip(1) {
-            let mut solver = self.solver_for(rung);
+        for &algorithm in self
+            .algorithms
+            .iter()
+            .skip_while(|&&algorithm| algorithm != poor)
+            .skip(1)
+        {
+            let mut solver = self.solver_for(algorithm);
             // SAFETY: the caller's promise.
-            match unsafe { self.attempt(&mut *solver, place, values) } {
+            match unsafe { self.attempt(&mut *solver, processor, values) } {
                 Err(error) if is_doubt(&error) => {}
                 norms => {
-                    (self.norms, self.rung, self.solver) = (Some(norms?), rung, Some(solver));
+                    (self.norms, self.algorithm, self.solver) =
+                        (Some(norms?), algorithm, Some(solver));
                     return Ok(true);
                 }
             }
@@ -210,7 +221,7 @@ mod tests {
     use crate::base::scalar::Dtype;
 
     #[test]
-    fn a_later_rung_that_fails_is_not_tried_first() {
+    fn a_fallback_that_fails_is_not_tried_first() {
         let form = Form {
             decomposition: Ldlt,
             dtype: Dtype::F64,
@@ -218,8 +229,8 @@ mod tests {
             is_lenient: false,
         };
         let workers = Workers::new();
-        let place = &mut Place::Cpu(&workers, &Unlimited);
-        let mut ladder = Ladder::new(place, form, &Pattern::diagonal(1).into()).unwrap();
+        let processor = &mut Processor::Cpu(&workers, &Unlimited);
+        let mut fallbacks = Fallbacks::new(processor, form, &Pattern::diagonal(1).into()).unwrap();
         let view = |value: &'static f64| View {
             address: std::ptr::from_ref(value) as u64,
             ..View::packed::<f64>(1, 1)
@@ -227,14 +238,14 @@ mod tests {
         let (good, bad) = (view(&2.0), view(&f64::NAN));
         // SAFETY: each is the one value of the pattern, on the host.
         unsafe {
-            ladder.factor(place, good).unwrap();
-            assert!(ladder.climb((Faer, Ldlt), place, good).unwrap());
-            ladder.factor(place, good).unwrap();
-            assert_eq!(ladder.rung(), (Faer, Lu));
+            fallbacks.factor(processor, good).unwrap();
+            assert!(fallbacks.fall_back((Faer, Ldlt), processor, good).unwrap());
+            fallbacks.factor(processor, good).unwrap();
+            assert_eq!(fallbacks.algorithm(), (Faer, Lu));
             // Like a lack of memory, this casts no doubt on the solver.
-            assert!(!is_doubt(&ladder.factor(place, bad).unwrap_err()));
-            ladder.factor(place, good).unwrap();
+            assert!(!is_doubt(&fallbacks.factor(processor, bad).unwrap_err()));
+            fallbacks.factor(processor, good).unwrap();
         }
-        assert_eq!(ladder.rung(), (Faer, Ldlt));
+        assert_eq!(fallbacks.algorithm(), (Faer, Ldlt));
     }
 }

@@ -7,10 +7,9 @@ use faer::sparse::linalg::lu::SymbolicLu;
 use faer::sparse::linalg::qr;
 
 use super::whole::Whole;
-use crate::backend::interface::{Budget, Charge};
+use crate::Result;
 use crate::base::host_memory;
 use crate::base::host_sparse::{accumulate, filled};
-use crate::{Error, Result};
 
 /// About the bytes of permutations, trees and offsets that factors keep for each row.
 pub(super) const PER_ROW: usize = 48;
@@ -19,13 +18,6 @@ pub(super) const PER_ROW: usize = 48;
 const BLOCKED_RATIO: f64 = 40.0;
 /// About so many columns that follow each other become one block, even if their patterns differ.
 const MERGED: usize = 32;
-
-pub(super) fn charge(budget: &dyn Budget, bytes: usize) -> Result<Charge> {
-    budget.charge(bytes).map_err(|error| {
-        let message = format!("the sparse factors or their workspace do not fit: {error}");
-        Error::new(error.kind(), message)
-    })
-}
 
 pub(super) fn workspace(request: StackReq) -> Result<MemBuffer> {
     host_memory::check(request.size_bytes())?;
@@ -49,7 +41,7 @@ pub(super) fn of_cholesky(symbolic: &SymbolicCholesky<u32>, size: usize) -> usiz
 /// About the most that an LU can take, whatever the pivots.
 pub(super) struct LuBound {
     order: usize,
-    /// Those of L and U. Neither has more than R of a QR.
+    /// The entries of L and U. Neither has more than R of a QR.
     pub entries: usize,
     /// The elements of the updates that the method by blocks makes. faer frees none until it ends.
     updates: Option<usize>,
@@ -117,7 +109,7 @@ impl LuBound {
         (self.entries.saturating_mul(size + index)).saturating_add(PER_ROW * self.order)
     }
 
-    /// The further bytes while they are made.
+    /// The further bytes that factoring takes while it lasts.
     pub fn passing(&self, size: usize) -> usize {
         self.updates.unwrap_or(0).saturating_mul(size)
     }

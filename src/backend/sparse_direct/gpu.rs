@@ -5,22 +5,24 @@
 
 use std::sync::Arc;
 
-use super::place::Place;
-use super::refine::{Refinement, Sizes};
+use super::errors::{not_finite, not_positive, zero_line};
+use super::form::{Decomposition, SWEEPS};
+use super::processor::Processor;
+use super::refine::MAX_COLUMNS;
+use super::solver::{Refinement, Scaled, Sizes, Solver};
 use super::whole::{Stored, Whole};
-use super::{Decomposition, SWEEPS, Scaled, Solver, not_finite, zero_line};
-use crate::Result;
 use crate::backend::cuda::Group;
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::kernels::Item;
 use crate::backend::cuda::kernels::direct::{RESULT_BYTES, kernel};
 use crate::backend::cuda::launch::context::Context;
-use crate::backend::cuda::vendor::cudss::{self, Csr, Session};
-use crate::backend::interface::{Budget, Charge};
+use crate::backend::cuda::vendor::cudss::{self, Csr, Failure, MatrixType, Session};
+use crate::backend::interface::Charge;
 use crate::base::host_sparse::filled;
 use crate::base::locks::{Mutex, MutexGuard};
 use crate::base::scalar::Dtype;
 use crate::ir::{Space, View};
+use crate::{Error, ErrorKind, Result};
 
 /// What the kernel does. The numbers are shared with it.
 #[derive(Clone, Copy)]
@@ -46,21 +48,24 @@ struct Summary {
     unequal: f64,
 }
 
+const _: () = assert!(MAX_COLUMNS * size_of::<Sizes>() <= RESULT_BYTES);
+
 /// The bytes that the kernel keeps for a row and a column.
 const LINES: usize = 32;
 
 /// Whether cuDSS is to be used. An error says why it cannot be, where it was demanded.
-pub(crate) fn is_available() -> Result<bool> {
+pub(super) fn is_available() -> Result<bool> {
     cudss::api().map(|api| api.is_some())
 }
 
-pub(crate) fn solver(
+pub(super) fn solver(
     whole: &Arc<Whole>,
     decomposition: Decomposition,
     dtype: Dtype,
 ) -> Box<dyn Solver> {
     Box::new(Cudss {
         session: Mutex::default(),
+        charge: None,
         matrix: None,
         whole: Arc::clone(whole),
         decomposition,
@@ -68,31 +73,10 @@ pub(crate) fn solver(
     })
 }
 
-impl Group<'_> {
-    pub(crate) fn budget(&self) -> &dyn Budget {
-        self.scratch.budget()
-    }
-
-    /// Blocks until the stream is idle.
-    fn wait(&mut self) -> Result<()> {
-        // SAFETY: the context is current, and streams are never destroyed.
-        unsafe { call!(cuStreamSynchronize(self.stream.0)) }
-    }
-
-    /// # Safety
-    ///
-    /// Each address is that of so many bytes, on the GPU or the host, and they do not overlap.
-    pub(crate) unsafe fn copy_and_wait(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
-        self.launches += 1;
-        // SAFETY: the caller's promise, and the copy ends before this returns.
-        unsafe { call!(cuMemcpyAsync(to, from, bytes, self.stream.0)) }.and(self.wait())
-    }
-}
-
-fn group<'a, 'b>(place: &'a mut Place<'_, 'b>) -> &'a mut Group<'b> {
-    match place {
-        Place::Gpu(group) => group,
-        Place::Cpu(..) => unreachable!("a factorization stays on its device"),
+fn group<'a, 'b>(processor: &'a mut Processor<'_, 'b>) -> &'a mut Group<'b> {
+    match processor {
+        Processor::Gpu(group) => group,
+        Processor::Cpu(..) => unreachable!("a factorization stays on its device"),
     }
 }
 
@@ -113,12 +97,12 @@ fn column(address: u64, len: usize, dtype: Dtype) -> View {
 unsafe fn fetch(group: &mut Group<'_>, from: View, dtype: Dtype) -> Result<Vec<f64>> {
     let mut parts = filled(from.len() * (1 + usize::from(dtype.is_complex())), 0.0)?;
     // SAFETY: the caller's promise.
-    unsafe { Place::Gpu(group).fetch(&mut parts, from, dtype) }.map(|()| parts)
+    unsafe { Processor::Gpu(group).fetch(&mut parts, from, dtype) }.map(|()| parts)
 }
 
 /// The scaled matrix, in one allocation that begins with its values.
 struct Matrix {
-    card: &'static Context,
+    context: &'static Context,
     csr: Csr,
     lines: u64,
     stored: Option<Stored>,
@@ -132,11 +116,11 @@ impl Matrix {
         let pattern = (lines + order * LINES).next_multiple_of(256);
         let mut values = 0;
         let bytes = pattern + 4 * (whole.indices.len() + whole.sources.len());
-        let _charge = Place::Gpu(group).charge(bytes)?;
+        let _charge = Processor::Gpu(group).charge(bytes)?;
         // SAFETY: the context is current, and the pointer is to a local.
         unsafe { call!(cuMemAlloc_v2(&mut values, bytes)) }?;
         let matrix = Self {
-            card: group.context,
+            context: group.context,
             csr: Csr {
                 order,
                 entries,
@@ -163,7 +147,7 @@ impl Matrix {
 
 impl Drop for Matrix {
     fn drop(&mut self) {
-        if let Ok(_pass) = self.card.enter() {
+        if let Ok(_pass) = self.context.enter() {
             // SAFETY: no work uses it. A failure means that the context, and so the memory, is gone.
             _ = unsafe { call!(cuMemFree_v2(self.csr.values)) };
         }
@@ -287,8 +271,11 @@ impl Drop for Work<'_, '_> {
 }
 
 struct Cudss {
-    /// Solves take turns with it. It refers to the matrix, and so is dropped first.
+    /// cuDSS's objects, which solves take turns with. The session refers to the matrix,
+    /// and so is dropped first.
     session: Mutex<Option<Session>>,
+    /// The charge for the memory that the session keeps.
+    charge: Option<Charge>,
     matrix: Option<Matrix>,
     whole: Arc<Whole>,
     decomposition: Decomposition,
@@ -296,32 +283,52 @@ struct Cudss {
 }
 
 impl Solver for Cudss {
-    unsafe fn factor(&mut self, place: &mut Place<'_, '_>, values: View) -> Result<[f64; 2]> {
-        let group = group(place);
+    unsafe fn factor(
+        &mut self,
+        processor: &mut Processor<'_, '_>,
+        values: View,
+    ) -> Result<[f64; 2]> {
+        let group = group(processor);
         let matrix = match &mut self.matrix {
             Some(matrix) => matrix,
             none => none.insert(Matrix::new(group, &self.whole, self.dtype)?),
         };
         // SAFETY: the caller's promise.
         let norms = unsafe { Work::new(group, matrix, 0)?.load(&self.whole, values) }?;
-        let mut session = match self.session.get_mut().take() {
+        let matrix_type = match self.decomposition {
+            Decomposition::Llt => MatrixType::PositiveDefinite,
+            Decomposition::Ldlt => MatrixType::SelfAdjoint,
+            Decomposition::Lu | Decomposition::LenientLu => MatrixType::General,
+        };
+        let (charge, session) = (self.charge.take(), self.session.get_mut().take());
+        let mut session = match session {
             Some(session) => session,
             // SAFETY: the matrix has been written whole, and is never replaced.
-            None => unsafe { Session::analyse(group, &matrix.csr, self.decomposition) }?,
+            None => unsafe { Session::analyse(group, &matrix.csr, matrix_type) }?,
         };
-        let outcome = session.factor(group)?;
-        *self.session.get_mut() = Some(session);
-        outcome.map(|()| norms)
+        let [kept, peak] = session.footprint;
+        let charge = charge.map_or_else(|| Processor::Gpu(group).charge(kept), Ok)?;
+        let _workspace = Processor::Gpu(group).charge(peak.saturating_sub(kept))?;
+        let failure = session.factor(group)?;
+        (self.charge, *self.session.get_mut()) = (Some(charge), Some(session));
+        match failure {
+            None => Ok(norms),
+            Some(Failure::NotPositive(row)) => Err(not_positive(row)),
+            Some(Failure::Info(info)) => {
+                let message = format!("cuDSS could not factor the matrix (info {info})");
+                Err(Error::new(ErrorKind::Inaccurate, message))
+            }
+        }
     }
 
     unsafe fn begin<'a>(
         &'a self,
-        place: &'a mut Place<'_, '_>,
+        processor: &'a mut Processor<'_, '_>,
         b: Option<View>,
     ) -> Result<Box<dyn Refinement + 'a>> {
         let matrix = self.matrix.as_ref().expect("it has factored");
         let session = self.session.lock();
-        let mut work = Work::new(group(place), matrix, b.map_or(1, |b| b.cols as usize))?;
+        let mut work = Work::new(group(processor), matrix, b.map_or(1, |b| b.cols as usize))?;
         // SAFETY: the caller's promise.
         unsafe { work.run(Kind::Begin, b.map_or(0, |b| b.address)) }?;
         Ok(Box::new(Solve { work, session }))
@@ -332,11 +339,16 @@ impl Solver for Cudss {
         !self.whole.sources.is_empty()
     }
 
-    fn apply_inverse(&self, place: &mut Place<'_, '_>, x: &mut [f64], _: bool) -> Result<()> {
+    fn apply_inverse(
+        &self,
+        processor: &mut Processor<'_, '_>,
+        x: &mut [f64],
+        _: bool,
+    ) -> Result<()> {
         let (matrix, dtype) = (self.matrix.as_ref().expect("it has factored"), self.dtype);
         let mut session = self.session.lock();
         let session = session.as_mut().expect("it has factored");
-        let work = Work::new(group(place), matrix, 1)?;
+        let work = Work::new(group(processor), matrix, 1)?;
         let [from, to] = [2, 3].map(|index| column(work.vector(index), self.whole.order, dtype));
         assert_eq!(
             x.len() * dtype.real().size(),
@@ -345,18 +357,18 @@ impl Solver for Cudss {
         );
         // SAFETY: the work has those two vectors, and `x` has as many parts as either.
         unsafe {
-            Place::Gpu(work.group).store(from, x, dtype)?;
+            Processor::Gpu(work.group).store(from, x, dtype)?;
             session.solve(work.group, to.address, from.address, 1)?;
-            Place::Gpu(work.group).fetch(x, to, dtype)
+            Processor::Gpu(work.group).fetch(x, to, dtype)
         }
     }
 
-    fn scaled(&self, place: &mut Place<'_, '_>) -> Result<Scaled<'_>> {
+    fn scaled(&self, processor: &mut Processor<'_, '_>) -> Result<Scaled<'_>> {
         let Matrix { csr, lines, .. } = self.matrix.as_ref().expect("it has factored");
         let parts = csr.entries * (1 + usize::from(csr.dtype.is_complex()));
-        let _charge = place.charge(size_of::<f64>() * parts + 2 * LINES * csr.order)?;
+        let _charge = processor.charge(size_of::<f64>() * parts + 2 * LINES * csr.order)?;
         // A line is its scale and one more number, and an index has two.
-        let (group, lines) = (group(place), column(*lines, 2 * csr.order, Dtype::C64));
+        let (group, lines) = (group(processor), column(*lines, 2 * csr.order, Dtype::C64));
         // SAFETY: the matrix has so many of each, and no work is writing them.
         let (values, lines) = unsafe {
             (
@@ -374,7 +386,7 @@ impl Solver for Cudss {
 }
 
 struct Solve<'a, 'b> {
-    /// Dropped first, which waits for the stream.
+    /// The work is dropped first, which waits for the stream.
     work: Work<'a, 'b>,
     session: MutexGuard<'a, Option<Session>>,
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use num_complex::Complex;
 
+use super::errors::{not_finite, zero_line};
 use super::factors::{Factors, Wide};
-use super::place::Place;
-use super::refine::{Refinement, Sizes};
+use super::form::{Decomposition, SWEEPS};
+use super::processor::Processor;
+use super::solver::{Refinement, Scaled, Sizes, Solver};
 use super::whole::Whole;
-use super::{Decomposition, SWEEPS, Scaled, Solver, not_finite, zero_line};
 use crate::Result;
 use crate::backend::interface::Charge;
 use crate::base::host_sparse::filled;
@@ -22,7 +23,7 @@ use crate::ir::View;
 /// The least entries of a matrix that is worth more threads.
 const PARALLEL_ENTRIES: usize = 1 << 16;
 
-/// 2⁶⁰⁰. With scales between it and its inverse, no entry leaves the range half way through its scaling.
+/// The greatest scale, 2⁶⁰⁰. With scales between it and its inverse, no entry leaves the range half way through its scaling.
 const GREATEST_SCALE: f64 = f64::from_bits((1023 + 600) << 52);
 
 pub(super) fn solver(
@@ -39,18 +40,18 @@ pub(super) fn solver(
 struct Host<T> {
     whole: Arc<Whole>,
     decomposition: Decomposition,
-    /// That of the operands.
+    /// The operands' type.
     dtype: Dtype,
-    /// The scaled matrix's.
+    /// The scaled matrix's values.
     values: Vec<T>,
     /// For each index, what its row and its column were multiplied by.
     scales: Vec<[f64; 2]>,
-    /// For the values and the scales.
+    /// The charge for the values and the scales.
     charge: Option<Charge>,
     factors: Option<Factors<T>>,
 }
 
-/// The larger part, where a NaN counts as infinite.
+/// The larger of a number's two parts, where a NaN counts as infinite.
 fn size<T: Wide>(x: T) -> f64 {
     match x.re_im() {
         (re, im) if re.is_nan() || im.is_nan() => f64::INFINITY,
@@ -63,7 +64,7 @@ fn times<T: Wide>(x: T, factor: f64) -> T {
     T::from_re_im(re * factor, im * factor)
 }
 
-/// Between ½ and 1 in size, with either sign.
+/// A pseudorandom number between ½ and 1 in size, with either sign.
 fn noise(index: usize) -> f64 {
     let mut bits = (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 32).wrapping_mul(0xd134_2543_de82_ef95);
@@ -178,17 +179,23 @@ impl<T: Wide> Host<T> {
 }
 
 impl<T: Wide> Solver for Host<T> {
-    unsafe fn factor(&mut self, place: &mut Place<'_, '_>, values: View) -> Result<[f64; 2]> {
+    unsafe fn factor(
+        &mut self,
+        processor: &mut Processor<'_, '_>,
+        values: View,
+    ) -> Result<[f64; 2]> {
         let (n, entries) = (self.whole.order, self.whole.columns().len());
         if self.charge.is_none() {
-            self.charge = Some(place.charge(entries * size_of::<T>() + n * size_of::<[f64; 2]>())?);
+            self.charge =
+                Some(processor.charge(entries * size_of::<T>() + n * size_of::<[f64; 2]>())?);
         }
         (self.values, self.scales) = Default::default();
         // The given values, and what checking and scaling them takes for each index.
-        let loading = place.charge(values.len() * size_of::<T>() + n * size_of::<[f64; 3]>())?;
+        let loading =
+            processor.charge(values.len() * size_of::<T>() + n * size_of::<[f64; 3]>())?;
         let mut given = filled(values.len(), T::ZERO)?;
         // SAFETY: the caller's promise.
-        unsafe { place.fetch(cast_slice_mut(&mut given), values, self.dtype) }?;
+        unsafe { processor.fetch(cast_slice_mut(&mut given), values, self.dtype) }?;
         self.whole.check_symmetry(cast_slice(&given), self.dtype)?;
         self.values = self.gather(given)?;
         if !self.values.iter().all(|&value| size(value).is_finite()) {
@@ -196,7 +203,7 @@ impl<T: Wide> Solver for Host<T> {
         }
         self.find_scales()?;
         drop(loading);
-        let (norms, large, budget) = (self.scale(), self.is_large(), place.budget());
+        let (norms, large, budget) = (self.scale(), self.is_large(), processor.budget());
         let factors = match &mut self.factors {
             Some(factors) => factors,
             none => none.insert(Factors::analyse(
@@ -206,7 +213,7 @@ impl<T: Wide> Solver for Host<T> {
                 budget,
             )?),
         };
-        place.on_host(large, &mut |par| {
+        processor.on_host(large, &mut |par| {
             factors.factor(&self.whole, &self.values, par, budget)
         })?;
         Ok(norms)
@@ -214,17 +221,17 @@ impl<T: Wide> Solver for Host<T> {
 
     unsafe fn begin<'a>(
         &'a self,
-        place: &'a mut Place<'_, '_>,
+        processor: &'a mut Processor<'_, '_>,
         given: Option<View>,
     ) -> Result<Box<dyn Refinement + 'a>> {
         let len = given.map_or(self.whole.order, |b| b.len());
         // Three vectors, and the two that the factors' solves may take.
-        let _charge = place.charge(5 * len * size_of::<T>())?;
+        let _charge = processor.charge(5 * len * size_of::<T>())?;
         let vector = || filled(len, T::ZERO);
         let (mut b, x, mut residual) = (vector()?, vector()?, vector()?);
         if let Some(given) = given {
             // SAFETY: the caller's promise.
-            unsafe { place.fetch(cast_slice_mut(&mut b), given, self.dtype) }?;
+            unsafe { processor.fetch(cast_slice_mut(&mut b), given, self.dtype) }?;
             (b.iter_mut().zip(self.scales.iter().cycle()))
                 .for_each(|(b, scales)| *b = times(*b, scales[0]));
         } else {
@@ -233,7 +240,7 @@ impl<T: Wide> Solver for Host<T> {
         residual.copy_from_slice(&b);
         Ok(Box::new(Solve {
             host: self,
-            place,
+            processor,
             b,
             x,
             residual,
@@ -245,11 +252,11 @@ impl<T: Wide> Solver for Host<T> {
         true
     }
 
-    fn apply_inverse(&self, _: &mut Place<'_, '_>, x: &mut [f64], adjoint: bool) -> Result<()> {
+    fn apply_inverse(&self, _: &mut Processor<'_, '_>, x: &mut [f64], adjoint: bool) -> Result<()> {
         self.factors().solve(cast_slice_mut(x), 1, adjoint)
     }
 
-    fn scaled(&self, _: &mut Place<'_, '_>) -> Result<Scaled<'_>> {
+    fn scaled(&self, _: &mut Processor<'_, '_>) -> Result<Scaled<'_>> {
         Ok(Scaled {
             values: cast_slice(&self.values).into(),
             scales: (&self.scales).into(),
@@ -259,10 +266,10 @@ impl<T: Wide> Solver for Host<T> {
     }
 }
 
-/// Its vectors are those of the scaled system.
+/// A solve on the host, whose vectors are those of the scaled system.
 struct Solve<'a, 'b, 'c, T> {
     host: &'a Host<T>,
-    place: &'a mut Place<'b, 'c>,
+    processor: &'a mut Processor<'b, 'c>,
     b: Vec<T>,
     x: Vec<T>,
     residual: Vec<T>,
@@ -313,7 +320,7 @@ impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
         let (host, n) = (self.host, self.host.whole.order);
         let mut sizes = vec![Sizes::default(); self.b.len() / n];
         // Each thread takes some columns, since most of faer's blocks are too small to share.
-        self.place
+        self.processor
             .on_host(host.is_large() && sizes.len() > 1, &mut |par| {
                 let width = sizes.len().div_ceil(par.degree());
                 if width == sizes.len() {
@@ -337,7 +344,10 @@ impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
         let scales = self.host.scales.iter().cycle();
         (self.x.iter_mut().zip(scales)).for_each(|(x, scales)| *x = times(*x, scales[1]));
         // SAFETY: the caller's promise.
-        unsafe { self.place.store(x, cast_slice(&self.x), self.host.dtype) }
+        unsafe {
+            self.processor
+                .store(x, cast_slice(&self.x), self.host.dtype)
+        }
     }
 
     fn first_column(&mut self) -> Result<Vec<f64>> {

@@ -1,8 +1,8 @@
 //! Iterative refinement, and the judgement of factors and solutions by their residuals.
 
-use super::place::Place;
-use super::whole::Whole;
-use super::{Form, Solver, singular};
+use super::errors::singular;
+use super::processor::Processor;
+use super::solver::{Factored, Refinement, Sizes};
 use crate::base::scalar::Dtype;
 use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
@@ -15,51 +15,15 @@ const STEPS: usize = 24;
 const PROBE_STEPS: usize = 8;
 /// A matrix counts as singular if a step still changes an accepted solution by this share.
 const UNSETTLED: f64 = 1.0 / 16.0;
-/// A share that is plainly less.
+/// A step that changes a solution by less than this share shows that it has settled.
 const SETTLED: f64 = 1e-3;
 /// A bound on the probe's error that needs no closer look. It is also about the chance that the noise
 /// misses a singular matrix's null vector so widely.
 const HARMLESS: f64 = 1e-6;
 
 /// The most columns that are solved together, and about the most elements if they are long.
-pub(crate) const MAX_COLUMNS: usize = 256;
+pub(super) const MAX_COLUMNS: usize = 256;
 const MAX_ELEMENTS: usize = 1 << 25;
-
-/// The largest parts of one column's vectors, where a NaN counts as infinite. Each pair is for the
-/// scaled system, and then for the one that was given. The layout is shared with the kernel.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Sizes {
-    pub residual: [f64; 2],
-    pub x: [f64; 2],
-    pub b: [f64; 2],
-    pub correction: [f64; 2],
-}
-
-/// A solve that has begun.
-pub(crate) trait Refinement {
-    /// Adds to x what the factors make of the residual, and computes the new residual.
-    fn step(&mut self) -> Result<Vec<Sizes>>;
-
-    /// Writes out the solution of the system that was given.
-    ///
-    /// # Safety
-    ///
-    /// `x` is a packed output with the shape of the right-hand side.
-    unsafe fn finish(&mut self, x: View) -> Result<()>;
-
-    /// The parts of the first column of the scaled system's solution.
-    fn first_column(&mut self) -> Result<Vec<f64>>;
-}
-
-/// A solver whose last factorization succeeded.
-#[derive(Clone, Copy)]
-pub(super) struct Factored<'a> {
-    pub solver: &'a dyn Solver,
-    pub norms: [f64; 2],
-    pub whole: &'a Whole,
-    pub form: Form,
-}
 
 impl Factored<'_> {
     /// The least normal number and the greatest.
@@ -119,9 +83,9 @@ impl Factored<'_> {
 /// A small backward error does not show that the matrix is regular, since a huge x makes any
 /// residual look small. If the factors' own errors hide that it is singular, each further step adds
 /// about as much to x again. If not, the factors can tell how near to singular it is.
-pub(super) fn probe(factored: Factored<'_>, place: &mut Place<'_, '_>) -> Result<()> {
+pub(super) fn probe(factored: Factored<'_>, processor: &mut Processor<'_, '_>) -> Result<()> {
     // SAFETY: the factorization succeeded.
-    let mut refinement = unsafe { factored.solver.begin(place, None) }?;
+    let mut refinement = unsafe { factored.solver.begin(processor, None) }?;
     let (sizes, error) = factored.refine(&mut *refinement, PROBE_STEPS)?;
     let (x, form) = (sizes[0].x[0], factored.form);
     // The noise may have had little of the worst direction in it, whence the order.
@@ -136,7 +100,7 @@ pub(super) fn probe(factored: Factored<'_>, place: &mut Place<'_, '_>) -> Result
         return Err(singular(factored.largest(&x)));
     }
     factored.accept(error)?;
-    factored.check_regular(place, x)
+    factored.check_regular(processor, x)
 }
 
 /// Whether further steps leave the first column nearly as it is.
@@ -157,10 +121,10 @@ fn settles(refinement: &mut dyn Refinement) -> Result<bool> {
 ///
 /// # Safety
 ///
-/// `x` and `b` are packed operands in `place`, of one shape, with the matrix's rows.
+/// `x` and `b` are packed operands on `processor`, of one shape, with the matrix's rows.
 pub(super) unsafe fn solve(
     factored: Factored<'_>,
-    place: &mut Place<'_, '_>,
+    processor: &mut Processor<'_, '_>,
     x: View,
     b: View,
 ) -> Result<Result<()>> {
@@ -170,7 +134,7 @@ pub(super) unsafe fn solve(
         width = width.min(b.cols - left);
         let [x, b] = [x, b].map(|of| of.block(0, left, b.rows, width));
         // SAFETY: the caller's promise.
-        match unsafe { solve_block(factored, place, x, b, left) } {
+        match unsafe { solve_block(factored, processor, x, b, left) } {
             Ok(Ok(())) => left += width,
             Err(error) if error.kind() == ErrorKind::OutOfMemory && width > 1 => {
                 width = width.div_ceil(4)
@@ -186,13 +150,13 @@ pub(super) unsafe fn solve(
 /// As for [`solve`], with no more columns than it takes at a time. `left` others come before them.
 unsafe fn solve_block(
     factored: Factored<'_>,
-    place: &mut Place<'_, '_>,
+    processor: &mut Processor<'_, '_>,
     x: View,
     b: View,
     left: u32,
 ) -> Result<Result<()>> {
     // SAFETY: the caller's promise, and the factorization succeeded.
-    let mut refinement = unsafe { factored.solver.begin(place, Some(b)) }?;
+    let mut refinement = unsafe { factored.solver.begin(processor, Some(b)) }?;
     let (sizes, error) = factored.refine(&mut *refinement, STEPS)?;
     for (sizes, column) in sizes.iter().zip(left..) {
         if !sizes.b[1].is_finite() {

@@ -6,7 +6,8 @@ use std::cell::LazyCell;
 
 use num_complex::Complex;
 
-use super::{SWEEPS, not_finite};
+use super::errors::not_finite;
+use super::form::SWEEPS;
 use crate::base::host_sparse::{Pattern, filled};
 use crate::base::scalar::Dtype;
 use crate::{Error, ErrorKind, Result};
@@ -30,7 +31,7 @@ fn size(z: Complex<f64>) -> f64 {
     z.re.abs().max(z.im.abs())
 }
 
-/// `parts` are the real and imaginary parts of a square matrix's values.
+/// Fails unless a square matrix is self-adjoint. `parts` are the real and imaginary parts of its values.
 pub(super) fn check(pattern: &Pattern, upper: bool, parts: &[f64], dtype: Dtype) -> Result<()> {
     if !parts.iter().all(|part| part.is_finite()) {
         return Err(not_finite());
@@ -96,7 +97,7 @@ impl Given<'_> {
         places.map(|(at, (i, &j))| (i as usize, j as usize, self.value(at)))
     }
 
-    /// By Ruiz's scaling, with one scale for a row and its column.
+    /// Finds each line's size by Ruiz's scaling, with one scale for a row and its column.
     fn lines(&self) -> Result<Vec<Line>> {
         let (order, largest, scale) = (self.pattern.shape().0, 0.0, 1.0);
         let (mut lines, mut found) = (

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use faer::sparse::SymbolicSparseColMatRef;
 
-use super::footprint::charge;
+use super::errors::charge;
 use super::symmetry;
 use crate::Result;
 use crate::backend::interface::{Budget, Charge};
@@ -16,9 +16,9 @@ use crate::base::scalar::Dtype;
 /// Which entries a self-adjoint matrix was given with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stored {
-    /// None in the triangle that was not named.
+    /// No entry in the triangle that was not named.
     Triangle,
-    /// Those of the whole matrix, so the indices of the two agree.
+    /// The entries of the whole matrix, so the indices of the two agree.
     Whole,
     Mixed,
 }
@@ -30,7 +30,7 @@ struct Given {
     stored: Stored,
 }
 
-/// Invariant: it is a valid [`Pattern`] of a square matrix.
+/// The pattern of a square matrix with both of its triangles. Invariant: it is a valid [`Pattern`].
 pub(crate) struct Whole {
     pub order: usize,
     /// The offsets, and then the columns.
@@ -45,7 +45,7 @@ pub(crate) struct Whole {
 impl Whole {
     /// The source of a diagonal entry that was not given. This and the next are shared with the kernel.
     pub const ABSENT: u32 = u32::MAX;
-    /// Set in the source of an entry that is its conjugate.
+    /// The bit that is set in the source of an entry that is its conjugate.
     pub const MIRRORED: u32 = 1 << 31;
 
     pub fn general(pattern: &Pattern, budget: &dyn Budget) -> Result<Self> {
@@ -101,7 +101,7 @@ impl Whole {
         })
     }
 
-    /// `None` unless the matrix is self-adjoint.
+    /// Which entries were given, if the matrix is self-adjoint.
     #[cfg(feature = "cuda")]
     pub fn stored(&self) -> Option<Stored> {
         self.given.as_ref().map(|given| given.stored)
@@ -140,7 +140,7 @@ impl Whole {
         })
     }
 
-    /// As faer reads it, by columns.
+    /// The pattern as faer reads it, by columns.
     pub fn transposed(&self) -> SymbolicSparseColMatRef<'_, u32> {
         let n = self.order;
         // SAFETY: the offsets rise to the number of entries, and each row's columns rise and are in range.

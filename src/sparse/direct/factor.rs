@@ -13,10 +13,10 @@ use crate::{DeviceMatrix, DeviceScalar, Op, Scalar, Side, SparseEngine, SparseMa
 
 #[derive(Clone)]
 pub(super) struct Factor<T: Scalar> {
-    /// Stands for the factors: factoring writes it and solving reads it, which orders them and
-    /// passes failures on. Its element is never looked at.
+    /// A matrix that stands for the factors: factoring writes it and solving reads it, which orders them
+    /// and passes failures on. Its element is never looked at.
     token: DeviceMatrix<T>,
-    /// Packed, and kept for a solve that needs better factors.
+    /// The matrix's values, packed, and kept for a solve that needs better factors.
     values: DeviceMatrix<T>,
     shape: (usize, usize),
     factorization: Arc<Deferred<Factorization>>,
@@ -74,7 +74,7 @@ impl<T: Scalar> Factor<T> {
         operation
     }
 
-    /// No other handle shares the token, and the values are those of `a`.
+    /// Starts factoring `a`, whose values this holds. No other handle shares the token.
     #[track_caller]
     fn factor(&self, a: &SparseMatrix<T>) -> Waiter {
         let mut operation = self.start(TaskKind::Factor(pattern_of(a)));

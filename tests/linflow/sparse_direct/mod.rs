@@ -684,3 +684,24 @@ fn every_square_file_is_solved() -> Result<()> {
     assert!(solved >= 10, "only {solved} square matrices were found");
     Ok(())
 }
+
+/// cuDSS's matching of rows with columns is not safe for two threads at once.
+#[test]
+fn lu_analyses_that_start_together_are_all_sound() {
+    let (n, mut rng) = (60 * 60, Rng::with_seed(22));
+    let mut rows = Vec::from_iter(0..n);
+    rng.shuffle(&mut rows);
+    let shuffled = |(i, j, z): (usize, usize, C64)| (rows[i], j, z * (1.0 + rng.f64() / 8.0));
+    let a = sparse::<f64>(n, &torus(60, 1.0).into_iter().map(shuffled).collect());
+    let b = random(n, 1, &mut rng);
+    for device in devices() {
+        let count = if device.is_gpu() { 32 } else { 2 };
+        let on_device = SparseMatrix::from_host(device, a.clone());
+        let factors = (0..count).map(|_| Factor::new(Kind::Lu, &on_device, Side::Lower));
+        for factor in Vec::from_iter(factors) {
+            let case = device.to_string();
+            assert_solves(&a, &factor.solve(&upload(device, &b)), &b, &case);
+            factor.assert_first_engine(device, &case);
+        }
+    }
+}

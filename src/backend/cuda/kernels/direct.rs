@@ -1,11 +1,10 @@
 //! The class of the kernel that serves the sparse direct solvers.
 
 use super::class::{Class, Family, Kernel, Table, source};
-use crate::backend::sparse_direct::{MAX_COLUMNS, Sizes};
 use crate::base::scalar::Dtype;
 
 /// The room for results at the start of its workspace.
-pub(crate) const RESULT_BYTES: usize = MAX_COLUMNS * size_of::<Sizes>();
+pub(crate) const RESULT_BYTES: usize = 16 << 10;
 
 pub(super) static DIRECT: Table = Table::new(
     Family::Direct,

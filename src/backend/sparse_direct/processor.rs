@@ -1,29 +1,30 @@
-//! Where a task's operands are, and how the host gets at them.
+//! The processor that a task runs on, and how the host gets at the operands there.
 
 use faer::Par;
 
-use super::footprint::charge;
+use super::errors::charge;
 use crate::Result;
 use crate::backend::cpu::Workers;
 #[cfg(feature = "cuda")]
-use crate::backend::cuda::Group;
+use crate::backend::cuda::{Group, driver::call};
 use crate::backend::interface::{Budget, Charge};
 use crate::base::host_sparse::filled;
 use crate::base::scalar::Dtype;
 use crate::ir::View;
 
-pub(crate) enum Place<'a, 'b> {
+/// The CPU or the GPU that a task runs on, and whose memory holds its operands.
+pub(super) enum Processor<'a, 'b> {
     Cpu(&'a Workers, &'b dyn Budget),
     #[cfg(feature = "cuda")]
     Gpu(&'a mut Group<'b>),
 }
 
-impl Place<'_, '_> {
+impl Processor<'_, '_> {
     pub fn budget(&self) -> &dyn Budget {
         match self {
             Self::Cpu(_, budget) => *budget,
             #[cfg(feature = "cuda")]
-            Self::Gpu(group) => group.budget(),
+            Self::Gpu(group) => group.scratch.budget(),
         }
     }
 
@@ -93,5 +94,23 @@ impl Place<'_, '_> {
         (single.iter_mut().zip(parts)).for_each(|(single, &wide)| *single = wide as f32);
         // SAFETY: the caller's promise.
         unsafe { self.copy(to.address, single.as_ptr() as u64, to.bytes()) }
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Group<'_> {
+    /// Blocks until the stream is idle.
+    pub(super) fn wait(&mut self) -> Result<()> {
+        // SAFETY: the context is current, and streams are never destroyed.
+        unsafe { call!(cuStreamSynchronize(self.stream.0)) }
+    }
+
+    /// # Safety
+    ///
+    /// Each address is that of so many bytes, on the GPU or the host, and they do not overlap.
+    pub(super) unsafe fn copy_and_wait(&mut self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        self.launches += 1;
+        // SAFETY: the caller's promise, and the copy ends before this returns.
+        unsafe { call!(cuMemcpyAsync(to, from, bytes, self.stream.0)) }.and(self.wait())
     }
 }
