@@ -19,6 +19,9 @@ use crate::{DeviceMatrix, Result, Scalar};
 enum Rows {
     AsGiven,
     Weighed,
+    /// GMRES has stalled with weights that serve both residuals, so they now serve only the scaled one.
+    /// Where b lies in light rows, the plain residual may have to grow before it can fall.
+    Equalized,
     /// LSQR has found that weights, which change a least-squares problem, lead to no exact solution.
     Restored,
 }
@@ -86,11 +89,13 @@ impl<T: Scalar> Stage<T> {
     ) -> Result<Option<Self>> {
         let ((m, n), scales) = (system.a.shape(), &system.scales);
         let (is_lsqr, has_columns) = (system.method == Method::Lsqr, self.scaled.columns.is_some());
-        let may_help = m <= n && (lags || is_lsqr || system.has_no_preconditioner());
+        let is_gmres = matches!(system.method, Method::Gmres { .. });
+        let may_help = m <= n && (lags || is_lsqr || is_gmres || system.has_no_preconditioner());
         let (rows, columns) = match self.rows {
             Rows::AsGiven if scales.rows.is_some() && (fits || is_stalled && may_help) => {
                 (Rows::Weighed, has_columns || m > n)
             }
+            Rows::Weighed if is_stalled && !fits && is_gmres => (Rows::Equalized, false),
             _ if !(is_lsqr && is_stalled) => return Ok(None),
             rows if !has_columns && scales.columns.is_some() => (rows, true),
             Rows::Weighed => (Rows::Restored, scales.columns.is_some()),
@@ -106,14 +111,17 @@ impl<T: Scalar> Stage<T> {
             columns: None,
         };
         let mut inverse = system.inverse.clone();
-        if let (Rows::Weighed, Some(sizes)) = (rows, system.scales.rows.clone()) {
+        if let (Rows::Weighed | Rows::Equalized, Some(sizes)) = (rows, system.scales.rows.clone()) {
             // With these, ‖W·r‖ / ‖W·b‖ is the root of the mean square of both relative residuals.
             let [norm, scaled_norm] = system.norms_of_b().await?;
             let tiny = match size_of::<T::Real>() {
                 4 => f32::MIN_POSITIVE.into(),
                 _ => f64::MIN_POSITIVE,
             };
-            let plain = (sizes.least * (scaled_norm / norm)).max(tiny);
+            let plain = match rows {
+                Rows::Weighed => (sizes.least * (scaled_norm / norm)).max(tiny),
+                _ => tiny,
+            };
             let weights = hypot((sizes.least, &sizes.inverses), (plain, None));
             if system.method == Method::Lsqr {
                 inverse = Inverse::Identity;

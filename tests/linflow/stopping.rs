@@ -261,6 +261,22 @@ async fn penalties_on_a_grid_hide_nothing<T: Scalar>() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn gmres_spreads_boundary_values_from_unit_rows_into_stiff_ones() -> Result<()> {
+    const SIDE: usize = 12;
+    const N: usize = SIDE * SIDE;
+    let is_fixed = |i: usize| i < SIDE || i >= N - SIDE || (i % SIDE).is_multiple_of(SIDE - 1);
+    let inner = laplacian(SIDE)
+        .into_iter()
+        .filter(|entry| !is_fixed(entry.0));
+    let unit = (0..N).filter(|&i| is_fixed(i)).map(|i| (i, i, 1.0));
+    let entries = inner.map(|(i, j, k)| (i, j, 1e8 * k)).chain(unit).collect();
+    // A linear function is harmonic, so b is zero in the stiff rows.
+    let x = Vec::from_iter((0..N).map(|i| (1 + i % SIDE + 2 * (i / SIDE)) as f64));
+    let system = System::<f64>::new(N, &entries, &times(&entries, &x, N));
+    assert_found(&system, &[GMRES], (&x, &[None]), "unit rows").await
+}
+
 /// Whole rows of an unsymmetric matrix are in other units.
 async fn heavy_equations_hide_nothing<T: Scalar>() -> Result<()> {
     let x = Vec::from_iter((0..25).map(|i| 1.0 + f64::from(i * i % 7) / 7.0));
