@@ -265,7 +265,7 @@ async fn penalties_on_a_grid_hide_nothing<T: Scalar>() -> Result<()> {
 async fn gmres_spreads_boundary_values_from_unit_rows_into_stiff_ones() -> Result<()> {
     const SIDE: usize = 12;
     const N: usize = SIDE * SIDE;
-    let is_fixed = |i: usize| i < SIDE || i >= N - SIDE || (i % SIDE).is_multiple_of(SIDE - 1);
+    let is_fixed = |i: usize| !(SIDE..N - SIDE).contains(&i) || (i % SIDE).is_multiple_of(SIDE - 1);
     let inner = laplacian(SIDE)
         .into_iter()
         .filter(|entry| !is_fixed(entry.0));
