@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
 Module = tuple[str, ...]
@@ -105,7 +106,7 @@ def faults(folder: Module, graph: dict[str, dict[str, str]]) -> Iterator[str]:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
         cycle = error.args[1]
-        yield "a cycle: " + "; ".join(graph[b][a] for a, b in zip(cycle, cycle[1:], strict=False))
+        yield "a cycle: " + "; ".join(graph[b][a] for a, b in pairwise(cycle))
     if folder in LAYERS:
         groups = LAYERS[folder].split(">")
         rank = {name: k for k, group in enumerate(groups) for name in group.split()}

@@ -39,7 +39,7 @@ export LINFLOW_COMMIT
 
 # A line for each binary: its place in the bundle, a tab, and the path that cargo gave it.
 binaries=$(
-  cargo build --release --tests --bench '*' --examples --message-format=json-render-diagnostics |
+  cargo build --release --all-features --tests --bench '*' --examples --message-format=json-render-diagnostics |
     jq -r '
       select(.reason == "compiler-artifact" and .executable != null)
       | .target.kind[0] as $kind

@@ -59,11 +59,6 @@
 //! What these pages do not show, such as the methods of a sealed trait's supertraits, is no part of
 //! the API, and may change in any release.
 
-// The unit tests' build then finds faer's generic code in the library, and need not compile it again.
-// Only a checkout can do that: packaging removes the crate's dependency on itself.
-#[cfg(all(test, linflow_checkout))]
-extern crate linflow as _;
-
 mod backend;
 mod base;
 mod convert;
