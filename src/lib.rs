@@ -28,6 +28,7 @@
 //! |---|---|
 //! | A start | [`Device`], [`DeviceMatrix`], [`Op`] and [`Error`] |
 //! | Decompositions | [`Llt`], [`Lu`], [`Qr`], [`Svd`] and [`SelfAdjointEigen`] |
+//! | A whole function as one call and one kernel | [`Program`] |
 //! | Thousands of problems in one call | [`Batch`] |
 //! | Sparse systems | [`SparseMatrix`], with [`Iterative`], or [`SparseLlt`], [`SparseLdlt`] and [`SparseLu`] |
 //! | Fourier transforms | [`DeviceMatrix::fft`] and [`DeviceMatrix::rfft`] |
@@ -59,6 +60,10 @@
 //! What these pages do not show, such as the methods of a sealed trait's supertraits, is no part of
 //! the API, and may change in any release.
 
+// The seeded programs of `tests/` are written for the public API, and serve the private tests too.
+#[cfg(all(test, feature = "cuda"))]
+extern crate self as linflow;
+
 mod backend;
 mod base;
 mod convert;
@@ -68,6 +73,7 @@ mod fft;
 mod ir;
 mod iterative;
 pub mod matrix_market;
+mod program;
 mod runtime;
 mod sparse;
 #[cfg(test)]
@@ -92,12 +98,18 @@ pub use iterative::{
     StopReason,
 };
 pub use num_complex::Complex;
+pub use program::{
+    Arg, Arguments, Batched, Executor, HostCall, IntoValues, Program, Signature, Single, Values,
+    repeat, scan, scan_back,
+};
 pub use runtime::{Device, Job, Op, Stats, Stream};
 pub use sparse::{ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
 
 /// Runs the programs in the manual as tests.
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/programs.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/cuda.md")]

@@ -7,6 +7,7 @@ mod ops;
 mod transfer;
 
 pub(crate) use matrix::device_matrix::{Items, check_shape};
+pub(crate) use matrix::integers::{Integers, Word};
 pub(crate) use matrix::operation::Operation;
 pub(crate) use ops::operand::{IntoTerm, IntoWeight, Multiplier};
 pub(crate) use ops::term::{Layout, Term, Weight};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use num_complex::Complex;
 use smallvec::SmallVec;
 
-use super::opcode::Opcode;
+use super::opcode::{Combine, Opcode};
 use super::view::View;
 use crate::base::scalar::Dtype;
 
@@ -73,7 +73,7 @@ pub(crate) struct Call {
     /// The items of a batch, or one. Never zero.
     pub count: u32,
     pub args: Args,
-    /// What a call of [`Opcode::Procedure`] runs. Its type is known only above the back ends.
+    /// What a call of [`Opcode::Procedure`] or [`Opcode::Program`] runs. Its type is known only above this layer.
     pub procedure: Option<Arc<dyn Any + Send + Sync>>,
     /// Values from the host, which are exact in the call's type.
     pub constants: [Complex<f64>; 2],
@@ -141,6 +141,34 @@ impl Call {
             .for_each(|view| *view = view.item(index));
         (item.has_status, item.count, item.download, item.report) = (false, 1, download, report);
         item
+    }
+
+    /// A batch of element-wise arithmetic as one call, with an item in each column, if it can be that.
+    pub fn flattened(&self) -> Option<Self> {
+        let has_own_coefficient = self.args[3..].iter().any(|view| view.stride != 0);
+        if has_own_coefficient
+            || !matches!(self.opcode, Opcode::Combine(kind) if kind != Combine::Filter)
+        {
+            return None;
+        }
+        let mut call = Self {
+            count: 1,
+            ..self.clone()
+        };
+        for view in call.args[..3].iter_mut().filter(|view| view.is_present()) {
+            let (shared, rows) = (view.stride == 0, view.len() as u32);
+            if !view.is_packed(if shared { 1 } else { self.count }) {
+                return None;
+            }
+            *view = View {
+                rows,
+                cols: self.count,
+                ld: if shared { 0 } else { rows },
+                stride: 0,
+                ..*view
+            };
+        }
+        Some(call)
     }
 
     /// The bytes in one item of the first operand.

@@ -39,7 +39,7 @@ macro_rules! shared {
         } $($rest:tt)*
     ) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         $vis enum $name {
             $($(#[$variant_doc])* $variant $(= $value)?,)*
         }

@@ -10,6 +10,7 @@ mod header;
 mod indexed;
 pub(crate) mod noise;
 mod opcode;
+pub(crate) mod program;
 mod qr;
 pub(crate) mod report;
 mod scaling;
@@ -24,8 +25,8 @@ pub(crate) use fourier::{Transform, half, table_elements};
 pub(crate) use header::{Source, shared};
 pub use opcode::Precision;
 pub(crate) use opcode::{
-    Arithmetic, CgStart, Combine, Estimate, Fourier, Indexed, Map, NO_SIGN, OPCODE_HEADER, Opcode,
-    Product, Reduction, Solve, Sparse,
+    Arithmetic, CgStart, Combine, Delivery, Estimate, Fourier, Indexed, Map, NO_SIGN,
+    OPCODE_HEADER, Opcode, Product, Reduction, Solve, Sparse,
 };
 pub(crate) use qr::{Factoring, QR_HEADER, notes_len, rank_tolerance};
 pub(crate) use report::{REPORT_HEADER, Report, failure};

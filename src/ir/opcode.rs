@@ -31,7 +31,7 @@ pub enum Precision {
 /// - α and β are the call's constants, each times the 1×1 operand `alpha` or `beta` if that is
 ///   present. A term whose coefficient is zero is left out, so that a NaN in it has no effect.
 ///   If the constant itself is zero, the term's operands may have any shape.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Opcode {
     /// A call that only orders its operands and passes failures on. It never reaches a back end.
     #[default]
@@ -105,13 +105,27 @@ pub(crate) enum Opcode {
     /// Runs the call's [procedure](super::call::Call::procedure), on any number of operands. It is planned as
     /// [solo](crate::backend::interface::Cost::Solo), and so is a group of its own.
     Procedure,
+    /// Runs a compiled program, which the call has as its [procedure](super::call::Call::procedure), on the
+    /// operands that [`linkage`](super::program::linkage) lists. The first constant is the work in one item.
+    Program(Delivery),
+}
+
+/// Where the results of [`Opcode::Program`] go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Delivery {
+    Device {
+        can_fail: bool,
+    },
+    Host,
+    /// To the host, where each item is another caller's, and has its status in its record.
+    HostGroup,
 }
 
 /// The operations on a matrix A in CSR form.
 ///
 /// A `pattern` is a column of 32-bit integers: A's rows + 1 offsets, then the column of each entry,
 /// rising within a row. `values` is a column with an element for each entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sparse {
     /// `[y, x, pattern, values, alpha]`: y = α·A·x + β·y. `x` has any form, and `values` may be
     /// conjugated. The same input gives the same bits.
@@ -135,10 +149,46 @@ pub(crate) enum Sparse {
 }
 
 impl Opcode {
+    /// Whether a call works on dense matrices alone, and can be a batch. A program can fuse such calls.
+    pub fn is_dense(self) -> bool {
+        match self {
+            Self::Combine(kind) => !matches!(
+                kind,
+                Combine::Checked | Combine::FirstFailure | Combine::Masked
+            ),
+            Self::Nop
+            | Self::Map(_)
+            | Self::Product(_)
+            | Self::Llt { .. }
+            | Self::Lu
+            | Self::Solve(_)
+            | Self::Triangular { .. }
+            | Self::Qr(_)
+            | Self::FormQ
+            | Self::LeastSquares { .. }
+            | Self::Svd
+            | Self::Eigen { .. }
+            | Self::LogDeterminant
+            | Self::Determinant
+            | Self::Estimate(_)
+            | Self::Reduce(_)
+            | Self::Arithmetic(_) => true,
+            Self::Transfer
+            | Self::Indexed(_)
+            | Self::Fft { .. }
+            | Self::Sparse(_)
+            | Self::Scaling(_)
+            | Self::Cg { .. }
+            | Self::Procedure
+            | Self::Program(_) => false,
+        }
+    }
+
     /// Whether the values of its operands can make a call fail, so that a batch needs statuses.
     pub fn can_fail(self) -> bool {
         match self {
             Self::Triangular { unit, .. } => !unit,
+            Self::Program(delivery) => delivery == Delivery::Device { can_fail: true },
             Self::Llt { .. }
             | Self::Lu
             | Self::Qr(_)
@@ -168,7 +218,7 @@ impl Opcode {
 }
 
 /// What [`Opcode::Product`] knows of its operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Product {
     General(Precision),
     /// Both are plain. `a`, or with `right` `b`, is self-adjoint: one triangle of it is read, and of
@@ -185,7 +235,7 @@ pub(crate) enum Product {
 }
 
 /// Which system [`Opcode::Solve`] solves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Solve {
     Llt,
     Lu,
@@ -194,7 +244,7 @@ pub(crate) enum Solve {
 }
 
 /// Which transform [`Opcode::Fft`] makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fourier {
     Forward,
     Inverse,
@@ -238,7 +288,8 @@ shared! {
         Filter,
         /// `x`. The call fails with the status `y`, unless that is zero.
         Checked,
-        /// Of the statuses `x` and `y`, the first that is not zero. The type is `f32`, for its size.
+        /// The statuses `x` and `y`, [merged](super::report::merge). Either may be absent. The first constant is
+        /// the number of the call, and the second is whether that is lenient. The type is `f32`, for its size.
         FirstFailure,
         /// `x`, or NaNs unless the status `y` is zero. The `ld` of `y` is zero.
         Masked,

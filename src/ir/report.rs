@@ -1,6 +1,7 @@
 //! How a call tells the host of a numerical failure or a scalar result, without a copy.
 
 use super::header::shared;
+use crate::base::call_site::{self, NUMBER_BITS};
 use crate::{Error, ErrorKind};
 
 shared! {
@@ -8,6 +9,8 @@ shared! {
 
     /// The low bits of a report's code, which hold the cause.
     const CAUSE_BITS: u32 = 4;
+    /// A code that names its call has its top bit set, and the call's number from this bit up to there.
+    const SITE_SHIFT: u32 = 31 - NUMBER_BITS;
 
     /// Why a factorization stopped.
     pub(crate) enum Cause {
@@ -65,8 +68,49 @@ impl Report {
     }
 }
 
+/// The `earlier` status, or if that is zero the `later` one, which then names the call with the number `site`.
+/// A call that `is_lenient` takes a singular matrix for no failure. `status.cuh` has its twin.
+#[inline]
+pub(crate) fn merge(earlier: u32, later: u32, site: u32, is_lenient: bool) -> u32 {
+    match later {
+        _ if earlier != 0 || later == 0 => earlier,
+        _ if is_lenient && later % (1 << CAUSE_BITS) == Cause::Singular as u32 => 0,
+        _ if site == 0 || later >> SITE_SHIFT != 0 => later,
+        _ => 1 << 31 | site << SITE_SHIFT | later,
+    }
+}
+
+/// As [`merge`], for the statuses within a fused program. Above its code, each has its place in the order of the
+/// problem's `failures`, which a step's own gets here. The first failure wins. `status.cuh` has its twin.
+#[inline]
+pub(crate) fn merge_in_order(
+    earlier: u64,
+    later: u64,
+    (site, is_lenient): (u32, bool),
+    failures: &mut u32,
+) -> u64 {
+    match (earlier, later >> 32) {
+        _ if later == 0 => earlier,
+        (0, 0) => match merge(0, later as u32, site, is_lenient) {
+            0 => 0,
+            code => {
+                *failures = failures.saturating_add(1);
+                u64::from(*failures) << 32 | u64::from(code)
+            }
+        },
+        (0, _) => later,
+        (_, 0) => earlier,
+        _ => earlier.min(later),
+    }
+}
+
 /// The error that a report's code, or an item's status, stands for.
 pub(crate) fn failure(code: u32) -> Option<Error> {
+    if code >> 31 == 1 {
+        let error = failure(code % (1 << SITE_SHIFT))?;
+        let site = call_site::numbered((code >> SITE_SHIFT) % (1 << NUMBER_BITS));
+        return Some(site.into_iter().fold(error, Error::at));
+    }
     let pivot = (code >> CAUSE_BITS) as usize;
     let (kind, message) = match code % (1 << CAUSE_BITS) {
         0 => return None,

@@ -1,7 +1,7 @@
 //! A matrix in memory, as plain data.
 
 /// Where memory lies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Space {
     #[default]
     Device,
@@ -29,7 +29,7 @@ impl Space {
 /// A matrix in memory, or one for each item of a batch. Its dimensions are at most `i32::MAX`.
 ///
 /// `rows` and `cols` are those of the matrix that it stands for, after any transposition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct View {
     /// The address of the first element. Until the launch it is the offset in bytes from the start of its
     /// buffer.

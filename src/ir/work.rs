@@ -13,6 +13,7 @@ impl Call {
         let entries = 4 * cost * u64::from(fourth.rows);
         let per_element = match self.opcode {
             Opcode::Sparse(Sparse::Product) => return (entries + rows).saturating_mul(cols),
+            Opcode::Program(_) => return self.constants[0].re as u64,
             Opcode::Cg { .. } => return (entries + 16 * rows) * (self.constants[0].im as u64 + 2),
             Opcode::Indexed(kind) => return kind.work(self).saturating_mul(4 * cost),
             Opcode::Sparse(Sparse::BlockProduct) => third.rows.into(),

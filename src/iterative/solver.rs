@@ -230,6 +230,9 @@ impl<T: Scalar> Iterative<T> {
 
     #[track_caller]
     fn begin(&self, b: DeviceMatrix<T>, guess: Option<DeviceMatrix<T>>) -> Solving<T> {
+        for given in guess.iter().chain([&b]) {
+            crate::runtime::trace::require_contents(&given.handle);
+        }
         let ((reporter, progress), solver) = (progress::channel(), self.clone());
         let job = Job::start(&self.device, async move {
             if let Some(refusal) = solver.refusal(&b, guess.as_ref()) {

@@ -2,7 +2,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `api` | What runs on the caller's thread: devices, handles, commands and futures |
+//! | `api` | What runs on the caller's thread: devices, handles, commands, traces and futures |
 //! | `scheduler` | The thread that orders commands, groups them and gives them memory |
 //! | `execute` | Launches, the reactor, and the threads that poll jobs |
 //! | `channel` | What travels between those threads, and backpressure |
@@ -18,6 +18,7 @@ mod memory;
 mod scheduler;
 pub(crate) mod sync;
 
+pub(crate) use api::call_group::{Member, OpenGroups};
 pub(crate) use api::command::Command;
 pub use api::device::{Device, Stats};
 pub(crate) use api::handle::Handle;
@@ -25,6 +26,7 @@ pub use api::job::Job;
 pub(crate) use api::job::detach;
 pub use api::op::Op;
 pub use api::stream::Stream;
+pub(crate) use api::trace;
 pub(crate) use completion::block::{Payload, Waiter};
 pub(crate) use execute::job_threads::{leave_caller, may_block, unblock};
 pub(crate) use memory::{Deferred, DownloadBlock, HeapBlock, Memory, Reservation};

@@ -38,6 +38,7 @@ mod pointers;
 mod processes;
 mod products;
 mod profiling;
+mod programs;
 mod qr;
 mod reductions;
 mod reference_systems;

@@ -57,6 +57,7 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
         let mut failure = None;
         match call.opcode {
             Opcode::Nop | Opcode::Procedure => {}
+            Opcode::Program(_) => unreachable!("the lanes run programs"),
             Opcode::Transfer => elements_mut::<T>(out).copy_from_slice(elements(from)),
             Opcode::Map(kind) => elementwise::map::<T>(kind, write(out), from),
             Opcode::Combine(kind) => {

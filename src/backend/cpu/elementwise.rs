@@ -8,6 +8,7 @@ use num_complex::Complex;
 use super::reduce::arithmetic;
 use super::views::{Element, conj, elements, input, narrow, real, scale, widen};
 use crate::Scalar;
+use crate::ir::report::merge;
 use crate::ir::{Arithmetic, Combine, Map, View};
 
 /// The side of the squares in which a transposed input is walked, to stay in the cache.
@@ -71,7 +72,7 @@ impl<T: Scalar> Source<T> {
 }
 
 /// Writes `value(i, j, plain)` to each element of `out`. The last argument is `plain`, as a constant
-/// that lets the common loop use vector instructions.
+/// that lets the common loop use vector instructions. For those, `value` must also own what it captures.
 ///
 /// # Safety
 ///
@@ -81,9 +82,14 @@ unsafe fn fill<T>(out: View, plain: bool, value: impl Fn(usize, usize, bool) -> 
     let (rows, cols, ld) = (out.rows as usize, out.cols as usize, out.ld as usize);
     // SAFETY: the caller's promise, and the loops stay inside the matrix.
     let put =
-        |i: usize, j: usize, x: T| unsafe { (out.address as *mut T).add(i + j * ld).write(x) };
+        move |i: usize, j: usize, x: T| unsafe { (out.address as *mut T).add(i + j * ld).write(x) };
     if plain {
-        return (0..cols).for_each(|j| (0..rows).for_each(|i| put(i, j, value(i, j, true))));
+        for j in 0..cols {
+            for i in 0..rows {
+                put(i, j, value(i, j, true));
+            }
+        }
+        return;
     }
     for top in (0..rows).step_by(TILE) {
         for j in 0..cols {
@@ -112,16 +118,16 @@ pub(super) unsafe fn combine<T: Scalar>(
     // and an element is read before the one in its place is written.
     unsafe {
         match kind {
-            Combine::Sum if has_x && has_y => fill(out, plain, |i, j, plain| {
+            Combine::Sum if has_x && has_y => fill(out, plain, move |i, j, plain| {
                 scale(alpha, a.at(i, j, plain)) + scale(beta, b.at(i, j, plain))
             }),
             Combine::Sum if has_x || has_y => {
                 let (factor, only) = if has_x { (alpha, a) } else { (beta, b) };
-                fill(out, plain, |i, j, plain| {
+                fill(out, plain, move |i, j, plain| {
                     scale(factor, only.at(i, j, plain))
                 });
             }
-            Combine::Shift if has_y => fill(out, plain, |i, j, plain| {
+            Combine::Shift if has_y => fill(out, plain, move |i, j, plain| {
                 alpha + scale(beta, b.at(i, j, plain))
             }),
             Combine::Sum | Combine::Shift => {
@@ -130,15 +136,17 @@ pub(super) unsafe fn combine<T: Scalar>(
                 } else {
                     T::ZERO
                 };
-                fill(out, true, |_, _, _| value);
+                fill(out, true, move |_, _, _| value);
             }
-            Combine::Product => fill(out, plain, |i, j, plain| {
+            Combine::Product => fill(out, plain, move |i, j, plain| {
                 a.at(i, j, plain) * b.at(i, j, plain)
             }),
-            Combine::Quotient => fill(out, plain, |i, j, plain| {
+            Combine::Quotient => fill(out, plain, move |i, j, plain| {
                 divide(a.at(i, j, plain), b.at(i, j, plain))
             }),
-            Combine::Divide => fill(out, plain, |i, j, plain| divide(a.at(i, j, plain), alpha)),
+            Combine::Divide => fill(out, plain, move |i, j, plain| {
+                divide(a.at(i, j, plain), alpha)
+            }),
             Combine::CastReal if x.element == 4 => cast::<f32, T>(out, x),
             Combine::CastReal => cast::<f64, T>(out, x),
             Combine::CastComplex if x.element == 8 => cast::<Complex<f32>, T>(out, x),
@@ -147,23 +155,29 @@ pub(super) unsafe fn combine<T: Scalar>(
                 let value = |i: usize| elements::<T::Real>(y)[i].re_im().0;
                 let damping = alpha.re_im().0;
                 let floor = T::from_re_im(beta.re_im().0 * value(0), 0.0).re_im().0;
-                fill(out, false, |i, j, _| match value(i) {
+                fill(out, false, move |i, j, _| match value(i) {
                     s if s <= floor => T::ZERO,
                     s => narrow(widen(a.at(i, j, false)) / (s + damping * (damping / s))),
                 });
             }
-            Combine::Checked => fill(out, false, |i, j, _| a.at(i, j, false)),
+            Combine::Checked => fill(out, false, move |i, j, _| a.at(i, j, false)),
             Combine::FirstFailure => {
-                let status = |view: View, i| *(view.address as *const u32).add(i * view.steps().0);
-                fill(out, true, |i, _, _| match status(x, i) {
-                    0 => status(y, i),
-                    first => first,
+                let status = |view: View, i| match view.is_present() {
+                    true => *(view.address as *const u32).add(i * view.steps().0),
+                    false => 0,
+                };
+                let (site, is_lenient) = (alpha.re_im().0 as u32, beta != T::ZERO);
+                fill(out, true, move |i, _, _| {
+                    merge(status(x, i), status(y, i), site, is_lenient)
                 });
             }
-            Combine::Masked if elements::<u32>(y)[0] == 0 => {
-                fill(out, plain, |i, j, plain| a.at(i, j, plain));
-            }
-            Combine::Masked => fill(out, true, |_, _, _| T::from_re_im(f64::NAN, f64::NAN)),
+            // A batch that runs as one matrix has an item, and a status, in each column.
+            Combine::Masked => fill(out, plain, move |i, j, plain| {
+                match *(y.address as *const u32).add(j * y.ld as usize) {
+                    0 => a.at(i, j, plain),
+                    _ => T::from_re_im(f64::NAN, f64::NAN),
+                }
+            }),
         }
     }
 }
@@ -175,7 +189,7 @@ unsafe fn cast<S: Scalar, T: Scalar>(out: View, from: View) {
     let from = Source::<S>::new(from);
     // SAFETY: the caller's promise.
     unsafe {
-        fill(out, false, |i, j, _| {
+        fill(out, false, move |i, j, _| {
             narrow::<T>(widen(from.at(i, j, false)))
         })
     }

@@ -14,6 +14,7 @@ mod factor;
 mod fft;
 mod householder;
 mod indexed;
+mod lanes;
 mod noise;
 mod power;
 mod product;
@@ -29,10 +30,11 @@ mod workers;
 use std::alloc::{self, Layout};
 use std::sync::Arc;
 
-use super::interface::{Backend, Budget, Cost, Event, Info, Plan, Queue, Scratch, load};
+use super::interface::{Backend, Budget, Compiled, Cost, Event, Info, Plan, Queue, Scratch, load};
 use crate::Result;
 use crate::base::host_memory;
-use crate::ir::{Call, Opcode, Space};
+use crate::ir::program::Code;
+use crate::ir::{Call, Delivery, Opcode, Space};
 pub(crate) use workers::Workers;
 
 /// The most [work](Call::work) in a short call: a Cholesky factorization of order 128 is one.
@@ -100,6 +102,7 @@ impl Backend for Cpu {
                     | Opcode::LeastSquares { .. }
                     | Opcode::Product(_)
                     | Opcode::Combine(_)
+                    | Opcode::Program(Delivery::Device { .. })
             );
         let load = load(work / self.workers.threads() as u64, 4 * SHORT_WORK);
         Plan {
@@ -108,6 +111,10 @@ impl Backend for Cpu {
             inlines_download,
             load,
         }
+    }
+
+    fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        Ok(lanes::compile(code, captured))
     }
 
     fn allocate(&self, _space: Space, bytes: usize) -> Result<u64> {

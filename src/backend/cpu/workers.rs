@@ -13,16 +13,21 @@ use std::time::{Duration, Instant};
 use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::lanes::{self, Executable};
 use super::{dispatch, fft};
 use crate::backend::interface::Budget;
 use crate::base::host_memory;
-use crate::ir::{Call, Opcode, Product};
+use crate::ir::{Call, Combine, Opcode, Product, Report, View};
 use crate::{Error, ErrorKind, Result};
 
 /// The [work](Call::work) that pays for waking one more thread.
 const WORK_PER_HELPER: u64 = 40_000;
 /// What any call costs, in the same unit.
 const WORK_PER_CALL: u64 = 500;
+/// What an item costs in a lane.
+const WORK_PER_LANE: u64 = 50;
+/// About the pieces that each thread gets of a large call. More would balance better, but each costs a set-up.
+const PIECES_PER_THREAD: u32 = 8;
 /// The least work that is worth splitting within one call.
 const PARALLEL_WORK: u64 = 1 << 23;
 /// The least bytes of temporaries that count towards the memory limit.
@@ -30,10 +35,44 @@ const LARGE_TEMPORARIES: usize = 8 << 20;
 /// How long to look for the helpers' last calls before sleeping.
 const SPIN: Duration = Duration::from_micros(50);
 
-/// The work of all of a call's items, with what each costs however small it is.
+/// How a call's items are run.
+enum Method {
+    OneByOne,
+    /// As one matrix, with an item in each column.
+    Flattened,
+    InLanes,
+}
+
+impl Method {
+    #[inline]
+    fn of(call: &Call) -> Self {
+        match call.opcode {
+            Opcode::Program(_) => Self::InLanes,
+            _ if call.count == 1 => Self::OneByOne,
+            _ => match call.flattened() {
+                Some(_) => Self::Flattened,
+                None if Executable::suits(call) => Self::InLanes,
+                None => Self::OneByOne,
+            },
+        }
+    }
+
+    /// The time of one item, as work.
+    #[inline]
+    fn item_cost(&self, call: &Call) -> u64 {
+        match self {
+            Self::OneByOne => call.work().saturating_add(WORK_PER_CALL),
+            Self::Flattened => call.work(),
+            Self::InLanes => call.work() / 2 + WORK_PER_LANE,
+        }
+    }
+}
+
+/// The time of all of a call's items, as work.
 pub(super) fn cost(call: &Call) -> u64 {
-    call.total_work()
-        .saturating_add(WORK_PER_CALL * u64::from(call.count))
+    Method::of(call)
+        .item_cost(call)
+        .saturating_mul(call.count.into())
 }
 
 /// About the most bytes that one item allocates for itself, where that is more than a few columns.
@@ -66,6 +105,7 @@ fn temporaries(call: &Call, threads: usize) -> usize {
         | Opcode::Sparse(_)
         | Opcode::Scaling(_)
         | Opcode::Cg { .. }
+        | Opcode::Program(_)
         | Opcode::Procedure => return 0,
     };
     let largest = call.args.iter().map(|view| view.bytes()).max();
@@ -127,6 +167,7 @@ impl Workers {
         if let [call] = calls
             && call.count == 1
             && call.work() >= PARALLEL_WORK
+            && !matches!(call.opcode, Opcode::Program(_))
         {
             // SAFETY: the caller's promise.
             self.parallel(|par| unsafe { dispatch::run(call, 0, par) });
@@ -134,9 +175,14 @@ impl Workers {
         }
         let (mut pieces, mut work) = (Vec::with_capacity(calls.len()), 0_u64);
         for (index, call) in calls.iter().enumerate() {
-            let each = call.work().saturating_add(WORK_PER_CALL);
-            work = work.saturating_add(cost(call));
-            let step = (WORK_PER_HELPER / each).max(1) as u32;
+            let method = Method::of(call);
+            let each = method.item_cost(call);
+            work = work.saturating_add(each.saturating_mul(call.count.into()));
+            let mut step = (WORK_PER_HELPER / each).max(1) as u32;
+            if let Method::InLanes = method {
+                let share = call.count / (self.threads as u32 * PIECES_PER_THREAD);
+                step = step.max(share).next_multiple_of(lanes::width(call));
+            }
             let firsts = (0..call.count).step_by(step as usize);
             pieces.extend(firsts.map(|first| (index, first..call.count.min(first + step))));
         }
@@ -173,8 +219,30 @@ type Piece = (usize, Range<u32>);
 ///
 /// As for [`Workers::run`], and no other thread has this piece.
 unsafe fn run_piece(calls: &[Call], (call, items): &Piece) {
-    // SAFETY: the caller's promise.
-    (items.clone()).for_each(|item| unsafe { dispatch::run(&calls[*call], item, Par::Seq) });
+    let (call, items) = (&calls[*call], items.clone());
+    // SAFETY: the caller's promise, and some columns of a flattened batch are the same items.
+    unsafe {
+        match Method::of(call) {
+            Method::OneByOne => items.for_each(|item| dispatch::run(call, item, Par::Seq)),
+            Method::InLanes => lanes::run(call, items),
+            Method::Flattened => {
+                let mut flat = call.flattened().expect("that is the method");
+                let (mut report, count) = (Report::default(), items.len() as u32);
+                let is_whole = |view: &View| !view.is_present() || view.ld == view.rows;
+                let is_column = flat.args[..3].iter().all(is_whole)
+                    && flat.opcode != Opcode::Combine(Combine::Masked);
+                for view in flat.args[..3].iter_mut().filter(|view| view.is_present()) {
+                    *view = view.block(0, items.start, view.rows, count);
+                    if let Some(rows) = view.rows.checked_mul(count).filter(|_| is_column) {
+                        (view.rows, view.cols, view.ld) = (rows, 1, rows);
+                    }
+                }
+                flat.download = call.item(items.start, 0).download;
+                flat.report = &raw mut report as u64;
+                dispatch::run(&flat, 0, Par::Seq);
+            }
+        }
+    }
 }
 
 /// A group that several threads take pieces from. Only [`Workers::run`] makes one.

@@ -7,7 +7,8 @@ use super::launch::context::Context;
 use super::queue::{CudaQueue, RunProcedure};
 use super::{driver, ops};
 use crate::Result;
-use crate::backend::interface::{Backend, Info, Plan, Queue};
+use crate::backend::interface::{Backend, Compiled, Info, Plan, Queue};
+use crate::ir::program::Code;
 use crate::ir::{Call, Space};
 
 struct Cuda {
@@ -52,6 +53,10 @@ impl Backend for Cuda {
 
     fn plan(&self, call: &Call) -> Plan {
         ops::plan(self.context, call)
+    }
+
+    fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        ops::compile(self.context, code, captured)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {

@@ -1,13 +1,14 @@
 //! The CUDA back end. All of the crate's foreign calls are in this folder.
 //!
 //! Each layer imports only those below it. `ops` chooses what runs a call, `vendor` runs it with NVIDIA's
-//! libraries, and `launch` has the context and its streams. `kernels` lists and loads the sources in
-//! `device_code`, `bindings` declares the libraries, and `driver` loads them.
+//! libraries, and `launch` has the context and its streams. `generator` writes the kernels of programs.
+//! `kernels` lists and loads the sources in `device_code`, `bindings` declares the libraries, and `driver` loads them.
 
 mod backend;
 mod bindings;
-pub(super) mod driver;
-pub(super) mod kernels;
+pub(crate) mod driver;
+pub(crate) mod generator;
+pub(crate) mod kernels;
 pub(super) mod launch;
 mod ops;
 mod queue;

@@ -5,10 +5,14 @@
 
 mod charge;
 
+use std::any::Any;
+use std::sync::Arc;
+
 #[cfg(test)]
 pub(crate) use charge::Unlimited;
 pub(crate) use charge::{Budget, Charge};
 
+use crate::ir::program::Code;
 use crate::ir::{Call, Space};
 use crate::{Error, Result};
 
@@ -65,12 +69,31 @@ pub(crate) fn load(work: u64, full: u64) -> u16 {
     (work.min(full) * u64::from(FULL_LOAD) / full) as u16
 }
 
+/// What a back end has made of a program.
+pub(crate) enum Compiled {
+    Fused {
+        /// What a call of the program carries as its [procedure](Call::procedure). It is quick to drop.
+        executable: Arc<dyn Any + Send + Sync>,
+        /// The contents of the call's [`DATA`](crate::ir::program::linkage::DATA) operand, in whole words.
+        data: Vec<u8>,
+        /// The source that was generated, if any was.
+        source: Option<String>,
+        /// How the program runs, as a sentence for its user.
+        method: String,
+    },
+    /// The back end cannot fuse the program, for this reason.
+    Unsuited(String),
+}
+
 /// One device, as the runtime drives it.
 pub(crate) trait Backend: Send + Sync + 'static {
     fn info(&self) -> &Info;
 
     /// Plans a call whose addresses are not yet known. This runs for every call: keep it quick.
     fn plan(&self, call: &Call) -> Plan;
+
+    /// Compiles a program, given the bytes of the buffers that it has `captured`. This may take seconds.
+    fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled>;
 
     /// Allocates memory in one of the [pooled](Space::POOLED) spaces, aligned to 256 bytes and at
     /// once usable on any queue. Where the host reaches it too, it does so at the same address.

@@ -63,6 +63,11 @@ impl<'a> Operation<'a> {
         self
     }
 
+    /// The items of the results, if an input so far is a batch.
+    pub fn items(&self) -> Option<&Arc<Items>> {
+        self.items.as_ref()
+    }
+
     fn join(&mut self, other: &Arc<Items>) {
         let own = self.items.get_or_insert_with(|| Arc::clone(other));
         let count = own.count;

@@ -4,6 +4,7 @@ use super::operand::Operand;
 use crate::dense::matrix::operation::Operation;
 use crate::dense::matrix::views::Region;
 use crate::ir::{Combine, Map, Opcode};
+use crate::runtime::trace;
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Scalar};
 
 impl<T: Scalar> DeviceMatrix<T> {
@@ -84,7 +85,12 @@ impl<T: Scalar> DeviceMatrix<T> {
                 format!("matrices of {first} and {other} {name} cannot be stacked that way");
             return odd.refuse(shape.into(), Error::new(ErrorKind::Shape, message));
         }
-        let mut stack = Operation::new::<T>(device, Opcode::Nop).produce(shape.into());
+        let mut operation = Operation::new::<T>(device, Opcode::Nop);
+        // In a program, the stack then begins there, and not as a matrix that it captures.
+        if let Some(traced) = parts.iter().find(|part| trace::has_written(&part.handle)) {
+            operation.input(1, traced);
+        }
+        let mut stack = operation.produce(shape.into());
         let mut corner = [0; 2];
         for part in parts {
             let ([top, left], [rows, cols]) = (corner, sizes(&part));

@@ -11,18 +11,20 @@ use super::describe::describe;
 use super::device::Device;
 use super::gate::Gate;
 use super::handle::Handle;
+use super::trace;
 use crate::backend::procedure::{self, Procedure};
+use crate::base::call_site::CallSite;
 use crate::base::scalar::Dtype;
 use crate::base::{call_site, host_memory};
 use crate::ir::{Opcode, STATUS, Space, View};
 use crate::runtime::channel::backpressure;
 use crate::runtime::channel::profiling::{self, Profile, Scope};
 use crate::runtime::channel::submission::{
-    ALWAYS_RUNS, Access, Extra, FROM_JOB, Header, Operand, Part, Returns, next_key,
+    ALWAYS_RUNS, Access, Extra, FROM_JOB, Header, Members, Operand, Part, Returns, next_key,
 };
 use crate::runtime::completion::block::Waiter;
 use crate::runtime::memory::Memory;
-use crate::runtime::sync::in_job;
+use crate::runtime::sync::{in_job, in_trace};
 use crate::{Error, ErrorKind, Result};
 
 /// A command that is being given its operands, each at the index where its [`Opcode`] lists it.
@@ -38,6 +40,8 @@ pub(crate) struct Command<'a> {
     is_typed: bool,
     /// Whether the queue was full when the command was begun, so that it will not be queued.
     is_rejected: bool,
+    /// The operands in buffers, while this thread is tracing a program.
+    traced: Option<Vec<trace::Operand>>,
 }
 
 impl<'a> Command<'a> {
@@ -63,6 +67,7 @@ impl<'a> Command<'a> {
             procedure: None,
             is_typed: true,
             is_rejected: device.shared().backpressure.is_full(),
+            traced: in_trace::is_set().then(Vec::new),
         }
     }
 
@@ -79,6 +84,18 @@ impl<'a> Command<'a> {
     pub fn attach(&mut self, procedure: Arc<dyn Procedure>) {
         self.extra.procedure = Some(procedure::erase(Arc::clone(&procedure)));
         (self.procedure, self.header.has_extra) = (Some(procedure), true);
+    }
+
+    /// Gives the command what its call carries as a [procedure](crate::ir::Call::procedure).
+    pub fn carry(&mut self, procedure: Arc<dyn Any + Send + Sync>) {
+        (self.extra.procedure, self.header.has_extra) = (Some(procedure), true);
+    }
+
+    /// Lets up to so many items join the command, each of which weighs as much as a command.
+    pub(super) fn open_to(&mut self, members: Arc<Members>, capacity: u32) {
+        (self.extra.members, self.header.has_extra) = (Some(members), true);
+        self.header.count = capacity;
+        self.header.weight += capacity - 1;
     }
 
     /// Makes the command run even if no one can see its results.
@@ -102,6 +119,15 @@ impl<'a> Command<'a> {
 
     pub(crate) fn is_rejected(&self) -> bool {
         self.is_rejected
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.extra.refusal.is_some()
+    }
+
+    /// Names another call as the one that makes the command.
+    pub fn locate(&mut self, site: CallSite) {
+        self.header.location = site;
     }
 
     /// Makes the command launch nothing. Its outputs still get memory, and its failures pass on.
@@ -198,11 +224,17 @@ impl<'a> Command<'a> {
             if handle.device() != self.device {
                 return self.refuse(mismatch("an operand", handle.device(), self.device));
             }
+            if let Some(traced) = &mut self.traced {
+                traced.push((index, handle.clone(), view, access));
+                if trace::has_written(handle) {
+                    return;
+                }
+            }
             if self.is_rejected || handle.is_poisoned() {
                 if self.is_rejected && access != Access::Read {
                     handle.poison();
                 }
-                return self.refuse(handle.misplaced().unwrap_or_else(backpressure::overloaded));
+                return self.refuse(handle.fault().unwrap_or_else(backpressure::overloaded));
             }
             view.space = handle.space();
         }
@@ -262,9 +294,16 @@ impl<'a> Command<'a> {
         self.operand(index, None, &View { space, ..view }, Access::Read);
     }
 
-    /// Queues the command, on no stream.
+    /// Queues the command, on no stream. If an operand is traced, it goes to that trace instead.
     #[inline]
     pub fn enqueue(&mut self) -> Waiter {
+        if let Some(operands) = self.traced.take()
+            && operands
+                .iter()
+                .any(|(_, handle, ..)| trace::has_written(handle))
+        {
+            return trace::record(&self.header, &self.parts, &operands, &mut self.extra);
+        }
         if self.is_rejected {
             let shared = self.device.shared();
             let error = shared

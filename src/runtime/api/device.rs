@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::fork;
-use crate::backend::interface::Backend;
+use crate::backend::interface::{Backend, Compiled};
 use crate::ir::Space;
+use crate::ir::program::Code;
 use crate::runtime::execute::reactor;
 use crate::runtime::execute::shared::Shared;
 use crate::runtime::memory::{Block, Registration, Reservation};
@@ -129,6 +130,11 @@ impl Device {
             bytes_cached: (matrices.reserved - matrices.in_use) as u64,
             driver_allocations: matrices.driver_allocations + pinned.driver_allocations,
         }
+    }
+
+    /// Compiles a program, which may take seconds.
+    pub(crate) fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        self.shared().backend.compile(code, captured)
     }
 
     /// Takes a pinned block, if one can be had without calling the driver.

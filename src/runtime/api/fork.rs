@@ -13,7 +13,7 @@ pub(super) fn watch_for_forks() {
             static LOCK: Cell<Option<Box<dyn Any>>> = const { Cell::new(None) };
         }
         extern "C" fn before() {
-            let take = || Box::new(deferred_drop::pause());
+            let take = || Box::new((deferred_drop::pause(), crate::base::call_site::pause()));
             _ = LOCK.try_with(|lock| lock.set(Some(take())));
         }
         extern "C" fn in_parent() {

@@ -27,6 +27,8 @@ struct Name {
     is_poisoned: AtomicBool,
     /// Whether the handle stands in for adopted memory that a write could not go to. It is poisoned too.
     is_misplaced: bool,
+    /// Whether the buffer was written while a program was traced, and so exists only there. It is poisoned too.
+    is_traced: AtomicBool,
     /// Whether its first command was refused, because it was past the device's limit.
     is_oversized: AtomicBool,
 }
@@ -55,8 +57,11 @@ impl Handle {
         Self::named(device, 0, Space::Adopted, true)
     }
 
-    /// Why no command may name it, if it is such a stand-in.
-    pub(crate) fn misplaced(&self) -> Option<Error> {
+    /// Why no command may name it, if it is such a stand-in, or is traced.
+    pub(crate) fn fault(&self) -> Option<Error> {
+        if self.is_traced() {
+            return Some(escaped());
+        }
         let message = "a write could not go to the matrix's adopted memory, which is unchanged: a clone, a view, \
                        a loan or a running solve shared it, or the write needed a layout without gaps; \
                        drop those first, or `copy` what is to be kept, and adopt the memory again";
@@ -73,6 +78,7 @@ impl Handle {
             space,
             is_poisoned: is_misplaced.into(),
             is_misplaced,
+            is_traced: false.into(),
             is_oversized: false.into(),
         }))
     }
@@ -93,6 +99,15 @@ impl Handle {
 
     pub(crate) fn poison(&self) {
         self.0.is_poisoned.store(true, Ordering::Relaxed);
+    }
+
+    fn is_traced(&self) -> bool {
+        self.0.is_traced.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn mark_traced(&self) {
+        self.0.is_traced.store(true, Ordering::Relaxed);
+        self.poison();
     }
 
     #[inline]
@@ -116,13 +131,20 @@ impl Handle {
     /// it is not poisoned. If so, all that the others submitted is ahead of what this thread submits next.
     ///
     /// Adopted memory counts even if it is poisoned, so that a write to it fails, and does not succeed in
-    /// new storage where its user would not look.
+    /// new storage where its user would not look. So does a traced buffer, which its trace can write.
     pub fn is_unique(&self) -> bool {
         let alone = Arc::strong_count(&self.0) == 1 || is_disabled(Mechanism::CopyOnWrite);
         let unique = alone && self.space() != Space::Viewed;
         fence(Ordering::Acquire);
-        unique && (!self.is_poisoned() || self.space() == Space::Adopted)
+        unique && (!self.is_poisoned() || self.space() == Space::Adopted || self.is_traced())
     }
+}
+
+/// The error of a traced value that is used where it does not exist.
+pub(super) fn escaped() -> Error {
+    let message = "a traced value has escaped: it has no contents outside the closure of `Program::compile`, \
+                   `repeat` or `scan` that made it, nor on another thread; return it from that closure instead";
+    Error::new(ErrorKind::InvalidInput, message)
 }
 
 impl Drop for Name {

@@ -22,8 +22,8 @@ use crate::base::scalar::Dtype;
 use crate::ir::Opcode;
 use crate::runtime::completion::spin_permit::SpinPermit;
 use crate::runtime::execute::job_threads::spawn;
-use crate::runtime::sync::in_job;
 use crate::runtime::sync::process::Process;
+use crate::runtime::sync::{in_job, in_trace};
 use crate::{Error, ErrorKind, Precision, Result};
 
 /// Polls `work`, on whichever thread, with the precision and within the streams that this thread has
@@ -143,7 +143,8 @@ impl<T> Future for Job<T> {
         let result = ready!(self.task.poll_unpin(&mut Context::from_waker(&waker)));
         self.permit.end();
         let message = "the device is lost: one of its threads has stopped or could not start";
-        Poll::Ready(result.unwrap_or_else(|| Err(Error::new(ErrorKind::DeviceLost, message))))
+        let result = result.unwrap_or_else(|| Err(Error::new(ErrorKind::DeviceLost, message)));
+        Poll::Ready(result.inspect_err(in_trace::awaited))
     }
 }
 

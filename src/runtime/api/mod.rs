@@ -1,5 +1,6 @@
 //! What runs on the caller's thread: devices, handles, commands, and the futures that they give.
 
+pub(super) mod call_group;
 pub(super) mod command;
 mod current_stream;
 mod describe;
@@ -13,3 +14,4 @@ pub(super) mod op;
 mod open;
 mod precision;
 pub(super) mod stream;
+pub(crate) mod trace;

@@ -97,6 +97,14 @@ impl Stream {
         let _restore = belongs.then(|| enter(None));
         f()
     }
+
+    /// Whether this thread's commands go on a stream.
+    #[inline]
+    pub(crate) fn is_running() -> bool {
+        let mut is_running = false;
+        with_current(|_| is_running = true);
+        is_running
+    }
 }
 
 impl IntoFuture for &Stream {

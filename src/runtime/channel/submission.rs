@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::mem;
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use num_complex::Complex;
 
@@ -167,6 +167,43 @@ pub(crate) struct Extra {
     /// A value that lives for as long as a buffer carries the command's own failure.
     pub kept: Option<Arc<dyn Any + Send + Sync>>,
     pub profile: Option<Box<Profile>>,
+    pub members: Option<Arc<Members>>,
+}
+
+/// Counts the items of a command that calls may join until it gets its memory.
+pub(crate) struct Members(AtomicU32);
+
+impl Members {
+    const CLOSED: u32 = 1 << 31;
+
+    /// Begins with one item.
+    pub fn new() -> Self {
+        Self(AtomicU32::new(1))
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.0.load(Ordering::Relaxed) & Self::CLOSED == 0
+    }
+
+    /// Adds an item, whose operands have been written, to so many. It fails if that is too late.
+    #[inline]
+    pub fn add(&self, count: u32) -> bool {
+        (self
+            .0
+            .compare_exchange(count, count + 1, Ordering::Release, Ordering::Relaxed))
+        .is_ok()
+    }
+
+    /// The items so far.
+    pub fn count(&self) -> u32 {
+        self.0.load(Ordering::Relaxed) & !Self::CLOSED
+    }
+
+    /// Takes no more items, and gives their number.
+    pub fn close(&self) -> u32 {
+        self.0.fetch_or(Self::CLOSED, Ordering::Acquire) & !Self::CLOSED
+    }
 }
 
 /// All that has been submitted since the scheduler last looked.

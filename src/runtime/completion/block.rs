@@ -17,6 +17,7 @@ use slab::Slab;
 use super::super::memory::Memory;
 use super::super::sync::primitives::{AtomicU64, Mutex};
 use super::spin_permit::SpinPermit;
+use crate::runtime::sync::in_trace;
 use crate::runtime::sync::process::Process;
 use crate::runtime::{Mechanism, is_disabled};
 use crate::{Error, ErrorKind, Result};
@@ -126,7 +127,7 @@ impl Drop for Completer {
     }
 }
 
-fn wake_all(wakers: Vec<Waker>) {
+pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
     for waker in wakers {
         // One executor's panic must not keep the others waiting.
         _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
@@ -196,6 +197,12 @@ impl Waiter {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
+        self.poll_without_spinning(cx)
+    }
+
+    /// As [`poll`](Self::poll), in the process that made the waiter.
+    #[inline]
+    pub fn poll_without_spinning(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload>> {
         if !self.is_complete() {
             // A waker is foreign code, so it is cloned and dropped outside the lock.
             let mut waker = cx.waker().clone();
@@ -214,7 +221,7 @@ impl Waiter {
         Poll::Ready(
             match outcomes.iter_mut().find(|(bit, _)| *bit == self.bit) {
                 None => Ok(Payload::Nothing),
-                Some((_, Err(error))) => Err(error.clone()),
+                Some((_, Err(error))) => Err(error.clone()).inspect_err(in_trace::awaited),
                 Some((_, Ok(Payload::Value(value)))) => Ok(Payload::Value(*value)),
                 Some((_, Ok(payload))) => Ok(mem::replace(payload, Payload::Nothing)),
             },

@@ -21,6 +21,8 @@ static FEW_CORES: LazyLock<bool> = LazyLock::new(|| match cfg!(test) {
 pub(crate) const FUTURE_SPIN: Duration = Duration::from_micros(400);
 /// The longest that a command waits in the scheduler for others to join it.
 pub(crate) const COLLECTION_LIMIT: Duration = Duration::from_micros(100);
+/// How long the calls of a group wait for the first of them to wake them, before the reactor does.
+pub(crate) const HANDOVER_LIMIT: Duration = Duration::from_micros(200);
 /// The number of commands in a row that shows that a caller is submitting a burst.
 pub(crate) const BURST: usize = 8;
 

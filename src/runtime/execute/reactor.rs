@@ -3,24 +3,51 @@
 //! Invariant: launch lists finish in their queue's order, on this one thread. Together with the
 //! scheduler's invariant on placement, that completes every command after those that it depends on.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Instant;
 
 use super::in_flight::InFlight;
 use super::shared::{QUEUES, Shared, URGENT};
-use crate::runtime::completion::block::complete_all;
+use crate::runtime::completion::block::{complete_all, wake_all};
 use crate::runtime::completion::policy;
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
+
+thread_local! {
+    /// On a reactor's thread, the wakers that it is to wake, each with its time.
+    static TIMERS: RefCell<Option<VecDeque<(Instant, Waker)>>> = const { RefCell::new(None) };
+}
+
+/// Has this thread wake `waker` after [`policy::HANDOVER_LIMIT`], if it is a reactor. Returns whether it is.
+pub(crate) fn wake_later(waker: Waker) -> bool {
+    let add = |timers: &mut VecDeque<_>| {
+        timers.push_back((Instant::now() + policy::HANDOVER_LIMIT, waker));
+    };
+    TIMERS.try_with(|timers| timers.borrow_mut().as_mut().map(add)) == Ok(Some(()))
+}
+
+/// Wakes the wakers whose time has come. Returns whether any are left.
+fn fire_timers() -> bool {
+    let (due, is_empty) = TIMERS.with_borrow_mut(|timers| {
+        let timers = timers.get_or_insert_default();
+        let now = (!timers.is_empty()).then(Instant::now);
+        let count = timers.partition_point(|&(time, _)| Some(time) <= now);
+        (Vec::from_iter(timers.drain(..count)), timers.is_empty())
+    });
+    wake_all(due.into_iter().map(|(_, waker)| waker));
+    !is_empty
+}
 
 /// Runs until the device is closed and nothing is in flight.
 pub(crate) fn run(shared: &Arc<Shared>) {
     let mut queues: [VecDeque<InFlight>; QUEUES] = Default::default();
     let (mut inbox, mut open, mut last_news) = (Vec::new(), true, Instant::now());
     loop {
-        if queues.iter().all(VecDeque::is_empty) {
+        if !fire_timers() && queues.iter().all(VecDeque::is_empty) {
             if !open {
                 return;
             }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::pool::Block;
 
 /// The bytes that may still be reserved.
+#[derive(Clone)]
 pub(crate) struct PinnedQuota(Arc<AtomicUsize>);
 
 /// A part of a [`PinnedQuota`], given back when dropped.

@@ -36,6 +36,7 @@ pub(super) fn admit(
             let mut extra = extras.next().unwrap_or_default();
             (record.profile, record.kept) = (extra.profile.take(), extra.kept.take());
             (record.call.procedure, gate) = (extra.procedure.take(), extra.gate);
+            record.members = extra.members.take();
             take_extra(extra, &named, &mut record, buffers);
         }
         if gate.is_none() && inline_download(&mut record, &named, buffers, graph) {

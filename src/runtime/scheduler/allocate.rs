@@ -83,7 +83,8 @@ impl<'a> Allocator<'a> {
         work
     }
 
-    /// Skips the commands whose results no one can see, and adds up the small downloads of the others.
+    /// Skips the commands whose results no one can see, and adds up the small downloads of the others. From
+    /// here on, no download or call can join a command.
     fn skip_unseen(&mut self, list: &LaunchList, graph: &mut Graph, blocks: &PendingBlocks) {
         let abandoned = |slot| blocks.is_abandoned(slot);
         // Backwards, so that skipping a reader lets the writers before it be skipped. A long call's
@@ -95,6 +96,9 @@ impl<'a> Allocator<'a> {
         }
         for entry in list.entries.iter().rev() {
             let record = &mut graph[entry.id];
+            if let Some(members) = record.members.take() {
+                record.call.count = members.close();
+            }
             record.skip_if_unseen(self.buffers, abandoned);
             record.may_inline = false;
             self.downloads.expect(record.small_download_bytes());

@@ -12,7 +12,7 @@ use super::place::Placement;
 use super::retire::retire;
 use super::run_ahead::TICK;
 use super::slots::PendingBlocks;
-use crate::runtime::channel::submission::{Key, SubmissionQueue, Submissions};
+use crate::runtime::channel::submission::{Key, Members, SubmissionQueue, Submissions};
 use crate::runtime::completion::{policy, spin_permit};
 use crate::runtime::execute::in_flight::LaunchList;
 use crate::runtime::execute::launcher::{Lane, Launcher, start_lane};
@@ -31,6 +31,8 @@ struct Scheduler {
     /// The mailbox of each queue's thread, once it has been needed.
     lanes: [Option<Lane>; QUEUES],
     inbox: Submissions,
+    /// The commands of this burst that calls may join, each with its items at the last look.
+    open: Vec<(Arc<Members>, u32)>,
     released: Vec<Key>,
     /// What [`spin_permit::pauses`] was when the last burst was taken.
     pauses: u64,
@@ -47,12 +49,14 @@ pub(crate) fn run(shared: &Arc<Shared>) {
         urgent: asynchronous.then(|| Launcher::new(Arc::clone(shared), URGENT)),
         lanes: Default::default(),
         inbox: Submissions::default(),
+        open: Vec::new(),
         released: Vec::new(),
         pauses: 0,
     };
     loop {
         scheduler.collect_burst();
         let open = scheduler.take_releases();
+        scheduler.open.clear();
         scheduler.dispatch();
         if !open && (scheduler.placement.graph.is_empty() || shared.launched.is_closed()) {
             return;
@@ -70,7 +74,7 @@ impl Scheduler {
         loop {
             (self.shared.submissions).take(|queue| mem::swap(&mut queue.pending, &mut self.inbox));
             let seen = spin_permit::pauses();
-            let new = self.admit();
+            let new = self.admit() + self.newly_joined();
             count += new;
             if count >= policy::BURST {
                 pauses.get_or_insert(seen);
@@ -83,14 +87,24 @@ impl Scheduler {
                 let waits = || now >= self.pauses + 2 && spin_permit::is_taken();
                 pauses.is_some_and(|seen| seen != now) || waits()
             };
-            let more =
-                new > 0 && (self.shared.submissions).linger(|| paused() || Instant::now() >= until);
+            let linger =
+                || (self.shared.submissions).linger(|| paused() || Instant::now() >= until);
+            let more = new > 0 && (linger() || !self.open.is_empty());
             taken = Instant::now();
             if !more || paused() || taken >= start + policy::COLLECTION_LIMIT {
                 break;
             }
         }
         self.pauses = spin_permit::pauses();
+    }
+
+    /// Counts the calls that have joined this burst's commands since the last look. They are a part of the burst.
+    fn newly_joined(&mut self) -> usize {
+        let joined = self.open.iter_mut().map(|(members, seen)| {
+            let count = members.count();
+            (count - mem::replace(seen, count)) as usize
+        });
+        joined.sum()
     }
 
     /// Notes the buffers whose last handles are gone, after admitting the commands that name them. That is
@@ -110,6 +124,8 @@ impl Scheduler {
     fn admit(&mut self) -> usize {
         let (shared, buffers, graph) =
             (&*self.shared, &mut self.buffers, &mut self.placement.graph);
+        let members = (self.inbox.extras.iter()).filter_map(|extra| extra.members.clone());
+        self.open.extend(members.map(|members| (members, 1)));
         let count = admit(
             &mut self.inbox,
             &*shared.backend,

@@ -11,7 +11,9 @@ use crate::backend::interface::SMALL_DOWNLOAD;
 use crate::base::call_site::CallSite;
 use crate::ir::{Call, Opcode};
 use crate::runtime::channel::profiling::Profile;
-use crate::runtime::channel::submission::{ALWAYS_RUNS, Access, FROM_JOB, Header, Returns};
+use crate::runtime::channel::submission::{
+    ALWAYS_RUNS, Access, FROM_JOB, Header, Members, Returns,
+};
 use crate::runtime::execute::in_flight::{BufferId, Use};
 use crate::runtime::memory::block_size;
 use crate::{Error, ErrorKind};
@@ -39,6 +41,8 @@ pub(super) struct Record {
     /// A value that lives for as long as a buffer carries the command's own failure.
     pub kept: Option<Arc<dyn Any + Send + Sync>>,
     pub profile: Option<Box<Profile>>,
+    /// The call's items, while more may join. Its count is then the most that can.
+    pub members: Option<Arc<Members>>,
     /// The user's call.
     pub location: CallSite,
     /// The call, whose operands' addresses are offsets into their buffers.
@@ -62,6 +66,7 @@ impl Record {
             refusal: None,
             kept: None,
             profile: None,
+            members: None,
             location: header.location,
             call: Call {
                 count: header.count,

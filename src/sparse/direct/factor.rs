@@ -8,8 +8,10 @@ use crate::backend::sparse_direct::{
 };
 use crate::dense::Operation;
 use crate::ir::Opcode;
-use crate::runtime::{Deferred, Waiter};
-use crate::{DeviceMatrix, DeviceScalar, Op, Scalar, Side, SparseEngine, SparseMatrix};
+use crate::runtime::{Deferred, Waiter, trace};
+use crate::{
+    DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Scalar, Side, SparseEngine, SparseMatrix,
+};
 
 #[derive(Clone)]
 pub(super) struct Factor<T: Scalar> {
@@ -83,6 +85,12 @@ impl<T: Scalar> Factor<T> {
             .square("a sparse factorization", a.shape())
             .same_shapes("`refactor`", self.shape, a.shape())
             .reuse(&self.token);
+        // All calls of a program would share the one factorization.
+        if trace::has_written(&self.values.handle) {
+            let message = "a program cannot factor a sparse matrix whose values are traced; factor it outside \
+                           the closure, and solve inside";
+            operation.refuse(Error::new(ErrorKind::InvalidInput, message));
+        }
         operation.submit()
     }
 

@@ -12,8 +12,10 @@ use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::backend::interface::Compiled;
 use crate::backend::interface::{Backend, Budget, Event, Info, Plan, Queue, Scratch, Unlimited};
 use crate::backend::open::open_cpu;
+use crate::ir::program::Code;
 use crate::ir::{Call, Space};
 use crate::{Error, ErrorKind, Result};
 pub(crate) use shuffled::Shuffled;
@@ -55,6 +57,8 @@ struct Settings {
     countdown: Option<(usize, Sabotage)>,
     /// How many more allocations fail.
     famine: usize,
+    /// The programs that were compiled, with what each had captured.
+    compiled: Vec<(Code, Vec<Vec<u8>>)>,
 }
 
 /// What happens to a call.
@@ -111,6 +115,12 @@ impl Controls {
     /// Sabotages the call of the back end that comes after so many more.
     pub fn sabotage(&self, after: usize, how: Sabotage) {
         self.state.lock().countdown = Some((after, how));
+    }
+
+    /// The programs that were compiled so far, with what each had captured.
+    #[cfg(feature = "cuda")]
+    pub fn take_compiled(&self) -> Vec<(Code, Vec<Vec<u8>>)> {
+        std::mem::take(&mut self.state.lock().compiled)
     }
 
     /// Ends the sabotage. Returns whether its call had come.
@@ -192,6 +202,12 @@ impl Backend for Controlled {
         // It can only panic.
         _ = self.controls.count("plan", ErrorKind::Backend);
         self.inner.plan(call)
+    }
+
+    fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        let program = (code.clone(), captured.to_vec());
+        self.controls.state.lock().compiled.push(program);
+        self.inner.compile(code, captured)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {

@@ -14,10 +14,12 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::backend::interface::Compiled;
 use crate::backend::interface::{
     Backend, Budget, Cost, Event, Info, Plan, Queue, Scratch, Unlimited,
 };
 use crate::backend::open::open_cpu;
+use crate::ir::program::Code;
 use crate::ir::{Call, Opcode, Space};
 
 /// An operand below this address is an offset into a buffer that has no memory.
@@ -133,6 +135,10 @@ impl Backend for Shuffled {
         };
         let key = state.rng.u64(..state.keys) << 2 | cost as u64;
         Plan { cost, key, ..plan }
+    }
+
+    fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        self.world.cpu.compile(code, captured)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {

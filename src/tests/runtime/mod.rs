@@ -11,6 +11,7 @@ mod lending;
 mod lifetimes;
 mod limits;
 mod ordering;
+mod programs;
 mod sweep;
 
 use std::future::IntoFuture;

@@ -3,7 +3,7 @@
 pub(super) mod exit;
 mod functions;
 pub(super) mod libraries;
-pub(super) mod toolkit;
+pub(crate) mod toolkit;
 
 pub(crate) use functions::{
     COOPERATIVE_LAUNCH_TOO_LARGE, Driver, NOT_PERMITTED, NOT_READY, NOT_SUPPORTED, PARAMETER_INFO,

@@ -109,16 +109,24 @@ impl Compiler {
             ("IS_COMPLEX", kernel.dtype.is_complex().into()),
         ]);
         let options = defines.map(|(name, value)| format!("-D{name}={value}"));
-        let options = options.chain([
-            format!("-arch=sm_{architecture}"),
-            format!("--fmad={}", class.contracts),
-            "-std=c++17".into(),
-        ]);
-        // Without the declarations for textures and the device's runtime, the compiler starts sooner.
-        let options = options.chain((self.version >= (12, 4)).then(|| "--minimal".into()));
+        let options = options.chain([format!("--fmad={}", class.contracts)]);
         let options = options.chain(more.iter().map(|&option| option.into()));
         let Source { name, text } = class.source;
-        let program = Program::new(&self.api, name, &text(), HEADERS)?;
+        self.compile_own(name, &text(), architecture, options)
+    }
+
+    /// The cubin of a source that may include our headers.
+    pub fn compile_own(
+        &self,
+        name: &str,
+        text: &str,
+        architecture: u32,
+        options: impl Iterator<Item = String>,
+    ) -> Result<Vec<u8>> {
+        let options = options.chain([format!("-arch=sm_{architecture}"), "-std=c++17".into()]);
+        // Without the declarations for textures and the device's runtime, the compiler starts sooner.
+        let options = options.chain((self.version >= (12, 4)).then(|| "--minimal".into()));
+        let program = Program::new(&self.api, name, text, HEADERS)?;
         program.compile(options.collect(), name, ErrorKind::Backend)
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Kernels {
     /// Whether blocks of a cluster can send each other messages: `common.cuh`'s `CLUSTER_MESSAGES`.
     pub has_cluster_messages: bool,
     /// The most bytes of shared memory that a block can have.
-    shared_limit: u32,
+    pub shared_limit: u32,
     slots: Vec<KernelSlot>,
     /// How many kernels are being loaded ahead of their launch.
     expected: AtomicU32,

@@ -1,7 +1,9 @@
 //! The lists of all families and of all headers.
 
 use super::class::{Family, Table, source};
-use super::{batch, chain, direct, fourier, helpers, item, orthogonal, product, solvers, sparse};
+use super::{
+    batch, chain, direct, fourier, generated, helpers, item, orthogonal, product, solvers, sparse,
+};
 use crate::ir::{self, Source};
 
 /// Lists the tables, and has the compiler check that each family has exactly its own.
@@ -49,14 +51,16 @@ headers! {
     batch::HEADER, chain::HEADER, fourier::HEADER, helpers::MAP_HEADER, helpers::REDUCE_HEADER,
     ir::CG_HEADER, ir::OPCODE_HEADER, ir::QR_HEADER, ir::REPORT_HEADER, ir::SCALING_HEADER,
     ir::noise::HEADER, item::HEADER, orthogonal::HEADER, product::HEADER, solvers::HEADER,
-    sparse::HEADER;
+    generated::HEADER, sparse::HEADER;
     "chain": "chain_rows.cuh";
-    "common": "common.cuh" "power.cuh";
+    "common": "common.cuh" "power.cuh" "status.cuh";
     "elementwise": "arithmetic.cuh" "combine.cuh" "reduce.cuh";
-    "factor": "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
+    "factor": "determinant.cuh" "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
         "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
-    "orthogonal": "column_groups.cuh" "elimination.cuh" "householder.cuh";
+    "orthogonal": "column_groups.cuh" "eigen.cuh" "elimination.cuh" "householder.cuh" "qr.cuh"
+        "reflect.cuh" "svd.cuh";
     "product": "product.cuh";
+    "program": "program.cuh" "program_factor.cuh" "program_orthogonal.cuh" "program_product.cuh";
     "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "item_group.cuh"
         "rows.cuh" "strip.cuh";
 }

@@ -16,6 +16,7 @@ use crate::backend::cuda::bindings::{self, fft::FftPlans};
 use crate::backend::cuda::driver::toolkit::{Major, OLDEST_ARCHITECTURE};
 use crate::backend::cuda::driver::{self, Driver, Raw, call, exit};
 use crate::backend::cuda::kernels::interpreter::{Interpreter, InterpreterSlot};
+use crate::backend::cuda::kernels::program_cache::ProgramCache;
 use crate::backend::cuda::kernels::{Compiler, Kernel, Kernels};
 use crate::base::locks::Mutex;
 use crate::base::scalar::Dtype;
@@ -31,7 +32,9 @@ pub(crate) struct Context {
     pub has_pools: bool,
     /// Whether the host may touch managed memory while kernels run.
     pub shares_managed: bool,
+    pub multiprocessors: u32,
     pub kernels: Kernels,
+    pub programs: ProgramCache,
     interpreters: [InterpreterSlot; 4],
     pub grids: Grids,
     pub clusters: Clusters,
@@ -129,7 +132,10 @@ impl Context {
             compiler.check_architecture(architecture)?;
             Ok((compiler, Self::retain_context(device, major)?))
         })?;
+        let multiprocessors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
+            multiprocessors,
+            programs: ProgramCache::default(),
             ordinal,
             name,
             memory,
@@ -144,7 +150,7 @@ impl Context {
             interpreters: Default::default(),
             clusters: Clusters::default(),
             grids: Grids::new(
-                attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+                multiprocessors,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0,
             ),
             primary: PrimaryContext::new(primary),

@@ -1,7 +1,9 @@
 //! Sends each opcode to the module that routes it and runs it.
 
 use super::route::{Route, SHORT_WORK};
-use super::{batch, cg, elementwise, fft, product, qr, reduce, solvers, sparse, svd, transfer};
+use super::{
+    batch, cg, elementwise, fft, product, program, qr, reduce, solvers, sparse, svd, transfer,
+};
 use crate::Result;
 use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::interface::{Cost, Plan, load};
@@ -28,6 +30,7 @@ enum Kind {
     Eigen,
     Fft,
     Procedure,
+    Program,
     Sparse,
     Cg,
     Lu,
@@ -58,6 +61,7 @@ fn route(context: &Context, call: &Call) -> (Kind, Route) {
         Opcode::Eigen { .. } => (Kind::Eigen, svd::route_eigen(call)),
         Opcode::Fft { .. } => (Kind::Fft, fft::route(context, call)),
         Opcode::Procedure => (Kind::Procedure, Route::SOLO),
+        Opcode::Program(_) => (Kind::Program, program::route(call)),
         Opcode::Sparse(_) | Opcode::Scaling(_) => (Kind::Sparse, sparse::route(call)),
         Opcode::Cg { .. } => (Kind::Cg, cg::route(context, call)),
         Opcode::Lu => (Kind::Lu, solvers::route(call)),
@@ -89,6 +93,10 @@ pub(crate) fn plan(context: &'static Context, call: &Call) -> Plan {
                 inlines_download && (short || call.count > 1),
             )
         }
+        Route::Generated(plan) => {
+            let key = (kind as u64) << 56 | plan.key;
+            return Plan { key, ..plan };
+        }
         Route::Library { class, grouped } => {
             let grouped = grouped && !call.is_batch();
             let cost = if grouped { Cost::Grouped } else { Cost::Solo };
@@ -119,6 +127,7 @@ pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             }
             Opcode::Sparse(_) | Opcode::Scaling(_) => sparse::run(group, calls),
             Opcode::Cg { .. } => cg::run(group, calls),
+            Opcode::Program(_) => program::run(group, calls),
             Opcode::Transfer => transfer::run(group, calls),
             Opcode::Procedure => unreachable!("the queue runs procedures itself"),
             Opcode::Nop

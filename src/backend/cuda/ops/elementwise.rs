@@ -4,7 +4,7 @@ use super::route::{Route, SHORT_WORK};
 use crate::Result;
 use crate::backend::cuda::kernels::{Helper, Item, Kernel};
 use crate::backend::cuda::launch::group::Group;
-use crate::ir::{Call, Combine, Opcode, View};
+use crate::ir::{Call, Opcode};
 
 /// The most bytes that a short call writes. All multiprocessors share them.
 const SHORT_BYTES: usize = 16 << 20;
@@ -64,32 +64,6 @@ fn item(call: &Call) -> Item {
     }
 }
 
-/// A batch as one call, with an item in each column, if it can be that. Small items then share
-/// blocks of threads.
-fn flattened(batch: &Call) -> Option<Call> {
-    let mut call = Call {
-        count: 1,
-        ..batch.clone()
-    };
-    if !matches!(call.opcode, Opcode::Combine(kind) if kind != Combine::Filter) {
-        return None;
-    }
-    for view in call.args[..3].iter_mut().filter(|view| view.is_present()) {
-        let (shared, rows) = (view.stride == 0, view.len() as u32);
-        if !view.is_packed(if shared { 1 } else { batch.count }) {
-            return None;
-        }
-        *view = View {
-            rows,
-            cols: batch.count,
-            ld: if shared { 0 } else { rows },
-            stride: 0,
-            ..*view
-        };
-    }
-    Some(call)
-}
-
 /// # Safety
 ///
 /// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
@@ -99,7 +73,7 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
     match calls[0].is_batch() {
         true => calls
             .iter()
-            .try_for_each(|call| run(&[flattened(call).unwrap_or(call.clone())])),
+            .try_for_each(|call| run(&[call.flattened().unwrap_or(call.clone())])),
         false => run(calls),
     }
 }

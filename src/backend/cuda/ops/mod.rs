@@ -11,6 +11,7 @@ mod elementwise;
 mod fft;
 mod fusion;
 mod product;
+mod program;
 mod qr;
 mod reduce;
 mod refusals;
@@ -22,4 +23,5 @@ mod transfer;
 
 pub(super) use dispatch::plan;
 pub(super) use fusion::{fuses, run_fused};
+pub(super) use program::compile;
 pub(super) use refusals::launch;

@@ -21,6 +21,7 @@ fn can_repeat(call: &Call) -> bool {
         | Opcode::FormQ
         | Opcode::LeastSquares { .. }
         | Opcode::Svd
+        | Opcode::Program(_)
         | Opcode::Fft { .. } => true,
         Opcode::Nop
         | Opcode::Map(_)

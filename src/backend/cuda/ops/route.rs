@@ -1,6 +1,7 @@
 //! What runs a call: one of our kernels, or a library.
 
 use crate::backend::cuda::kernels::Kernel;
+use crate::backend::interface::Plan;
 
 /// The most [work](crate::ir::Call::work) in a short call, unless its module knows better.
 pub(super) const SHORT_WORK: u64 = 1 << 18;
@@ -16,6 +17,8 @@ pub(crate) enum Route {
         /// Whether the kernel writes an item's inline download.
         inlines_download: bool,
     },
+    /// A generated kernel, which has its own plan. The key has at most 48 bits.
+    Generated(Plan),
     /// A library or the copy engine, on a lane.
     Library {
         /// A number of at most 48 bits. Calls of one kind, type and class may be a group.

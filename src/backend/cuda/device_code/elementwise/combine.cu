@@ -3,6 +3,7 @@
 // The operands are those of `Opcode::Combine`, and k is the bytes in an element of p[1]. The output
 // also goes to the item's inline download, if it has one. The blocks of a grid column share an item.
 #include "combine.cuh"
+#include "status.cuh"
 
 // The elements that a thread reads before it writes any, since an input may be the output.
 constexpr int DEPTH = 4;
@@ -71,7 +72,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
         }
 #if IS_F32
         case Combine::FirstFailure:
-            return fill(item, [&](int i, int j) { return __float_as_uint(x(i, j)) ? x(i, j) : y(i, j); });
+            return fill(item, [&](int i, int j) {
+                const unsigned earlier = x.first ? __float_as_uint(x(i, j)) : 0, later = y.first ? __float_as_uint(y(i, j)) : 0;
+                return __uint_as_float(merge_statuses(earlier, later, [&] { return unsigned(alpha); }, beta != 0));
+            });
 #endif
     }
 }

@@ -31,9 +31,14 @@ INLINE bool item_any(bool says) {
     return ITEM_THREADS > 32 ? __syncthreads_or(says) : ITEM_THREADS > 1 ? __any_sync(~0u, says) : says;
 }
 
+// A kernel that has that memory already gives its address as ITEM_MEMORY.
 INLINE T* item_memory() {
+#ifdef ITEM_MEMORY
+    return reinterpret_cast<T*>(ITEM_MEMORY);
+#else
     __shared__ T memory[ITEMS][CAPACITY];
     return memory[item_in_block()];
+#endif
 }
 
 // Reads this item group's item and zeroes its status, or says that there is none. The whole block calls it.

@@ -1,0 +1,13 @@
+//! Writes the CUDA source of a program: a call of one of the templates in `device_code/program` for each step.
+//!
+//! The source holds only shapes, offsets and the names of our own functions. Numbers and captured matrices reach
+//! the kernel as data, so programs that differ only in those share it.
+
+mod geometry;
+mod layout;
+mod source;
+mod steps;
+mod tiles;
+
+pub(crate) use geometry::{Geometry, Target};
+pub(crate) use source::generate;

@@ -1,0 +1,55 @@
+//! The kernels that are generated for seeded programs compile, which needs no GPU.
+
+use std::iter;
+
+use rayon::prelude::*;
+
+use super::mock_backend::Controlled;
+use super::recipe::Recipe;
+use super::runtime::wait;
+use crate::backend::cuda::driver::toolkit::Major;
+use crate::backend::cuda::generator::{Target, generate};
+use crate::backend::cuda::kernels::Compiler;
+use crate::backend::open::open_cpu;
+use crate::{Complex, Device, Program, Scalar};
+
+fn compile<T: Scalar>(device: &Device, seed: u64) {
+    let recipe = Recipe::new(seed);
+    let program = Program::compile(device, recipe.signature::<T>(), |x| recipe.apply(x));
+    wait(program).unwrap();
+}
+
+/// The types, the compilers and the cards take turns.
+#[test]
+#[ignore = "needs NVRTC on the library search path"]
+fn generated_kernels_compile() {
+    let (backend, controls) = Controlled::wrap(open_cpu());
+    let device = Device::start(backend, None);
+    for seed in 0..10 {
+        match seed % 5 {
+            0 => compile::<f32>(&device, seed),
+            1 => compile::<Complex<f32>>(&device, seed),
+            2 => compile::<Complex<f64>>(&device, seed),
+            _ => compile::<f64>(&device, seed),
+        }
+    }
+    let programs = controls.take_compiled();
+    assert_eq!(programs.len(), 10);
+    let (new, old) = (Major::Cuda13, Major::Cuda12);
+    (programs.par_iter().enumerate()).for_each(|(turn, (code, captured))| {
+        let (majors, architecture) =
+            [([new, old], 90), ([old, new], 90), ([new, old], 75)][turn % 3];
+        let target = Target {
+            architecture,
+            shared_limit: if architecture == 90 { 227 } else { 64 } << 10,
+        };
+        let source = generate(code, captured, target).unwrap().source;
+        let cubin = Compiler::first_of(majors).compile_own(
+            "program.cu",
+            &source,
+            architecture,
+            iter::empty(),
+        );
+        assert!(cubin.unwrap().starts_with(b"\x7fELF"), "seed {turn}");
+    });
+}
