@@ -1,61 +1,73 @@
-//! A Kalman filter for one track. No method waits: each starts its work and gives the new filter.
+//! A Kalman filter for one track, as two programs. Each call goes from the host to the host.
 
-use linflow::{Device, DeviceMatrix, Llt, Side};
+use linflow::{
+    Arg, Device, DeviceMatrix, DeviceScalar, HostCall, HostMatrix, Llt, Program, Result, Side,
+};
 
-use super::plain::{Matrix, PlainModel};
+use super::plain::{Matrix as Rows, PlainModel};
 use super::scenario::Reading;
 
-/// The matrices of a [`PlainModel`], which all tracks share.
+type Matrix = DeviceMatrix<f64>;
+
+/// A state and its covariance.
+pub type Filter = [HostMatrix<f64>; 2];
+
+/// The programs of a [`PlainModel`], which all tracks share.
 pub struct Model {
-    f: DeviceMatrix<f64>,
-    q: DeviceMatrix<f64>,
-    h: DeviceMatrix<f64>,
-    r: DeviceMatrix<f64>,
+    predict: Program<[Matrix; 2], [Matrix; 2]>,
+    update: Program<([Matrix; 2], Matrix, DeviceScalar<f64>), [Matrix; 2]>,
+    states: usize,
 }
 
 impl Model {
-    pub fn upload(device: &Device, model: &PlainModel) -> Self {
-        let upload = |rows: &Matrix| DeviceMatrix::from_rows(device, rows).into();
+    /// Compiles the programs, and readies them for so many tracks.
+    pub async fn compile(device: &Device, model: &PlainModel, tracks: usize) -> Result<Self> {
+        let upload = |rows: &Rows| DeviceMatrix::from_rows(device, rows);
         let [f, q, h, r] = [&model.f, &model.q, &model.h, &model.r].map(upload);
-        Self { f, q, h, r }
+        let (matrix, states) = (Arg::<f64>::matrix, f.nrows());
+
+        let filter = [matrix(states, 1), matrix(states, states)];
+        let predict = Program::compile(device, filter, |[x, p]| {
+            [&f * x, &f * p * f.transpose() + &q]
+        })
+        .await?;
+
+        let arguments = (filter, matrix(h.nrows(), 1), Arg::<f64>::scalar());
+        let update = Program::compile(device, arguments, |(filter, z, variance)| {
+            let [x, p] = predict.call(filter).into_inner();
+            let hp = &h * &p;
+            let s = &hp * h.transpose() + variance * &r;
+            let gain = Llt::compute(s, Side::Lower).solve(&hp).transpose();
+            [&x + &gain * (z - &h * &x), p - &gain * &hp]
+        })
+        .await?;
+        update.warm(tracks).await?;
+        Ok(Self {
+            predict,
+            update,
+            states,
+        })
     }
-}
 
-/// A state and its covariance.
-pub struct Filter {
-    pub x: DeviceMatrix<f64>,
-    pub p: DeviceMatrix<f64>,
-}
-
-impl Filter {
-    pub fn new(model: &Model) -> Self {
-        let (device, states) = (model.f.device(), model.f.nrows());
-        Self {
-            x: DeviceMatrix::zeros(device, states, 1).into(),
-            p: DeviceMatrix::identity(device, states).into(),
-        }
+    /// The filter of a new track.
+    pub fn first(&self) -> Result<Filter> {
+        let n = self.states;
+        let identity = (0..n * n).map(|k| f64::from(k % (n + 1) == 0));
+        Ok([
+            HostMatrix::from_vec(n, 1, vec![0.0; n])?,
+            HostMatrix::from_vec(n, n, identity.collect())?,
+        ])
     }
 
     /// The filter one tick later.
-    pub fn predicted(&self, Model { f, q, .. }: &Model) -> Self {
-        Self {
-            x: (f * &self.x).into(),
-            p: (f * &self.p * f.transpose() + q).into(),
-        }
+    pub fn predict(&self, filter: &Filter) -> HostCall<[Matrix; 2]> {
+        self.predict.call_host(filter.each_ref())
     }
 
-    /// The filter that has taken a reading into account. It has failed if the variance is a NaN, and
-    /// its state holds NaNs if the values do.
-    pub fn corrected(&self, Model { h, r, .. }: &Model, reading: &Reading) -> Self {
-        let (Self { x, p }, values) = (self, &reading.values);
-        let mut innovation = DeviceMatrix::from_slice(x.device(), values.len(), 1, values);
-        innovation -= 1.0 * h * x;
-        let hp = h * p;
-        let s = &hp * h.transpose() + reading.variance * r;
-        let gain = Llt::compute(s, Side::Lower).solve(&hp).transpose();
-        Self {
-            x: (x + &gain * innovation).into(),
-            p: (p - &gain * &hp).into(),
-        }
+    /// The filter one tick later, with a reading taken into account. It fails if the variance is a NaN, and its
+    /// state holds NaNs if the values do.
+    pub fn update(&self, filter: &Filter, reading: &Reading) -> HostCall<[Matrix; 2]> {
+        self.update
+            .call_host((filter.each_ref(), &reading.values, reading.variance))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `cargo run --release --example kalman_tracks -- [OPTIONS]`; `--help` lists the options.
 //!
-//! [`filter`] and [`track`] are written as for a single track. The scheduler groups their work.
+//! [`filter`] and [`track`] are written as for a single track. Their calls share launches.
 
 #[allow(dead_code, reason = "it reads no files")]
 #[allow(clippy::duplicate_mod, reason = "the tests hold several examples")]
@@ -10,6 +10,7 @@
 mod common;
 mod filter;
 pub(crate) mod options;
+mod peer;
 pub(crate) mod plain;
 pub(crate) mod report;
 pub(crate) mod scenario;
@@ -60,20 +61,21 @@ async fn run() -> Result<ExitCode> {
 /// Runs all tracks on `device`, and checks each against a plain filter on the host.
 pub(crate) async fn serve(device: &Device, load: &Load) -> Result<Report> {
     let plain = Arc::new(scenario::model(load.states));
-    let model = Arc::new(Model::upload(device, &plain));
-    let scripts = |updates| {
-        let script = |id| Arc::new(Script::new(&plain, id, updates));
-        Vec::from_iter((0..load.tracks).map(script))
-    };
-    // An untimed round, with all the time that it needs, compiles the kernels and fills the pools.
-    follow_all(&model, &scripts(2), Duration::MAX).await?;
+    let model = Arc::new(Model::compile(device, &plain, load.tracks).await?);
+    let script = |id| Arc::new(Script::new(&plain, id, load.updates));
+    let scripts = Vec::from_iter((0..load.tracks).map(script));
 
-    let scripts = scripts(load.updates);
     let (launches, start) = (device.stats().launches, Instant::now());
     let histories = follow_all(&model, &scripts, load.deadline).await?;
     let (time, launches) = (start.elapsed(), device.stats().launches - launches);
 
     let mut report = Report::new(device, load, &histories, time, launches);
+    let all = Vec::from_iter(scripts.iter().map(Arc::as_ref));
+    let threads = std::thread::available_parallelism()?.get();
+    // One thread has only its share to do, or it would take far longer than the rest.
+    let share = &all[..all.len().div_ceil(threads)];
+    report.nalgebra = [(share, 1), (&all, threads)]
+        .map(|(scripts, threads)| (threads, peer::updates_per_second(&plain, scripts, threads)));
     let check = |(script, history)| tokio::spawn(deviation(Arc::clone(&plain), script, history));
     report.deviations = try_join_all(scripts.into_iter().zip(histories).map(check)).await?;
     Ok(report)

@@ -13,11 +13,12 @@ Usage: kalman_tracks [OPTIONS]
 
 Runs a tokio task for each track, with a Kalman filter of its own and a deadline on each update. One
 track in 50 leaves in the middle of an update, and one in 50 sends a NaN. Every track is checked
-against a plain filter on the host. It runs on the GPU, if there is one, and then on the CPU.
+against a plain filter on the host. It runs on the GPU, if there is one, and then on the CPU, and
+shows nalgebra's rate for the same updates.
 
   --tracks N     [default: 2000]
   --states N     An even number. There are half as many measurements [default: 12]
-  --updates N    For each track [default: about 8000 in all, but from 10 to 500 for each]
+  --updates N    For each track [default: about 200000 in all for 12 states, but from 10 to 500]
   --deadline MS  An update that takes longer is dropped, and its track coasts [default: 500]
   --json         Print one object for each run, on a line of its own
   -h, --help     Print this help
@@ -29,6 +30,9 @@ Exit status: 0 if every track matches the plain filter, 1 if not, 2 for bad inpu
 
 /// The most numbers that the tracks may hold, in their filters and their histories.
 const MAX_NUMBERS: usize = 1 << 28;
+
+/// About the elements of all covariances that a run updates by default.
+const UPDATE_ELEMENTS: usize = 200_000 * 12 * 12;
 
 /// What one run of the service has to do.
 #[derive(Debug)]
@@ -68,7 +72,8 @@ impl Options {
         let (mut loads, deadline) = (Vec::new(), Duration::from_millis(deadline as u64));
         for states in states {
             for &tracks in &tracks {
-                let updates = updates.unwrap_or((8000 / tracks).clamp(10, 500));
+                let updates = updates
+                    .unwrap_or((UPDATE_ELEMENTS / (tracks * states * states)).clamp(10, 500));
                 loads.push(
                     Load {
                         tracks,

@@ -26,6 +26,8 @@ pub struct Report {
     launches: u64,
     /// Each track's difference from the plain filter.
     pub deviations: Vec<f64>,
+    /// A number of threads and nalgebra's updates a second on those, for one and for all.
+    pub nalgebra: [(usize, f64); 2],
 }
 
 impl Report {
@@ -61,6 +63,7 @@ impl Report {
             time,
             launches,
             deviations: Vec::new(),
+            nalgebra: Default::default(),
         }
     }
 
@@ -99,6 +102,8 @@ impl Report {
             "late": self.late,
             "left": self.left,
             "updates_per_second": self.updates_per_second(),
+            "nalgebra_one_thread": self.nalgebra[0].1,
+            "nalgebra_all_threads": self.nalgebra[1].1,
             "p50_ms": self.percentile(50),
             "p99_ms": self.percentile(99),
             "launches": self.launches,
@@ -124,11 +129,13 @@ impl Report {
             self.percentile(50),
             self.percentile(99),
         );
+        let [(_, alone), (threads, together)] = self.nalgebra;
         [
             format!("Device: {}", describe(&self.device)),
             format!("{tracks} tracks of {states} states and {measurements} measurements; {left} left mid-update"),
             format!("{applied} updates applied in {launches} launches; {refused} refused for a NaN, {late} late"),
             format!("{rate:.0} updates a second; latency p50 {p50:.3} ms, p99 {p99:.3} ms"),
+            format!("nalgebra, in plain loops, makes {alone:.0} on one thread and {together:.0} on {threads}"),
             format!("The largest difference from the plain filter is {:.1e}", self.max_deviation()),
         ]
         .join("\n  ")

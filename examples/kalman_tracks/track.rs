@@ -7,7 +7,7 @@ use linflow::{ErrorKind, Result};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::filter::{Filter, Model};
+use super::filter::Model;
 use super::scenario::Script;
 
 /// What became of an update. Unless it was applied, the track coasts on its prediction.
@@ -30,38 +30,37 @@ pub struct History {
 }
 
 pub async fn follow(model: Arc<Model>, script: Arc<Script>, deadline: Duration) -> Result<History> {
-    let (mut filter, mut history) = (Filter::new(&model), History::default());
+    let (mut filter, mut history) = (model.first()?, History::default());
     for (tick, reading) in script.readings.iter().enumerate() {
         let start = Instant::now();
-        filter = filter.predicted(&model);
-        let corrected = filter.corrected(&model, reading);
-        let state = corrected.x.to_host();
+        let update = model.update(&filter, reading);
         if script.leaves_at == Some(tick) {
-            // The work is under way, and all that it uses is dropped.
+            // The work is under way, and its future is dropped.
             yield_now().await;
             return Ok(history);
         }
-        let state = timeout(deadline.saturating_sub(start.elapsed()), state).await;
+        let updated = timeout(deadline, update).await;
         let latency = start.elapsed();
-        history.updates.push(match state {
+        let update = match updated {
             Ok(Err(error)) if matches!(error.kind(), ErrorKind::NotPositiveDefinite { .. }) => {
                 Update::Refused
             }
             Ok(Err(error)) => return Err(error),
-            Ok(Ok(x)) if !x.as_slice().iter().all(|x| x.is_finite()) => Update::Refused,
+            Ok(Ok([x, _])) if !x.as_slice().iter().all(|x| x.is_finite()) => Update::Refused,
             // A timeout gives a result that is ready, however late its task wakes.
-            Ok(Ok(x)) if latency <= deadline => {
-                filter = corrected;
-                Update::Applied(x.into_vec())
+            Ok(Ok(updated)) if latency <= deadline => {
+                filter = updated;
+                Update::Applied(filter[0].as_slice().to_vec())
             }
             Ok(Ok(_)) | Err(_) => Update::Late,
-        });
-        history.latencies.push(latency);
-        if history.updates.last() == Some(&Update::Late) {
-            // The prediction is still queued, and a track that never waits would swamp the device.
-            filter.x.device().ready().await?;
+        };
+        if !matches!(update, Update::Applied(_)) {
+            filter = model.predict(&filter).await?;
         }
+        history.updates.push(update);
+        history.latencies.push(latency);
     }
-    history.covariance = Some(filter.p.to_host().await?.into_vec());
+    let [_, covariance] = filter;
+    history.covariance = Some(covariance.into_vec());
     Ok(history)
 }

@@ -53,6 +53,10 @@ async fn tracks_that_leave_or_send_a_nan_do_not_disturb_the_others() {
             number("updates_per_second") > 0.0 && number("launches") > 0.0,
             "{json}"
         );
+        assert!(
+            number("nalgebra_one_thread") > 0.0 && number("nalgebra_all_threads") > 0.0,
+            "{json}"
+        );
         assert!(report.text().contains("2 left mid-update"));
         assert_eq!(report.failure(), None);
         report.deviations[7] = 1e-6;
@@ -98,11 +102,11 @@ fn the_check_sees_a_track_that_went_wrong() {
 
 #[test]
 fn lists_give_every_combination() {
-    let loads = options("--tracks=1,4000 --states=2,4").unwrap().loads;
+    let loads = options("--tracks=1,4000 --states=2,64").unwrap().loads;
     let sizes = loads
         .iter()
         .map(|load| (load.states, load.tracks, load.updates));
-    assert!(sizes.eq([(2, 1, 500), (2, 4000, 10), (4, 1, 500), (4, 4000, 10)]));
+    assert!(sizes.eq([(2, 1, 500), (2, 4000, 500), (64, 1, 500), (64, 4000, 10)]));
 }
 
 #[test]
