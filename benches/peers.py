@@ -1,16 +1,18 @@
-"""Times PyTorch and CuPy on the scoreboard's work.
+"""Times PyTorch, JAX and CuPy on the scoreboard's work.
 
     python3 benches/peers.py [FILTER...] [--json FILE]
 
 The method is the scoreboard's: f64, warm, the host's clock, medians, and checked results. Where
 linflow is given separate systems, the peers get them stacked as one batch, which is their best
 case. Conjugate gradients are a loop of array operations with one read-back an iteration.
+For programs, JAX has `jit` and `vmap`, and PyTorch replays a CUDA graph of batched operations.
 A peer that is not installed is left out. The exit status is 1 if a row failed.
 """
 
 import argparse
 import importlib
 import json
+import os
 import statistics
 import sys
 import time
@@ -33,18 +35,31 @@ MIN_SAMPLES = 3
 rng = np.random.default_rng(0)
 
 
-class Peer(Protocol):
+class Library(Protocol):
     def upload(self, host: Array) -> Array: ...
-    def upload_sparse(self, host: Array) -> Array: ...
     def download(self, x: Array) -> Array: ...
     def wait(self) -> None: ...
+
+    version: str
+
+
+class Peer(Library, Protocol):
+    def upload_sparse(self, host: Array) -> Array: ...
     def cholesky(self, a: Array) -> Array: ...
     def with_factor(self, factor: Array, b: Array) -> Array: ...
     def by_cholesky(self, a: Array, b: Array) -> Array: ...
     def by_lu(self, a: Array, b: Array) -> Array: ...
     def fft(self, x: Array) -> Array: ...
 
-    version: str
+
+class Compiler(Library, Protocol):
+    """A library that can run a whole function of batches as one call."""
+
+    def solve(self, a: Array, b: Array) -> Array: ...
+    def repeat(self, count: int, first: Array, step: Callable[[Array], Array]) -> Array: ...
+    def compile(
+        self, function: Callable[..., Array], example: list[Array]
+    ) -> Callable[..., Array]: ...
 
 
 class Torch:
@@ -82,6 +97,64 @@ class Torch:
 
     def fft(self, x: Array) -> Array:
         return self.torch.fft.fft(x)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        """A graph cannot capture `cholesky_solve`."""
+        factor, substitute = self.cholesky(a), self.torch.linalg.solve_triangular
+        return substitute(factor.mT, substitute(factor, b, upper=False), upper=True)
+
+    def repeat(self, count: int, first: Array, step: Callable[[Array], Array]) -> Array:
+        return reduce(lambda state, _: step(state), range(count), first)
+
+    def compile(self, function: Callable[..., Array], example: list[Array]) -> Callable[..., Array]:
+        """The graph reads the example's memory, so other arguments are copied there."""
+        function(*example)
+        graph = self.torch.cuda.CUDAGraph()
+        with self.torch.cuda.graph(graph):
+            results = function(*example)
+
+        def replay(*arguments: Array) -> Array:
+            for own, given in zip(example, arguments, strict=True):
+                if given is not own:
+                    own.copy_(self.torch.from_numpy(given))
+            graph.replay()
+            return results
+
+        return replay
+
+
+class Jax:
+    def __init__(self) -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self.jax = importlib.import_module("jax")
+        self.linalg = importlib.import_module("jax.scipy.linalg")
+        self.jax.config.update("jax_enable_x64", True)
+        self.version = str(self.jax.__version__)
+        self.latest: Array = None
+
+    def upload(self, host: Array) -> Array:
+        return self.jax.device_put(host)
+
+    def download(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def wait(self) -> None:
+        self.jax.block_until_ready(self.latest)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return self.linalg.cho_solve(self.linalg.cho_factor(a, lower=True), b)
+
+    def repeat(self, count: int, first: Array, step: Callable[[Array], Array]) -> Array:
+        return self.jax.lax.fori_loop(0, count, lambda _, state: step(state), first)
+
+    def compile(self, function: Callable[..., Array], example: list[Array]) -> Callable[..., Array]:
+        compiled = self.jax.jit(self.jax.vmap(function)).lower(*example).compile()
+
+        def call(*arguments: Array) -> Array:
+            self.latest = compiled(*arguments)
+            return self.latest
+
+        return call
 
 
 class Cupy:
@@ -217,6 +290,66 @@ def fft(peer: Peer, n: int, from_host: bool) -> Work:
     return lambda: peer.fft(on_x), check
 
 
+def wave(rows: int, cols: int, problems: Array, left: int = 0) -> Array:
+    """The scoreboard's irregular matrices."""
+    i, j = np.indices((rows, cols))
+    return np.sin(1.0 + i + 7 * (j + left) + 13 * (np.asarray(problems)[..., None, None] % 97))
+
+
+def kalman(peer: Compiler, count: int) -> Work:
+    """One problem goes from the host to the host, and more stay on the device."""
+    k = np.arange(count)
+    model = [0.9 * np.eye(12) + 0.02 * wave(12, 12, 0), 0.1 * np.eye(12), wave(6, 12, 1), np.eye(6)]
+    tracks = [wave(12, 1, k), np.eye(12) * (1 + 0.01 * (k % 97))[:, None, None], wave(6, 1, k, 1)]
+
+    def update(
+        solve: Callable[..., Array], model: list[Array], x: Array, p: Array, z: Array
+    ) -> Array:
+        f, q, h, r = model
+        x, p = f @ x, f @ p @ f.mT + q
+        hp = h @ p
+        gain = solve(hp @ h.mT + r, hp).mT
+        return x + gain @ (z - h @ x), p - gain @ hp
+
+    on_device, check = (
+        list(map(peer.upload, tracks)),
+        near(update(np.linalg.solve, model, *tracks)[1]),
+    )
+    call = peer.compile(partial(update, peer.solve, list(map(peer.upload, model))), on_device)
+    if count == 1:
+        return lambda: list(map(peer.download, call(*tracks)))[1], check
+    return lambda: call(*on_device)[1], check
+
+
+def riccati(peer: Compiler, count: int) -> Work:
+    k = np.arange(count)
+    plants = [0.9 * np.eye(12) + 0.02 * wave(12, 12, k), wave(12, 4, k, 3)]
+    costs = [np.eye(12), np.eye(4), np.zeros((4, 12))]
+
+    def step(
+        solve: Callable[..., Array], costs: list[Array], a: Array, b: Array, state: Array
+    ) -> Array:
+        pa = state[0] @ a
+        w = b.mT @ pa
+        gain = solve(b.mT @ (state[0] @ b) + costs[1], w)
+        return a.mT @ pa + costs[0] - w.mT @ gain, gain
+
+    few = partial(step, np.linalg.solve, costs, plants[0][:97], plants[1][:97])
+    expected = reduce(lambda state, _: few(state), range(32), costs[::2])[1][k % 97]
+    on_device, own_costs = list(map(peer.upload, plants)), list(map(peer.upload, costs))
+
+    def gain(a: Array, b: Array) -> Array:
+        return peer.repeat(32, tuple(own_costs[::2]), partial(step, peer.solve, own_costs, a, b))[1]
+
+    call = peer.compile(gain, on_device)
+    return lambda: call(*on_device), near(expected, 1e-8)
+
+
+PROGRAMS: dict[str, Callable[[Compiler], Work]] = {
+    **{f"kalman/{count}": partial(kalman, count=count) for count in (1, 4096, 65536)},
+    **{f"riccati/{count}": partial(riccati, count=count) for count in (4096, 65536)},
+}
+
 ROWS: dict[str, Callable[[Peer], Work]] = {
     **{f"join/{n}": partial(solves, n=n, count=64) for n in (16, 32, 64, 128, 256, 512)},
     "join/2048": partial(solves, n=2048, count=8),
@@ -237,7 +370,7 @@ ROWS: dict[str, Callable[[Peer], Work]] = {
 }
 
 
-def median_us(peer: Peer, work: Work) -> float:
+def median_us(peer: Library, work: Work) -> float:
     run, check = work
     run()
     peer.wait()
@@ -256,16 +389,20 @@ def median_us(peer: Peer, work: Work) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Times PyTorch and CuPy on the scoreboard's work.")
+    parser = argparse.ArgumentParser(description="Times other libraries on the scoreboard's work.")
     parser.add_argument("filters", nargs="*", help="run the rows whose id contains any of these")
     parser.add_argument("--json", type=Path, help="write the versions and the times here")
     options = parser.parse_args()
-    ids = [row for row in ROWS if any(part in row for part in options.filters or [""])]
 
-    kinds: dict[str, Callable[[], Peer]] = {"PyTorch": Torch, "CuPy": Cupy}
+    # Each library, and the rows that it can do.
+    kinds: dict[str, tuple[Callable[[], Library], dict[str, Callable[[Any], Work]]]] = {
+        "PyTorch": (Torch, {**ROWS, **PROGRAMS}),
+        "JAX": (Jax, {**PROGRAMS}),
+        "CuPy": (Cupy, {**ROWS}),
+    }
     results: dict[str, dict[str, object]] = {}
     failed = False
-    for name, kind in kinds.items():
+    for name, (kind, rows) in kinds.items():
         try:
             peer = kind()
         except ImportError as error:
@@ -274,9 +411,9 @@ def main() -> int:
         times: dict[str, float] = {}
         results[name] = {"version": peer.version, "us": times}
         print(f"{name} {peer.version}, µs")
-        for row in ids:
+        for row in (row for row in rows if any(part in row for part in options.filters or [""])):
             try:
-                times[row] = median_us(peer, ROWS[row](peer))
+                times[row] = median_us(peer, rows[row](peer))
                 print(f"{row:<20} {times[row]:>12.1f}", flush=True)
             except Exception as error:  # noqa: BLE001 - one row's failure spares the others
                 print(f"{row:<20} FAILED: {error}", flush=True)

@@ -18,17 +18,27 @@ from matplotlib.figure import Figure
 Times: TypeAlias = dict[str, dict[str, float]]
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PEERS = ("PyTorch", "CuPy")
+PEERS = ("PyTorch", "CuPy", "JAX")
 TIMES = [f"{name}, µs" for name in (*PEERS, "Baseline", "linflow")]
 COLUMNS = ["Row", "Work", "Baseline", *TIMES, "Ratio", "Goal"]
-COLOURS = {"linflow": "#d1495b", "Baseline": "#30343f", "PyTorch": "#00798c", "CuPy": "#edae49"}
-LEGEND = {"Baseline": "NVIDIA's libraries, called directly"} | {
-    name: f"{name}, batched by hand" for name in PEERS
+COLOURS = {
+    "linflow": "#d1495b",
+    "Baseline": "#30343f",
+    "PyTorch": "#00798c",
+    "CuPy": "#edae49",
+    "JAX": "#6a994e",
+}
+LEGEND = {
+    "Baseline": "NVIDIA's libraries, or for programs nalgebra on all cores",
+    "PyTorch": "PyTorch, batched by hand",
+    "CuPy": "CuPy, batched by hand",
+    "JAX": "JAX, with jit and vmap",
 }
 CHARTED = {
+    "kalman/4096": "A program: 4,096 Kalman updates",
+    "riccati/4096": "A program: 4,096 Riccati passes",
     "join/16": "64 Cholesky solves, n=16",
     "join/128": "64 Cholesky solves, n=128",
-    "join/512": "64 Cholesky solves, n=512",
     "batch/32": "A batch of 4,096, n=32",
     "chain/64": "8 chained solves, n=64",
     "cg/2d-32": "CG, 1,024 unknowns",
@@ -46,27 +56,32 @@ def figure(value: float | None) -> str:
 
 def rewrite(line: str, times: Times) -> str:
     """Gives a line of the table new figures, and leaves any other line as it is."""
-    found = re.fullmatch(r"\| `([^`]+)` \| (.*?) \| (.*?) \|.*\| ([\d.]+)(, short)? \|", line)
+    found = re.fullmatch(
+        r"\| `([^`]+)` \| (.*?) \| (.*?) \|.*\| ([\d,.]+)( µs)?(, short)? \|", line
+    )
     if not found:
         return line
-    row, work, baseline, goal, _ = found.groups()
+    row, work, baseline, goal, unit, _ = found.groups()
     if row not in times["linflow"]:
         raise SystemExit(f"the run has no row {row}; the table must be one whole run")
     ours, theirs = times["linflow"][row], times["Baseline"][row]
-    verdict = goal if theirs / ours >= float(goal) else f"{goal}, short"
+    bound = float(goal.replace(",", ""))
+    holds = ours <= bound if unit else theirs / ours >= bound
+    verdict = goal + (unit or "") + ("" if holds else ", short")
     figures = [*(times[name].get(row) for name in PEERS), theirs, ours, theirs / ours]
     return f"| `{row}` | {' | '.join([work, baseline, *map(figure, figures), verdict])} |"
 
 
 def draw(times: Times, device: str, path: Path) -> None:
-    chart = Figure(figsize=(8, 6))
+    chart = Figure(figsize=(8, 7))
     # A viewer may draw the labels in a wider font.
     chart.set_layout_engine("constrained", w_pad=0.2)
     axes = chart.subplots()
-    for place, (name, colour) in enumerate(COLOURS.items()):
+    present = {row: [name for name in COLOURS if row in times[name]] for row in CHARTED}
+    for name, colour in COLOURS.items():
         rows = [(k, row) for k, row in enumerate(CHARTED) if row in times[name]]
         ratios = [times[name][row] / times["linflow"][row] for _, row in rows]
-        places = [k + 0.21 * (place - 1.5) for k, _ in rows]
+        places = [k + 0.21 * (present[row].index(name) - 1.5) for k, row in rows]
         bars = axes.barh(places, ratios, 0.2, color=colour, label=LEGEND.get(name, name))
         if name == "linflow":
             labels = [f"{figure(times[name][row])} µs" for _, row in rows]
@@ -93,9 +108,10 @@ def main() -> None:
     parser.add_argument("peers", type=Path)
     options = parser.parse_args()
     run, peers = (json.loads(path.read_text()) for path in (options.scoreboard, options.peers))
+    timed = [row for row in run["rows"] if "ours_us" in row]
     times: Times = {
-        "linflow": {row["id"]: row["ours_us"] for row in run["rows"]},
-        "Baseline": {row["id"]: row["baseline_us"] for row in run["rows"]},
+        "linflow": {row["id"]: row["ours_us"] for row in timed},
+        "Baseline": {row["id"]: row["baseline_us"] for row in timed},
         **{name: peers.get(name, {}).get("us", {}) for name in PEERS},
     }
     page = DOCS / "performance.md"

@@ -52,7 +52,7 @@ binaries=$(
 while IFS=$'\t' read -r place path; do
   strip -o "$stage/$place" "$path"
 done <<<"$binaries"
-for needed in tests/{unit,integration} benches/{scoreboard,suites,load,sweep}; do
+for needed in tests/{unit,integration} benches/{scoreboard,suites,load,sweep,programs}; do
   [[ -x $stage/$needed ]] || fail "cargo did not build $needed"
 done
 

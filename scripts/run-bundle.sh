@@ -15,7 +15,8 @@ usage: run COMMAND [ARGUMENT...]
   scoreboard    the speed and memory goals
   load          the goals for a service under load, in about four minutes
   sweep         solves of many orders, counts and types, against the best vendor call
-  peers         PyTorch and CuPy on the scoreboard's work
+  programs      a Kalman update of many sizes and counts, as a program and as its steps
+  peers         PyTorch, JAX and CuPy on the scoreboard's work
   bench         the criterion suites
   rough         one rough figure for each case of the suites, in a minute or two
   example NAME  an example
@@ -105,7 +106,7 @@ case $command in
   unit) exec "$bundle/tests/unit" "$@" ;;
   integration) integration "$@" || status=$? ;;
   memcheck | racecheck) sanitize "$command" "$@" ;;
-  scoreboard | load | sweep) exec "$bundle/benches/$command" "$@" ;;
+  scoreboard | load | sweep | programs) exec "$bundle/benches/$command" "$@" ;;
   peers) exec python3 "$bundle/benches/peers.py" "$@" ;;
   bench) exec "$bundle/benches/suites" --bench "$@" ;;
   # In that format criterion prints only empty lines of its own.

@@ -16,6 +16,7 @@ pub mod jobs;
 pub mod measure;
 pub mod options;
 pub mod products;
+pub mod programs;
 pub mod solves;
 pub mod sparse;
 pub mod systems;

@@ -1,10 +1,11 @@
 //! The ways to solve many systems with linflow, through its public API.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use linflow::{Device, DeviceMatrix, HostMatrix, Llt, Lu, Side, Stream};
+use linflow::{Arg, Device, DeviceMatrix, HostMatrix, Llt, Lu, Program, Side, Stream};
 
 use super::systems::{Number, System, check_downloads};
 use super::{Result, timed};
@@ -28,11 +29,19 @@ pub enum Style {
     JoinLu,
     /// A tokio task for each system, which solves it [`TASK_ROUNDS`] times in turn.
     Tasks,
+    /// As [`Join`](Self::Join), where each solve is one call of a program on the system in the host's memory.
+    Calls,
+    /// As [`Tasks`](Self::Tasks), with such calls.
+    CallTasks,
 }
 
 /// The solves that each task of [`Style::Tasks`] makes in one sample.
 pub const TASK_ROUNDS: u32 = 32;
 
+type Calls<T> = (
+    Program<[DeviceMatrix<T>; 2], DeviceMatrix<T>>,
+    Vec<Arc<[Vec<T>; 2]>>,
+);
 type Solution<T> = linflow::Result<HostMatrix<T>>;
 
 /// Systems that are already on a device.
@@ -41,6 +50,8 @@ pub struct Solves<T: Number> {
     host: Vec<System<T>>,
     inputs: Vec<(DeviceMatrix<T>, DeviceMatrix<T>)>,
     streams: OnceCell<Vec<Stream>>,
+    /// The program, and the systems in a form that tasks can share. They are made during the warm-up.
+    calls: OnceCell<Calls<T>>,
 }
 
 impl<T: Number> Solves<T> {
@@ -57,6 +68,7 @@ impl<T: Number> Solves<T> {
             host,
             inputs,
             streams: OnceCell::new(),
+            calls: OnceCell::new(),
         })
     }
 
@@ -119,7 +131,44 @@ impl<T: Number> Solves<T> {
                 let finished = join_all(tasks).await;
                 finished.into_iter().collect::<Result<_, _>>()?
             }
+            Style::Calls => {
+                let (solve, _) = self.calls().await?;
+                join_all(
+                    self.host
+                        .iter()
+                        .map(|System { a, b, .. }| solve.call_host([a, b])),
+                )
+                .await
+            }
+            Style::CallTasks => {
+                let (solve, systems) = self.calls().await?;
+                let tasks = systems.iter().map(|system| {
+                    let (solve, system) = (solve.clone(), Arc::clone(system));
+                    tokio::spawn(async move {
+                        for _ in 1..TASK_ROUNDS {
+                            solve.call_host(system.each_ref()).await?;
+                        }
+                        solve.call_host(system.each_ref()).await
+                    })
+                });
+                let finished = join_all(tasks).await;
+                finished.into_iter().collect::<Result<_, _>>()?
+            }
         })
+    }
+
+    /// The systems are all of one order.
+    async fn calls(&self) -> Result<&Calls<T>> {
+        if self.calls.get().is_none() {
+            let arguments = [self.host[0].n, 1].map(|cols| Arg::matrix(self.host[0].n, cols));
+            let solve = Program::compile(&self.device, arguments, |[a, b]| {
+                Llt::compute(a, Side::Lower).solve(b)
+            });
+            let systems =
+                (self.host.iter()).map(|System { a, b, .. }| Arc::new([a.clone(), b.clone()]));
+            _ = self.calls.set((solve.await?, systems.collect()));
+        }
+        Ok(self.calls.get().expect("they were just made"))
     }
 
     /// A stream for each system, made during the warm-up.

@@ -1,14 +1,17 @@
-//! The CPU back end against faer.
+//! The CPU back end against faer, nalgebra and plain loops.
 
 use faer::linalg::solvers::Solve;
 use faer::{MatRef, Par, Side};
-use linflow::Device;
+use linflow::{Batch, Device};
+use nalgebra_0_35::Matrix4;
+use rayon::prelude::*;
 
 use crate::common::jobs::{self, Input, Job};
 use crate::common::measure::{Medians, Plan};
+use crate::common::programs::{check, wave};
 use crate::common::solves::{Solves, Style};
 use crate::common::systems::{Method, System, check_slices};
-use crate::common::{Result, timed};
+use crate::common::{Result, SpotChecks, timed};
 
 /// `join_all` of Cholesky solves against a sequential loop.
 pub async fn join(n: usize, count: usize) -> Result<Medians> {
@@ -47,6 +50,56 @@ pub async fn llt(n: usize) -> Result<Medians> {
         Ok(time)
     };
     let _parallel = Parallelism::set(Par::rayon(std::thread::available_parallelism()?.get()));
+    Plan::DEFAULT.compare(ours, baseline).await
+}
+
+/// A `Batch` of products of order 4, against nalgebra's on all threads.
+pub async fn products(count: usize) -> Result<Medians> {
+    let device = Device::cpu();
+    let host = [0, 1]
+        .map(|s| Vec::from_iter((0..count).map(|k| Matrix4::from_fn(|i, j| wave(i, j, k + s)))));
+    let upload =
+        |items: &[Matrix4<f64>]| Batch::from_fn(&device, count, 4, 4, |k, i, j| items[k][(i, j)]);
+    let (a, b, last) = (upload(&host[0]).await?, upload(&host[1]).await?, count - 1);
+    let (expected, mut products) = (host[0][last] * host[1][last], vec![Matrix4::zeros(); count]);
+    let ours = async || {
+        let (time, products) = timed(async || (&a * &b).await).await;
+        check(
+            products?.item(last).to_host().await?.as_slice(),
+            expected.as_slice(),
+        )?;
+        Ok(time)
+    };
+    let baseline = async || {
+        let all = (&mut products, &host[0], &host[1]).into_par_iter();
+        let (time, ()) =
+            timed(async || all.with_min_len(256).for_each(|(c, a, b)| *c = a * b)).await;
+        check(products[last].as_slice(), expected.as_slice())?;
+        Ok(time)
+    };
+    Plan::DEFAULT.compare(ours, baseline).await
+}
+
+/// The sum of two batches of 4×4 items with so many elements each, against a loop that makes a new `Vec`.
+pub async fn add(len: usize) -> Result<Medians> {
+    let device = Device::cpu();
+    let [x, y] = [0, 1].map(|s| Vec::from_iter((0..len).map(|i| wave(i, 0, s))));
+    let upload = |elements| Batch::from_slice(&device, len / 16, 4, 4, elements);
+    let (a, b) = (upload(&x).await?, upload(&y).await?);
+    let sums = || Vec::from_iter(x.iter().zip(&y).map(|(x, y)| x + y));
+    let (expected, mut checks) = (sums(), SpotChecks::default());
+    let ours = async || {
+        let (time, sum) = timed(async || (&a + &b).await).await;
+        if checks.due() {
+            check(sum?.to_host().await?.as_slice(), &expected)?;
+        }
+        Ok(time)
+    };
+    let baseline = async || {
+        let (time, sum) = timed(async || std::hint::black_box(sums())).await;
+        check(&sum[len - 1..], &expected[len - 1..])?;
+        Ok(time)
+    };
     Plan::DEFAULT.compare(ours, baseline).await
 }
 

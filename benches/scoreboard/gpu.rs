@@ -73,11 +73,11 @@ pub async fn against_batched(rig: &Rig, n: usize, count: usize) -> Result<Median
 }
 
 /// The time for each solve when `count` tasks loop over one each, against that on 64 streams.
-pub async fn tasks(rig: &Rig, n: usize, count: usize) -> Result<Medians> {
+pub async fn tasks(rig: &Rig, style: Style, n: usize, count: usize) -> Result<Medians> {
     const STREAMS: usize = 64;
     let solves = rig.solves(Method::Llt, n, count).await?;
     let mut streams = Streams::new(&rig.gpu, &solves.systems()[..STREAMS])?;
-    let ours = async || solves.sample(Style::Tasks).await;
+    let ours = async || solves.sample(style).await;
     let whole = Plan::DEFAULT
         .compare(ours, async || streams.sample())
         .await?;

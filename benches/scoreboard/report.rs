@@ -9,7 +9,11 @@ use linflow::Device;
 use serde_json::{Value, json};
 
 use crate::common::Result;
+use crate::common::measure::Medians;
 use crate::rows::Outcome;
+
+/// The ratio of the two cards' memory bandwidths, by which an H100 may miss a time.
+const H200_OVER_H100: f64 = 4.8 / 3.35;
 
 pub struct Report {
     commit: String,
@@ -52,13 +56,14 @@ impl Report {
                 goal,
                 note,
             }) => {
-                let (ours, baseline, ratio) =
-                    (medians.ours_us, medians.baseline_us, medians.ratio());
-                let row =
-                    json!({"id": id, "ours_us": ours, "baseline_us": baseline, "ratio": ratio});
-                self.speed_rows.push(row);
-                let figures = format!("{ours:>12.2} {baseline:>12.2} {ratio:>8.3} {goal:>6}");
-                (figures, ratio >= goal, note)
+                let figures = format!("{} {goal:>6}", self.note_times(id, medians));
+                (figures, medians.ratio() >= goal, note)
+            }
+            Ok(Outcome::Time { medians, goal_us }) => {
+                let is_h100 = self.device.contains("H100");
+                let limit = goal_us * if is_h100 { H200_OVER_H100 } else { 1.0 };
+                let figures = format!("{} {limit:>4.0}µs", self.note_times(id, medians));
+                (figures, medians.ours_us <= limit, None)
             }
             Ok(Outcome::Budget { used, limit, unit }) => (
                 format!("{used:.0} {unit}, at most {limit:.0}"),
@@ -85,6 +90,14 @@ impl Report {
             println!("    {note}");
         }
         self.save()
+    }
+
+    /// Keeps a row's times for the file, and gives their columns.
+    fn note_times(&mut self, id: &str, medians: Medians) -> String {
+        let (ours, baseline, ratio) = (medians.ours_us, medians.baseline_us, medians.ratio());
+        let row = json!({"id": id, "ours_us": ours, "baseline_us": baseline, "ratio": ratio});
+        self.speed_rows.push(row);
+        format!("{ours:>12.2} {baseline:>12.2} {ratio:>8.3}")
     }
 
     pub fn finish(self) -> ExitCode {
