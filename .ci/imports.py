@@ -23,7 +23,10 @@ LAYERS: dict[Module, str] = {
     ("dense",): "batch > decomposition > ops > transfer > matrix",
     ("runtime",): "api > scheduler > execute > channel > completion > memory > sync",
     ("backend",): "sparse_direct > open > procedure > cpu cuda > interface",
-    ("backend", "cuda"): "backend user > queue > ops > vendor generator > launch > bindings kernels > driver",
+    (
+        "backend",
+        "cuda",
+    ): "backend user > queue > ops > vendor generator > launch > bindings kernels > driver",
 }
 
 IGNORED = re.compile(r'//[^\n]*|r#".*?"#|\'(?:\\.|[^\\\'])\'|"(?:\\.|[^"\\])*"', re.DOTALL)
