@@ -1,4 +1,4 @@
-//! The CUDA back end. All of the crate's foreign calls are in this folder.
+//! The CUDA back end. All calls of NVIDIA's driver and libraries are in this folder.
 //!
 //! Each layer imports only those below it. `ops` chooses what runs a call, `vendor` runs it with NVIDIA's
 //! libraries, and `launch` has the context and its streams. `generator` writes the kernels of programs.

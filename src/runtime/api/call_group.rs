@@ -1,4 +1,4 @@
-//! Groups that form at the call: many calls whose operands are all on the host, as one command.
+//! Merges one thread's calls of a program into one command, if all their operands are on the host.
 //!
 //! Such calls have no hazards. The first of a group submits the command at once, and others from its
 //! thread join it until the scheduler gives it memory. So a group grows for as long as the device is busy.

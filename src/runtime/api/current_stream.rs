@@ -1,4 +1,4 @@
-//! Which of a user's streams this thread's commands go on, and which wait for the job that it polls.
+//! Keeps, for each thread, the `Stream` that its commands go on, and the streams that wait for the job that it polls.
 
 use std::cell::RefCell;
 use std::mem;

@@ -1,4 +1,4 @@
-//! Readies a launch list: skips what no one wants, gives the rest memory, and orders it into groups.
+//! Prepares a launch list: skips commands whose results were dropped, allocates the outputs, and forms groups.
 
 use std::sync::atomic::Ordering;
 

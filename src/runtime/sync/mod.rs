@@ -1,4 +1,4 @@
-//! What the exchanges between threads are built from.
+//! Locks, atomics, the detection of forks, thread-local flags, and the switches for mutation tests.
 
 pub(crate) mod in_job;
 pub(crate) mod in_trace;

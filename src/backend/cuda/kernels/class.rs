@@ -1,4 +1,4 @@
-//! How a kernel is described: its class, the family of that, and its type.
+//! Describes a kernel by its family (the operation), its class (a range of sizes) and its element type.
 
 use super::item::Item;
 use crate::base::scalar::Dtype;

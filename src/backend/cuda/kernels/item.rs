@@ -1,4 +1,4 @@
-//! What a kernel is given.
+//! A kernel's arguments: an `Item` for each problem, and the `Launch` that holds them.
 
 use crate::ir::{Call, LISTED_ARGS, STATUS, View, shared};
 

@@ -1,4 +1,4 @@
-//! Slices of conjugate gradients: how many blocks take a system.
+//! Launches a bounded run of iterations of conjugate gradients, and chooses the blocks for each system.
 //!
 //! The choice depends only on the system and the GPU, never on the group, so neither do the bits.
 //! It is a guess at what fits on the chip. A kernel that finds otherwise works from device memory.

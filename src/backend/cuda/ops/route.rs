@@ -1,4 +1,4 @@
-//! What runs a call: one of our kernels, or a library.
+//! A route says whether a kernel or a library runs a call. Each family's module chooses it.
 
 use crate::backend::cuda::kernels::Kernel;
 use crate::backend::interface::Plan;

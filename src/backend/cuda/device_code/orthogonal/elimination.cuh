@@ -1,4 +1,4 @@
-// Gaussian elimination of a graded matrix, ahead of its QR. `backend/qr.rs` describes it, and
+// Gaussian elimination of a graded matrix, ahead of its QR. `ir/qr.rs` describes it, and
 // `cpu/elimination.rs` is its twin.
 //
 // The work is a series of phases. All threads take a share of each, and meet after it: an item group at a

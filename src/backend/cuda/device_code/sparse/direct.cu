@@ -1,5 +1,5 @@
 // What surrounds a sparse direct solver: the scaling of its matrix, and the refinement of n
-// solutions. `direct/host.rs` does the same on the host.
+// solutions. `backend/sparse_direct/host.rs` does the same on the host.
 //
 // The matrix has order m, and `flags` is a `Kind`.
 //   p[0]: its pattern and, if k is not zero, the source of each entry of a self-adjoint matrix.

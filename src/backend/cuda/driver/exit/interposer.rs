@@ -1,4 +1,4 @@
-//! Follows each destructor that a library registers with a handler of ours, which so runs first.
+//! Intercepts `__cxa_atexit`, so that our exit handler runs before each library's destructors.
 //!
 //! A library registers destructors as it loads, and in any call that first needs one of its statics.
 //! Nothing tells us of that but the registration itself. So this defines glibc's `__cxa_atexit`, which

@@ -1,4 +1,4 @@
-//! Runs neighbouring narrow groups of vector and scalar calls as one launch.
+//! Fuses consecutive small vector and scalar calls into one launch, which is a chain.
 //!
 //! Invariant: a call gives the same bits in a chain as alone, since timing decides which it gets.
 

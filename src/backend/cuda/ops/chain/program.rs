@@ -1,4 +1,4 @@
-//! Turns calls into a program, with a barrier wherever one thread must wait for another.
+//! Assembles a chain's calls into the steps of its kernel, with barriers where they are needed.
 
 use smallvec::SmallVec;
 
