@@ -64,6 +64,8 @@ pub(super) struct Graph {
     from_jobs: usize,
     /// The places in program order of the unfinished commands that [keep](Record::kept) a value.
     keepers: BTreeSet<u64>,
+    /// The bytes that those of them which are issued allocate.
+    pub kept_bytes: usize,
     /// Whether a command that kept a value has retired since the scheduler last took the releases of handles.
     pub has_let_go: bool,
     /// The commands whose predecessors have all been issued, oldest first.
@@ -274,6 +276,9 @@ impl Graph {
     #[inline]
     pub fn issue(&mut self, id: u32, position: Position, followers: &mut Vec<u32>) {
         *self.stage(id) = Stage::Issued(position);
+        if !self.keepers.is_empty() && self.keepers.contains(&self.order(id)) {
+            self.kept_bytes = self.kept_bytes.wrapping_add(self[id].output_bytes);
+        }
         // Backwards, so that earlier commands come off the stack first.
         for index in (0..self.node(id).after.len()).rev() {
             let next = self.node(id).after[index];
@@ -291,8 +296,9 @@ impl Graph {
             self.nodes.remove(id as usize),
             self.records.remove(id as usize),
         );
-        if !self.keepers.is_empty() {
-            self.has_let_go |= self.keepers.remove(&node.order);
+        if !self.keepers.is_empty() && self.keepers.remove(&node.order) {
+            self.kept_bytes = self.kept_bytes.wrapping_sub(record.output_bytes);
+            self.has_let_go = true;
         }
         self.from_jobs -= usize::from(record.is_from_job);
         self.done += u64::from(record.weight);

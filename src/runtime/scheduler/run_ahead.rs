@@ -86,7 +86,7 @@ impl RunAhead {
     ) {
         (self.capacity, self.budget) = (capacity, BUDGET.min(cache / 8).min(capacity / 8));
         let free = capacity.saturating_sub(buffers.bytes_with_handles());
-        let temporary = buffers.temporary_bytes();
+        let temporary = buffers.temporary_bytes().saturating_add(graph.kept_bytes);
         self.slack = (self.budget.min(free / 4)).saturating_sub(temporary + self.promised);
         self.oldest = None;
         let now = Instant::now();
@@ -161,7 +161,11 @@ impl RunAhead {
         let ahead = temporary + self.promised + bytes;
         let is_tight = ahead > free || (ahead > free / 4 && bytes > self.capacity / 256);
         // The result of a resize has a handle until the next one has begun, and only then is temporary.
-        let outruns = graph[id].kept.is_some() && temporary + self.promised > self.budget;
+        let resized = self
+            .promised
+            .max(graph.kept_bytes)
+            .saturating_add(temporary);
+        let outruns = graph[id].kept.is_some() && resized > self.budget;
         if (is_tight || outruns) && self.oldest(graph) < order {
             return true;
         }

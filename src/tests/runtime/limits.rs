@@ -90,7 +90,12 @@ fn the_queue_is_full_sooner_where_the_host_is_short_of_memory() {
     on_each(|device, controls| {
         let ones = wait(filled(device, 1, 1, 1.0)).unwrap();
         let _hold = controls.hold(Hold::All);
-        let is_refused = || matches!(ones.sum().now_or_never(), Some(Err(_)));
+        // A sum that was dropped could be skipped, and so leave the queue.
+        let mut sums = Vec::new();
+        let mut is_refused = || {
+            sums.push(ones.sum());
+            matches!(sums.last_mut().unwrap().now_or_never(), Some(Err(_)))
+        };
         assert!(!(0..20_000).any(|_| is_refused()));
         device.fit_queue_to(8 << 20);
         assert!((0..100).any(|_| is_refused()));
