@@ -31,8 +31,12 @@ pub(super) fn multiply<N: Number>(step: &Operands<'_, N>) -> u32 {
         beta: Coefficient::new(step, 1, None),
         zero: N::real(step.zero),
     };
-    // The widest tile's sums and factors fill sixteen registers.
+    // The widest tile's sums and factors fill the registers, of which AVX-512 has twice sixteen.
     let mut j = 0;
+    if const { size_of::<N>() == 64 && size_of::<N::Real>() == 64 } {
+        product.columns::<6>(&mut j);
+        product.columns::<4>(&mut j);
+    }
     if const { !N::IS_COMPLEX } {
         product.columns::<3>(&mut j);
     }
