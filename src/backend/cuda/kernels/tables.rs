@@ -61,6 +61,6 @@ headers! {
         "reflect.cuh" "svd.cuh";
     "product": "product.cuh";
     "program": "program.cuh" "program_factor.cuh" "program_orthogonal.cuh" "program_product.cuh";
-    "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "item_group.cuh"
+    "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "block_group.cuh"
         "rows.cuh" "strip.cuh";
 }

@@ -1,4 +1,4 @@
-// Reduces a matrix to one value, in the order of `reduce.cuh`. Each warp takes a strand.
+// Reduces a matrix to one value, in the order of `reduce.cuh`. Each warp sums every STRANDS-th tile.
 //
 // p[0] gets the value, and so does the report. p[1] is the m×n matrix, of any form and perhaps
 // empty, and p[2] a dot product's second; with FLAT, both are plain and have no gaps.

@@ -14,7 +14,7 @@ constexpr int MAX_EXPONENT = IS_DOUBLE ? 1022 : 126;
 
 // The norm of a vector whose elements this thread can see. If the squares overflow or vanish, a
 // second pass scales them.
-INLINE double norm(const System& system, ItemGroup& group, const T* vector, bool is_weighted) {
+INLINE double norm(const System& system, BlockGroup& group, const T* vector, bool is_weighted) {
     _Pragma("unroll 1") for (double factor = 1;;) {
         double sum = 0;
         FOR_OWN_ELEMENTS(i, system) sum += square((is_weighted ? system.weighed(i, vector[i]) : vector[i]) * Real(factor));
@@ -25,14 +25,14 @@ INLINE double norm(const System& system, ItemGroup& group, const T* vector, bool
 }
 
 // Puts b - A·x in r, and gives its norm.
-INLINE double true_residual(const System& system, ItemGroup& group) {
+INLINE double true_residual(const System& system, BlockGroup& group) {
     multiply_streamed(system, true);
     group.barrier();
     return norm(system, group, system.vector(R), WEIGHTED);
 }
 
 // Sets up x, r, p and the `progress` of a new solve.
-INLINE void begin(const System& system, ItemGroup& group, bool has_guess) {
+INLINE void begin(const System& system, BlockGroup& group, bool has_guess) {
     const double norm_b = norm(system, group, system.b(), WEIGHTED);
     const double norm_r = has_guess ? true_residual(system, group) : norm_b;
     const bool is_sound = isfinite(norm_b) && isfinite(norm_r);
@@ -63,7 +63,7 @@ extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(LAUNCH) {
     const System system{ON_GRID ? launch.first : block_item(launch)};
     const unsigned start = system.item.flags % LAST;
     Progress* const saved = reinterpret_cast<Progress*>(system.state());
-    ItemGroup group(reinterpret_cast<Pair*>(system.state() + PROGRESS_BYTES));
+    BlockGroup group(reinterpret_cast<Pair*>(system.state() + PROGRESS_BYTES));
     const unsigned most = system.item.constants[0][1];
     if (start != CgStart::Resume) begin(system, group, start == CgStart::Guess);
     if (threadIdx.x == FOLLOWERS) {

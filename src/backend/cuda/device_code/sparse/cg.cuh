@@ -4,7 +4,7 @@
 // and a `Progress`, so where a solve is cut into slices does not change its bits.
 #pragma once
 #include "cg.h"
-#include "item_group.cuh"
+#include "block_group.cuh"
 
 // The columns of the workspace. Q is A·p, Z the preconditioned residual, and W the host's weights.
 enum Column { X, R, P, Q, Z, W = CG_WEIGHTS };

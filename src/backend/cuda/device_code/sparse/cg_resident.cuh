@@ -118,7 +118,7 @@ INLINE void update_halo(const Strip& strip, unsigned first, const T (&z)[BUNCHES
 }
 
 template <bool NARROW>
-INLINE void iterate_strip(const System& system, const Strip& strip, ItemGroup& group) {
+INLINE void iterate_strip(const System& system, const Strip& strip, BlockGroup& group) {
     const bool has_rows = ON_BLOCK || own_row(0) - threadIdx.x % 32 < strip.rows;
     // In a lone block every thread follows the scalars, and so waits for no other to decide.
     Progress copy = progress;
@@ -229,7 +229,7 @@ INLINE void iterate_strip(const System& system, const Strip& strip, ItemGroup& g
 }
 
 // Returns false, having changed nothing that matters, unless every block's strip fits.
-INLINE bool iterate_resident(const System& system, ItemGroup& group) {
+INLINE bool iterate_resident(const System& system, BlockGroup& group) {
     Strip strip;
     const bool fits = strip.load(system, system.order() <= 1);
     if (!ON_BLOCK && fits) {

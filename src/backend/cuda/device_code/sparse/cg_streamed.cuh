@@ -5,8 +5,8 @@
 // The elements of each vector that a thread loads before it uses any.
 constexpr int BATCH = ROWS > 0 || sizeof(T) == 16 ? 2 : 4;
 
-INLINE unsigned first_element() { return ItemGroup::rank() * THREADS + threadIdx.x; }
-INLINE unsigned group_threads() { return ItemGroup::size() * THREADS; }
+INLINE unsigned first_element() { return BlockGroup::rank() * THREADS + threadIdx.x; }
+INLINE unsigned group_threads() { return BlockGroup::size() * THREADS; }
 
 // A thread has the same elements of every vector.
 #define FOR_OWN_ELEMENTS(i, system) \
@@ -28,7 +28,7 @@ struct StreamedOperands : Csr {
 // Puts A·p in q, and gives this thread's share of pᴴAp. With `residual`, puts b - A·x in r instead.
 __device__ __noinline__ double multiply_streamed(System system, bool residual) {
     const Deal deal{system.rows(), lane_bits(system.rows(), system.entries(), PER_LANE),
-                    ItemGroup::rank(), ItemGroup::size()};
+                    BlockGroup::rank(), BlockGroup::size()};
     const T* const from = system.vector(residual ? X : P);
     const T* const other = residual ? system.b() : from;
     T* const to = system.vector(residual ? R : Q);
@@ -92,7 +92,7 @@ INLINE void update_direction(const System& system, Factor alpha, Real beta) {
     }
 }
 
-INLINE void iterate_streamed(const System& system, ItemGroup& group) {
+INLINE void iterate_streamed(const System& system, BlockGroup& group) {
     // The step that r and x have yet to take, if there is one.
     Factor alpha = {};
     for (;;) {

@@ -39,9 +39,9 @@ struct Marks {
 INLINE unsigned first_row(const System& system, unsigned rank) {
     const unsigned n = system.rows(), grain = max(system.order(), 1u);
     if (ON_BLOCK) return rank * n;
-    const int spare = ItemGroup::size() * (ROWS * THREADS - grain) - n;
+    const int spare = BlockGroup::size() * (ROWS * THREADS - grain) - n;
     const unsigned long long weight = 2 + system.entries() / max(spare, 1);
-    const unsigned long long before = (system.entries() + weight * n) * rank / ItemGroup::size();
+    const unsigned long long before = (system.entries() + weight * n) * rank / BlockGroup::size();
     const Csr a = system.matrix();
     unsigned low = 0;
     _Pragma("unroll 1") for (int shift = (31 - __clz(n)) / 4 * 4; shift >= 0; shift -= 4) {
@@ -103,7 +103,7 @@ struct Strip {
     // Lays the strip out, and loads its matrix. Returns whether it fits. A barrier must follow.
     INLINE bool load(const System& system, bool may_be_narrow) {
         const Csr a = system.matrix();
-        const unsigned bound = first_row(system, ItemGroup::rank() + threadIdx.x / 16 % 2);
+        const unsigned bound = first_row(system, BlockGroup::rank() + threadIdx.x / 16 % 2);
         first = __shfl_sync(~0u, bound, 0);
         rows = __shfl_sync(~0u, bound, 16) - first;
         const unsigned base = ON_BLOCK ? 0 : a.offset(first);

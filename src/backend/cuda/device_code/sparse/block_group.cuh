@@ -1,6 +1,6 @@
 // The blocks that work on one item, and sums over all their threads.
 //
-// An item group is one block, a cluster, or a cooperative grid; each is a column of the launch's grid.
+// A block group is one block, a cluster, or a cooperative grid; each is a column of the launch's grid.
 // The last warp of a block *leads* it: it alone talks to the other blocks and does the arithmetic on the
 // sums, which all warps would otherwise queue up to repeat. All leaders get the same bits.
 #pragma once
@@ -126,13 +126,13 @@ __shared__ Pair group_shares[THREADS / 4];
 template <class Decision>
 __shared__ Decision group_decision;
 
-class ItemGroup {
+class BlockGroup {
     // A grid has two for each block and copy, zeroed by the host. Sums use those, or a cluster's two
     // inboxes, in turn: no block can be two sums ahead of another.
     Pair* slots;
     unsigned round = 0;
 
-    // Turns a block's sums into the item group's. The leading warp calls it.
+    // Turns a block's sums into the block group's. The leading warp calls it.
     template <int COUNT, bool ORDERS>
     INLINE Pair exchange(Pair own) const {
         const unsigned lane = threadIdx.x % 32, turn = round % 2, parity = round / 2 % 2;
@@ -164,14 +164,14 @@ class ItemGroup {
         return sum_pairs<COUNT>(pairs);
     }
 
-    // The item group goes by value, to stay in its caller's registers.
-    static __device__ double sum_apart(ItemGroup group, double own);
+    // The block group goes by value, to stay in its caller's registers.
+    static __device__ double sum_apart(BlockGroup group, double own);
 
   public:
     static INLINE unsigned size() { return ON_BLOCK ? 1 : gridDim.y; }
     static INLINE unsigned rank() { return ON_BLOCK ? 0 : blockIdx.y; }
 
-    INLINE explicit ItemGroup(Pair* slots) : slots(slots) {
+    INLINE explicit BlockGroup(Pair* slots) : slots(slots) {
 #if HAS_CLUSTER
         if (threadIdx.x < 2) inboxes[threadIdx.x].open();
         cluster_barrier();
@@ -208,7 +208,7 @@ class ItemGroup {
     template <int COUNT, bool ORDERS, class Decide>
     INLINE auto sum(Pair own, Decide&& decide) { return sum<COUNT, ORDERS>(own, decide, [] {}); }
 
-    // Gives every thread the sums, in an item group of one block, which saves a barrier and a broadcast.
+    // Gives every thread the sums, in a block group of one block, which saves a barrier and a broadcast.
     // Another barrier lies between two calls with the same COUNT.
     template <int COUNT>
     static INLINE Pair sum_alone(Pair own) {
@@ -240,6 +240,6 @@ class ItemGroup {
     }
 };
 
-__device__ __noinline__ double ItemGroup::sum_apart(ItemGroup group, double own) {
+__device__ __noinline__ double BlockGroup::sum_apart(BlockGroup group, double own) {
     return group.sum<1, true>({own}, [](Pair sums) { return sums.x; });
 }
