@@ -29,7 +29,8 @@ use crate::{
 /// [`Program`](crate::Program) has an example. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a program that takes `{A}`",
-    note = "a `Batch` needs `call_batch`, and the element types must be equal"
+    note = "pass one value for each `Arg`, of its element type and in the same tuples or arrays",
+    note = "a matrix on the host is passed by reference, and a `Batch` needs `call_batch`"
 )]
 pub trait Arguments<A, Mode = Single> {
     #[doc(hidden)]

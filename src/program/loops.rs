@@ -122,7 +122,7 @@ fn typed<S: Values, X: Values, N: IntoValues, Y: IntoValues>(
     body: impl Fn(S, X) -> (N, Y),
 ) -> (S, <Y::Values as Values>::Stacked) {
     let _site = call_site::hold();
-    let (last, outputs) = run(extent, first, inputs, &mut |state, slices| {
+    let (last, outputs) = run(extent, first, inputs, true, &mut |state, slices| {
         let (next, outputs) = body(values_of(state), values_of(slices));
         (parts_of(next), parts_of(outputs))
     });
@@ -132,12 +132,14 @@ fn typed<S: Values, X: Values, N: IntoValues, Y: IntoValues>(
 /// One step: from the state and the slices of the inputs, to the next state and the slices of the outputs.
 type Body<'a> = &'a mut dyn FnMut(Parts, Parts) -> (Parts, Parts);
 
-/// Runs or traces a loop of so many steps, backwards or not. Gives the last state and the outputs.
+/// Runs or traces a loop of so many steps, backwards or not. Gives the last state and the outputs. A body
+/// that `is_users` is checked for what it keeps.
 #[track_caller]
 pub(super) fn run(
     (count, is_backward): (usize, bool),
     first: Parts,
     inputs: Parts,
+    is_users: bool,
     body: Body<'_>,
 ) -> (Parts, Parts) {
     let site = call_site::current();
@@ -153,7 +155,7 @@ pub(super) fn run(
         }
     };
     if trace::is_running() {
-        return record((count, is_backward), first, inputs, body, site);
+        return record((count, is_backward), first, inputs, is_users, body, site);
     }
     let (mut state, mut outputs) = (first, Vec::new());
     for step in 0..count {
@@ -208,6 +210,7 @@ fn record(
     (count, is_backward): (u32, bool),
     first: Parts,
     inputs: Parts,
+    is_users: bool,
     body: Body<'_>,
     site: CallSite,
 ) -> (Parts, Parts) {
@@ -248,6 +251,9 @@ fn record(
         pairs.map(|(part, &whole)| Slice { part, whole }).collect()
     };
     trace::with(|trace| {
+        if is_users {
+            trace.require_no_escape(site);
+        }
         let mut add = |shape: &Shape| trace.function.add(*shape, Origin::Computed);
         let [last, stacks] =
             [&state_shapes, &stacked].map(|shapes| Vec::from_iter(shapes.iter().map(&mut add)));

@@ -501,7 +501,7 @@ impl<'a> Run<'a> {
                 .collect(),
         );
         let extent = (inner.count as usize, inner.is_backward);
-        let (last, outputs) = loops::run(extent, first, inputs, &mut |states, slices| {
+        let (last, outputs) = loops::run(extent, first, inputs, false, &mut |states, slices| {
             (inner.states.iter().zip(states))
                 .for_each(|(state, matrix)| self.set(state.current, matrix.into()));
             (inner.inputs.iter().zip(slices))

@@ -10,7 +10,7 @@ use super::current_stream::with_current;
 use super::describe::describe;
 use super::device::Device;
 use super::gate::Gate;
-use super::handle::Handle;
+use super::handle::{Handle, mismatch};
 use super::trace;
 use crate::backend::procedure::{self, Procedure};
 use crate::base::call_site::CallSite;
@@ -347,13 +347,4 @@ impl Handle {
         command.read(0, self, &View::default());
         command.enqueue()
     }
-}
-
-#[cold]
-fn mismatch(what: &str, found: &Device, expected: &Device) -> Error {
-    let message = format!(
-        "{what} is on {found}, but the operation is on another device, {expected}; open a \
-         `Device` once and clone it to share it, or move the matrix with `to_device`"
-    );
-    Error::new(ErrorKind::DeviceMismatch, message)
 }

@@ -3,8 +3,9 @@
 //! Moving a cache line between cores takes as long as all else in a small operation. So the buffer
 //! itself belongs to the scheduler, which is told by message when the last handle is gone.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::{Arc, Weak};
 
 use super::device::Device;
 use crate::ir::Space;
@@ -119,6 +120,11 @@ impl Handle {
         self.0.is_oversized.store(true, Ordering::Relaxed);
     }
 
+    /// A reference whose strong count is the number of handles.
+    pub(super) fn watch(&self) -> Weak<dyn Any> {
+        Arc::downgrade(&self.0) as _
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.bytes
     }
@@ -143,8 +149,19 @@ impl Handle {
 /// The error of a traced value that is used where it does not exist.
 pub(super) fn escaped() -> Error {
     let message = "a traced value has escaped: it has no contents outside the closure of `Program::compile`, \
-                   `repeat` or `scan` that made it, nor on another thread; return it from that closure instead";
+                   `repeat` or `scan` that made it, nor on another thread; return it from that closure \
+                   instead, and there write only to a clone of a matrix that is captured";
     Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// The error of an operand that is on another device than its command.
+#[cold]
+pub(super) fn mismatch(what: &str, found: &Device, expected: &Device) -> Error {
+    let message = format!(
+        "{what} is on {found}, but the operation is on another device, {expected}; open a \
+         `Device` once and clone it to share it, or move the matrix with `to_device`"
+    );
+    Error::new(ErrorKind::DeviceMismatch, message)
 }
 
 impl Drop for Name {

@@ -5,15 +5,17 @@
 //!
 //! Invariant: a traced buffer is poisoned, since the scheduler knows nothing of it.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Weak;
 
 use num_complex::Complex;
 use rustc_hash::FxHashMap;
 
 use super::device::Device;
-use super::handle::{Handle, escaped};
+use super::handle::{Handle, escaped, mismatch};
 use crate::base::call_site::{self, CallSite};
 use crate::base::scalar::Dtype;
 use crate::ir::program::{self, Function, Id, Loop, Node, Origin, Role, Shape, Step};
@@ -33,6 +35,9 @@ thread_local! {
 /// A command's operand: its index, its buffer, and how it is used.
 pub(super) type Operand = (u16, Handle, View, Access);
 
+/// A buffer that a loop has written, and the count of its handles.
+type Written = (Key, Weak<dyn Any>);
+
 /// A buffer that a function reads, and that was written outside it.
 pub(crate) struct Capture {
     pub handle: Handle,
@@ -49,9 +54,11 @@ pub(crate) struct Trace {
     /// The present value of each traced buffer, or `None` if that was in a loop that has ended.
     values: FxHashMap<Key, Option<Id>>,
     /// For each loop that is open, the nodes before it and the buffers that were written in it.
-    loops: Vec<(Vec<Node>, Vec<Key>)>,
+    loops: Vec<(Vec<Node>, Vec<Written>)>,
     /// The captured buffers that were then changed. They are poisoned once they have been copied.
     changed: Vec<Handle>,
+    /// How many handles of each buffer are in `captures` and `changed`.
+    held: FxHashMap<Key, usize>,
     nodes: usize,
 }
 
@@ -64,7 +71,7 @@ impl Drop for Trace {
 /// Traces `closure`, and fails with the first fault in it.
 #[track_caller]
 pub(crate) fn run(device: &Device, closure: impl FnOnce()) -> Result<Trace> {
-    let (function, captures, captured, values, loops, changed) = Default::default();
+    let (function, captures, captured, values, loops, changed, held) = Default::default();
     let outer = CURRENT.replace(Some(Trace {
         device: device.clone(),
         function,
@@ -73,6 +80,7 @@ pub(crate) fn run(device: &Device, closure: impl FnOnce()) -> Result<Trace> {
         values,
         loops,
         changed,
+        held,
         nodes: 0,
     }));
     let fault = in_trace::during(|| {
@@ -217,7 +225,7 @@ impl Trace {
     fn name(&mut self, handle: &Handle, value: Id) {
         self.values.insert(handle.key(), Some(value));
         if let Some((_, written)) = self.loops.last_mut() {
-            written.push(handle.key());
+            written.push((handle.key(), handle.watch()));
         }
     }
 
@@ -241,6 +249,7 @@ impl Trace {
     fn capture(&mut self, handle: &Handle, part: Option<View>, shape: Shape) -> Id {
         *(self.captured.entry((handle.key(), part))).or_insert_with(|| {
             let value = (self.function).add(shape, Origin::Captured(self.captures.len()));
+            *self.held.entry(handle.key()).or_default() += 1;
             let handle = handle.clone();
             self.captures.push(Capture {
                 handle,
@@ -299,12 +308,7 @@ impl Trace {
     /// The value that is this matrix, without gaps.
     pub fn value(&mut self, handle: &Handle, view: View, dtype: Dtype, site: CallSite) -> Id {
         if *handle.device() != self.device {
-            let message = format!(
-                "a value is on {}, but the program is on {}",
-                handle.device(),
-                self.device
-            );
-            fail(Error::new(ErrorKind::DeviceMismatch, message), site);
+            fail(mismatch("a value", handle.device(), &self.device), site);
         }
         let (rows, cols) = (view.rows, view.cols);
         let (from, shape) = (
@@ -336,6 +340,7 @@ impl Trace {
                 let before = self.capture(handle, Some(shape.view()), shape);
                 self.name(handle, before);
                 self.changed.push(handle.clone());
+                *self.held.entry(handle.key()).or_default() += 1;
             }
         }
         for &(index, ref handle, view, access) in operands {
@@ -396,11 +401,24 @@ impl Trace {
             .push((mem::take(&mut self.function.body), Vec::new()));
     }
 
+    /// Fails if a matrix that the innermost loop has written is still there, after its body has returned. The
+    /// next step would see that write in a plain loop, and not in a traced one.
+    pub fn require_no_escape(&self, site: CallSite) {
+        let is_kept = |(key, watch): &Written| {
+            watch.strong_count() > self.held.get(key).copied().unwrap_or(0)
+        };
+        if (self.loops.last()).is_some_and(|(_, written)| written.iter().any(is_kept)) {
+            let message = "a traced value has escaped from the body of a loop, which is traced only once; make \
+                           all that the body changes a part of the loop's state";
+            fail(misuse(message), site);
+        }
+    }
+
     /// Gives the innermost loop those steps, and adds it to the function.
     pub fn close_loop(&mut self, inner: Loop) {
         let (before, written) = self.loops.pop().expect("a loop is open");
         self.values
-            .extend(written.into_iter().map(|key| (key, None)));
+            .extend(written.into_iter().map(|(key, _)| (key, None)));
         let (body, site) = (mem::replace(&mut self.function.body, before), inner.site);
         self.push(Node::Loop(Loop { body, ..inner }), site);
     }

@@ -100,7 +100,13 @@ async fn a_traced_value_cannot_escape() -> Result<()> {
         });
         inside.take().unwrap().copy()
     });
-    assert_names(program.await, ErrorKind::InvalidInput, "escaped", line!() - 2);
+    assert_names(program.await, ErrorKind::InvalidInput, "escaped", line!() - 6);
+
+    let program = Program::compile(&device, Arg::<f64>::matrix(1, 1), |a| {
+        let total = std::cell::RefCell::new(a.clone());
+        repeat(3, a, |x| { *total.borrow_mut() += &x; total.borrow().clone() })
+    });
+    assert_names(program.await, ErrorKind::InvalidInput, "traced only once", line!() - 2);
     Ok(())
 }
 
