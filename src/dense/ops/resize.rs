@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use crate::base::call_site;
 use crate::dense::matrix::device_matrix::{check_fit, check_shape};
 use crate::ir::Opcode;
-use crate::runtime::Waiter;
+use crate::runtime::{Waiter, trace};
 use crate::{DeviceMatrix, Error, Result, Scalar};
 
 /// The future of a [`reserve`](DeviceMatrix::reserve) or a [`resize`](DeviceMatrix::resize), which
@@ -170,7 +170,10 @@ impl<T: Scalar> DeviceMatrix<T> {
         let (rows, cols) = (shape.0.min(self.nrows()), shape.1.min(self.ncols()));
         let mut operation = self.start(Opcode::Nop);
         let before = Before::new(Some(self.clone()));
-        operation.keep_on_failure(Arc::clone(&before) as _);
+        // A traced matrix has no contents to give back.
+        if !trace::has_written(&self.handle) {
+            operation.keep_on_failure(Arc::clone(&before) as _);
+        }
         let mut larger: Self = operation.place(self.home()).create(0, capacity);
         let allocation = operation.submit();
         drop(operation);

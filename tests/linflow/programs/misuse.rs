@@ -37,7 +37,7 @@ async fn a_wrong_shape_fails_the_compilation() {
     refuses!(Shape, "2 equal slices", |a| scan(2, (), a, |(), part| ((), part)));
     refuses!(InvalidInput, "this has 0", |a| scan(0, (), a, |(), part| ((), part)));
     refuses!(DeviceMismatch, "another device", |a| a + Matrix::zeros(&Device::cpu(), 2, 3));
-    refuses!(DeviceMismatch, "the program is on", |_| Matrix::zeros(&Device::cpu(), 2, 3));
+    refuses!(DeviceMismatch, "a value is on", |_| Matrix::zeros(&Device::cpu(), 2, 3));
 }
 
 #[tokio::test]
