@@ -21,7 +21,7 @@ use crate::{
 /// |---|---|
 /// | A matrix | Any [`Operand`](crate::Operand); a reference to a [`HostMatrix`]; or one to a slice, an array or a `Vec` of its elements, column after column |
 /// | A scalar | A number, or a [`DeviceScalar`] or a reference to one |
-/// | A tuple or an array | One of the same length |
+/// | A tuple or an array | One of the same length. A tuple may stand for an array, and so mix kinds of argument |
 ///
 /// With [`Batched`], it may also pass a [`Batch`] for a matrix, and one of 1×1 items for a scalar. Whatever is
 /// on the host is copied during the call.
@@ -29,7 +29,7 @@ use crate::{
 /// [`Program`](crate::Program) has an example. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed to a program that takes `{A}`",
-    note = "pass one value for each `Arg`, of its element type and in the same tuples or arrays",
+    note = "pass one value for each `Arg`, of its element type and nested in the same way",
     note = "a matrix on the host is passed by reference, and a `Batch` needs `call_batch`"
 )]
 pub trait Arguments<A, Mode = Single> {
@@ -183,15 +183,23 @@ macro_rules! tuple {
     ($($A:ident $X:ident $argument:ident,)*) => {
         #[allow(unused_variables, reason = "the tuple may be empty")]
         impl<M, $($A, $X: Arguments<$A, M>),*> Arguments<($($A,)*), M> for ($($X,)*) {
-            #[inline]
-            #[track_caller]
-            fn give<'a>(self, given: &mut Givens<'a>)
-            where
-                Self: 'a,
-            {
-                let ($($argument,)*) = self;
-                $($argument.give(given);)*
-            }
+            tuple!(@give $($argument)*);
+        }
+
+        #[allow(unused_variables, reason = "the tuple may be empty")]
+        impl<M, A, $($X: Arguments<A, M>),*> Arguments<[A; <[&str]>::len(&[$(stringify!($X)),*])], M> for ($($X,)*) {
+            tuple!(@give $($argument)*);
+        }
+    };
+    (@give $($argument:ident)*) => {
+        #[inline]
+        #[track_caller]
+        fn give<'a>(self, given: &mut Givens<'a>)
+        where
+            Self: 'a,
+        {
+            let ($($argument,)*) = self;
+            $($argument.give(given);)*
         }
     };
 }
