@@ -25,7 +25,7 @@ mkdir "$stage"/{tests,benches,examples}
 
 if [[ -n ${LINFLOW_DATA:-} ]]; then
   mkdir -p "$stage/data/bal"
-  cp -RL --no-preserve=mode "$LINFLOW_DATA"/{mtx,mtx-forms,strd,reference.json} "$stage/data" ||
+  cp -RL --no-preserve=mode "$LINFLOW_DATA"/{mtx,mtx-forms,strd,strd-nonlinear,reference.json} "$stage/data" ||
     fail "LINFLOW_DATA is not the data folder"
   cp -L --no-preserve=mode "$LINFLOW_DATA"/bal/problem-{49-7776-pre.txt,16-22106-pre.txt.gz} \
     "$stage/data/bal" || fail "LINFLOW_DATA lacks the BAL problems"

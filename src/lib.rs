@@ -29,6 +29,7 @@
 //! | A start | [`Device`], [`DeviceMatrix`], [`Op`] and [`Error`] |
 //! | Decompositions | [`Llt`], [`Lu`], [`Qr`], [`Svd`] and [`SelfAdjointEigen`] |
 //! | A whole function as one call and one kernel | [`Program`] |
+//! | Nonlinear models | [`DeviceMatrix::cwise_map`], [`Condition`], [`jacobian`] and [`Fit`] |
 //! | Thousands of problems in one call | [`Batch`] |
 //! | Sparse systems | [`SparseMatrix`], with [`Iterative`], or [`SparseLlt`], [`SparseLdlt`] and [`SparseLu`] |
 //! | Fourier transforms | [`DeviceMatrix::fft`] and [`DeviceMatrix::rfft`] |
@@ -70,6 +71,7 @@ mod convert;
 mod custom;
 mod dense;
 mod fft;
+mod fit;
 mod ir;
 mod iterative;
 pub mod matrix_market;
@@ -88,10 +90,11 @@ pub use bytemuck::Pod;
 pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResult, Launch, Loan};
 pub use dense::{
     Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
-    BatchView, BlockMut, Coefficient, DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch,
-    HostTransfer, Indices, Llt, Lu, MatrixView, Operand, Pairings, Qr, ReadGuard, Resizing, Scaled,
-    SelfAdjoint, SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
+    BatchView, BlockMut, Coefficient, Condition, DeviceMatrix, DeviceMemory, DeviceScalar,
+    HostBatch, HostTransfer, Indices, Llt, Lu, MatrixView, Operand, Pairings, Qr, ReadGuard,
+    Resizing, Scaled, SelfAdjoint, SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
 };
+pub use fit::{BatchFit, Fit, FitCall, FitOptions, FitStop, Fitted, Loss, Residuals};
 pub use ir::Precision;
 pub use iterative::{
     Iterative, LinearOperator, Method, Preconditioner, Progress, Solution, Solving, Step,
@@ -99,8 +102,8 @@ pub use iterative::{
 };
 pub use num_complex::Complex;
 pub use program::{
-    Arg, Arguments, Batched, Executor, HostCall, IntoValues, Program, Signature, Single, Values,
-    repeat, scan, scan_back,
+    Arg, Arguments, Batched, Branch, Executor, HostCall, IntoValues, Program, Signature, Single,
+    Values, jacobian, repeat, repeat_while, scan, scan_back,
 };
 pub use runtime::{Device, Job, Op, Stats, Stream};
 pub use sparse::{ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
@@ -110,6 +113,7 @@ pub use sparse::{ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/programs.md")]
+#[doc = include_str!("../docs/nonlinear.md")]
 #[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/cuda.md")]

@@ -13,6 +13,7 @@ mod cpu;
 mod gpu;
 #[cfg(feature = "cuda")]
 mod memory;
+mod nonlinear;
 mod programs;
 mod report;
 mod rows;

@@ -6,7 +6,6 @@ use linflow::Device;
 
 use crate::common::Result;
 use crate::common::measure::Medians;
-use crate::cpu;
 use crate::programs::{self, Calls, Threads};
 #[cfg(feature = "cuda")]
 use crate::{
@@ -17,6 +16,7 @@ use crate::{
     common::systems::Method,
     gpu, memory,
 };
+use crate::{cpu, nonlinear};
 
 pub struct Row {
     pub id: &'static str,
@@ -139,6 +139,8 @@ pub fn all() -> Vec<Row> {
         "call/16" => speed(40.0, gpu::against_streams(rig, Style::Calls, 16, 64)),
         "call-tasks/32" => speed(70.0, gpu::tasks(rig, Style::CallTasks, 32, 256)),
         "compile/riccati" => programs::compile_riccati(&rig.device, 1.5e6).boxed_local(),
+        "map/16777216" => speed(0.8, nonlinear::map(rig, 1 << 24)),
+        "fit/gauss" => time(800.0, nonlinear::peaks(rig.device.clone(), 1 << 20)),
     };
     let on_cpu = cpu_rows! {
         "cpu-join/32" => speed(0.9, cpu::join(32, 64)),
@@ -148,6 +150,7 @@ pub fn all() -> Vec<Row> {
         "cpu-kalman/tasks" => speed(0.4, programs::kalman_tasks(Device::cpu(), Calls::Host, Threads::All)),
         "cpu-product/4" => speed(0.7, cpu::products(65536)),
         "cpu-add/160000" => speed(0.8, cpu::add(160_000)),
+        "cpu-fit/gauss" => speed(1.0, nonlinear::peaks(Device::cpu(), 1 << 16)),
     };
     on_gpu.into_iter().chain(on_cpu).collect()
 }

@@ -156,6 +156,19 @@ impl Error {
         partial.downcast().ok().map(Arc::unwrap_or_clone)
     }
 
+    /// Whether the values of the operands were the cause.
+    pub(crate) fn is_numerical(&self) -> bool {
+        use ErrorKind::{NoConvergence, NotFinite, NotPositiveDefinite, RankDeficient, Singular};
+        matches!(
+            self.kind(),
+            NotPositiveDefinite { .. }
+                | Singular { .. }
+                | RankDeficient { .. }
+                | NotFinite
+                | NoConvergence
+        )
+    }
+
     /// Copies the error, with nothing that keeps a device alive.
     pub(crate) fn bare(&self) -> Self {
         let mut bare = self.clone();

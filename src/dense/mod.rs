@@ -9,6 +9,7 @@ mod transfer;
 pub(crate) use matrix::device_matrix::{Items, check_shape};
 pub(crate) use matrix::integers::{Integers, Word};
 pub(crate) use matrix::operation::Operation;
+pub(crate) use ops::apply::{apply, select};
 pub(crate) use ops::operand::{IntoTerm, IntoWeight, Multiplier};
 pub(crate) use ops::term::{Layout, Term, Weight};
 
@@ -24,6 +25,7 @@ pub use decomposition::svd::Svd;
 pub use matrix::device_matrix::DeviceMatrix;
 pub use matrix::read_only::MatrixView;
 pub use matrix::scalar::DeviceScalar;
+pub use ops::condition::Condition;
 pub use ops::mutable::BlockMut;
 pub use ops::operand::{Coefficient, Operand};
 pub use ops::resize::Resizing;

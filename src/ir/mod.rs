@@ -5,6 +5,7 @@
 
 mod call;
 mod cg;
+mod formula;
 pub(crate) mod fourier;
 mod header;
 mod indexed;
@@ -21,11 +22,14 @@ pub(crate) use call::{Call, LISTED_ARGS, STATUS};
 pub(crate) use cg::{
     CG_BLOCK, CG_COLUMNS, CG_HEADER, CG_WEIGHTS, CgReport, CgState, cg_state_bytes,
 };
+pub(crate) use formula::{
+    FORMULA_HEADER, Formula, Instruction, MOST_INPUTS, MOST_INSTRUCTIONS, MOST_SLOTS, Place,
+};
 pub(crate) use fourier::{Transform, half, table_elements};
 pub(crate) use header::{Source, shared};
 pub use opcode::Precision;
 pub(crate) use opcode::{
-    Arithmetic, CgStart, Combine, Delivery, Estimate, Fourier, Indexed, Map, NO_SIGN,
+    Arithmetic, CgStart, Combine, Delivery, Elementary, Estimate, Fourier, Indexed, Map, NO_SIGN,
     OPCODE_HEADER, Opcode, Product, Reduction, Solve, Sparse,
 };
 pub(crate) use qr::{Factoring, QR_HEADER, notes_len, rank_tolerance};

@@ -89,8 +89,15 @@ pub(crate) enum Opcode {
     /// Moves or adds the items of batches. Never a batch itself.
     Indexed(Indexed),
     /// `[value, x, y]`, also put in the report. For an operand that is absent, the first constant
-    /// stands in.
+    /// stands in. A trace has [`Apply`](Self::Apply) in its place.
     Arithmetic(Arithmetic),
+    /// `[out, x, y, z]`: a function of the elements in each place. An input has any form, may be the same as `out`, and is
+    /// repeated if it has one row or column. For an absent `y` the first constant stands in, and for `x` or `z` the
+    /// second. `out` has no gaps, and if it is one element, that is also put in the report.
+    Apply(Elementary),
+    /// `[out, inputs…]`: as `Apply`, for the [`Formula`](super::Formula) that the call has as its
+    /// [procedure](super::call::Call::procedure). `out` may be real. The first constant counts the instructions.
+    Formula,
     /// `[out, from]`: the Fourier transform of each column and, with `plane`, of each row. `from` has
     /// any form, and `out` is a whole buffer. The type is the complex one, though an operand may be
     /// real. An inverse is normalised. Never a batch.
@@ -172,8 +179,10 @@ impl Opcode {
             | Self::Determinant
             | Self::Estimate(_)
             | Self::Reduce(_)
-            | Self::Arithmetic(_) => true,
+            | Self::Apply(_) => true,
             Self::Transfer
+            | Self::Arithmetic(_)
+            | Self::Formula
             | Self::Indexed(_)
             | Self::Fft { .. }
             | Self::Sparse(_)
@@ -208,6 +217,8 @@ impl Opcode {
             | Self::Reduce(_)
             | Self::Indexed(_)
             | Self::Arithmetic(_)
+            | Self::Apply(_)
+            | Self::Formula
             | Self::Fft { .. }
             | Self::Sparse(_)
             | Self::Scaling(_)
@@ -315,6 +326,61 @@ shared! {
         Conj,
     }
 
+    /// What [`Opcode::Apply`] computes. The names are those of `f64`'s methods, and a truth is one or zero. The functions
+    /// of two operands begin at `Add`.
+    pub(crate) enum Elementary {
+        Copy,
+        Neg,
+        Conj,
+        Abs,
+        Signum,
+        Sqrt,
+        Cbrt,
+        Exp,
+        Exp2,
+        ExpM1,
+        Ln,
+        Log2,
+        Log10,
+        Ln1p,
+        Sin,
+        Cos,
+        Tan,
+        Asin,
+        Acos,
+        Atan,
+        Sinh,
+        Cosh,
+        Tanh,
+        Asinh,
+        Acosh,
+        Atanh,
+        Floor,
+        Ceil,
+        Round,
+        Trunc,
+        IsFinite,
+        /// Whether the status `x` is zero. In a trace, `x` is the matrix whose status that will be.
+        Succeeded,
+        Add,
+        Sub,
+        Mul,
+        /// x·y, but zero where `x` is, whatever `y` is.
+        Weighted,
+        Div,
+        Pow,
+        Atan2,
+        Hypot,
+        Min,
+        Max,
+        Copysign,
+        Less,
+        LessOrEqual,
+        Equal,
+        /// `y` where `x` is true, and else `z`. `x` is real, of either precision.
+        Select,
+    }
+
     /// What [`Opcode::Map`] writes.
     pub(crate) enum Map {
         /// The identity matrix, which has no source.
@@ -384,5 +450,12 @@ impl Reduction {
     /// Whether the value is real, whatever the elements are.
     pub fn is_real(self) -> bool {
         matches!(self, Self::MaxAbs | Self::SquaredNorm | Self::Norm)
+    }
+}
+
+impl Elementary {
+    /// How many operands it has.
+    pub fn arity(self) -> usize {
+        1 + usize::from(self as u32 >= Self::Add as u32) + usize::from(self == Self::Select)
     }
 }

@@ -38,6 +38,8 @@ impl Call {
             Opcode::LogDeterminant | Opcode::Determinant => second.rows.into(),
             Opcode::Reduce(_) | Opcode::Estimate(Estimate::Reciprocal) => second.len() as u64,
             Opcode::Estimate(_) => 8,
+            Opcode::Apply(_) => 1,
+            Opcode::Formula => self.constants[0].re as u64,
             Opcode::Nop
             | Opcode::Procedure
             | Opcode::Transfer

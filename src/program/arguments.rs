@@ -11,8 +11,8 @@ use crate::base::scalar::Dtype;
 use crate::ir::program::Shape;
 use crate::ir::program::linkage::room;
 use crate::{
-    Batch, BatchView, DeviceMatrix, DeviceScalar, Error, ErrorKind, HostMatrix, MatrixView, Op,
-    Result, Scalar, Scaled,
+    Batch, BatchView, Device, DeviceMatrix, DeviceScalar, Error, ErrorKind, HostMatrix, MatrixView,
+    Op, Result, Scalar, Scaled,
 };
 
 /// What a call passes to a [`Program`](crate::Program) that takes `A`.
@@ -67,6 +67,15 @@ impl Given<'_> {
             Self::Host(bytes, _) => Some(bytes),
             Self::Number(words, len) => Some(&bytemuck::bytes_of(words)[..*len]),
             Self::Device(_) => None,
+        }
+    }
+
+    /// The argument on the device. It has been [checked](check).
+    #[track_caller]
+    pub(super) fn into_device(self, device: &Device, shape: Shape) -> Untyped {
+        match self {
+            Self::Device(argument) => argument,
+            host => Untyped::upload(device, shape, host.bytes().unwrap_or_default()),
         }
     }
 

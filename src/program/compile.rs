@@ -16,7 +16,7 @@ use crate::base::scalar::Dtype;
 use crate::dense::{Word, check_shape};
 use crate::ir::program::linkage::{result_bytes, room};
 use crate::ir::program::{Code, Function, Origin, Shape, Step};
-use crate::ir::{Combine, Opcode, View};
+use crate::ir::{Combine, Elementary, Opcode, View};
 use crate::runtime::trace::{self, Capture};
 use crate::runtime::{Handle, unblock};
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result};
@@ -44,8 +44,8 @@ pub(super) struct Compilation {
 
 /// A function without its dead steps, and the buffers that it has captured and still reads.
 pub(super) struct Traced {
-    function: Function,
-    captured: Vec<Option<Handle>>,
+    pub function: Function,
+    pub captured: Vec<Option<Handle>>,
 }
 
 fn invalid(message: String) -> Error {
@@ -230,13 +230,14 @@ fn element_type(function: &Function, captured: &[Option<Handle>]) -> Result<Dtyp
     let mut dtypes = Vec::from_iter(ports().map(|shape| shape.dtype));
     let mut obstacle = None;
     function.each_step(|step, _| {
-        let is_cast = matches!(
+        let has_other_type = matches!(
             step.opcode,
             Opcode::Combine(Combine::CastReal | Combine::CastComplex)
+                | Opcode::Apply(Elementary::Select)
         );
         let source = step
             .operand(1)
-            .filter(|_| is_cast)
+            .filter(|_| has_other_type)
             .map(|from| function.shape(from.value).dtype);
         dtypes.extend(
             source

@@ -1,11 +1,11 @@
 //! Loops that stay loops in a program.
 
 use super::untyped::{Parts, Untyped};
-use super::values::{IntoValues, Values, parts_of, values_of};
+use super::values::{IntoValues, Owned, Values, parts_of, values_of};
 use crate::base::call_site::{self, CallSite};
 use crate::ir::program::{Id, Loop, Origin, Shape, Slice, State};
 use crate::runtime::trace::{self, Trace};
-use crate::{Error, ErrorKind};
+use crate::{Condition, Error, ErrorKind, Scalar};
 
 /// Applies `body` so many times, each time to what it last gave.
 ///
@@ -36,6 +36,59 @@ where
         0 => values_of(parts_of(first)),
         _ => scan(count, first, (), |state, ()| (body(state), ())).0,
     }
+}
+
+/// Applies `body` for as long as `condition` holds of what it last gave, but at most `bound` times.
+///
+/// In a fused [`Program`](crate::Program), each problem stops by itself, and the loop ends once all that run side by side have.
+/// Where it is replayed, and outside a program, all `bound` steps are computed and the needless ones are discarded.
+///
+/// # Examples
+///
+/// ```
+/// use linflow::{Arg, Device, Program};
+///
+/// # futures::executor::block_on(async {
+/// // Kepler's equation, x − sin(x) / 2 = mean, by Newton's method.
+/// let anomaly = Program::compile(&Device::cpu(), Arg::<f64>::scalar(), |mean| {
+///     let error = |x: &linflow::DeviceScalar<f64>| x - x.sin() * 0.5 - &mean;
+///     linflow::repeat_while(50, &mean, |x| error(x).abs().gt(1e-14), |x| &x - error(&x) / (1.0 - x.cos() * 0.5))
+/// })
+/// .await?;
+/// let x = anomaly.call_host(1.0).await?;
+/// assert!((x - x.sin() / 2.0 - 1.0).abs() < 1e-14);
+/// # Ok::<(), linflow::Error>(()) }).unwrap();
+/// ```
+#[track_caller]
+pub fn repeat_while<S, N, T>(
+    bound: usize,
+    first: S,
+    condition: impl Fn(&S::Values) -> Condition<T>,
+    body: impl Fn(S::Values) -> N,
+) -> S::Values
+where
+    S: IntoValues,
+    N: IntoValues<Values = S::Values>,
+    T: Scalar,
+{
+    let _site = call_site::hold();
+    let first: S::Values = values_of(parts_of(first));
+    if bound == 0 {
+        return first;
+    }
+    let extent = Extent {
+        running: Some(0),
+        ..Extent::new(bound, false)
+    };
+    let step = |(holds, state): (Condition<T>, S::Values), ()| {
+        let next = holds.select(body(state.clone()), &state);
+        let holds = condition(&next);
+        (Owned((holds, next)), ())
+    };
+    let first = parts_of(&(condition(&first), first));
+    let ((holds, last), ()) = typed(extent, first, Parts::new(), step);
+    // The result has any failure of the last condition, however many steps came after that.
+    holds.select(&last, &last)
 }
 
 /// As [`repeat`], where each step also takes a slice of some `inputs`, and gives a slice of some outputs.
@@ -78,7 +131,12 @@ where
     N: IntoValues<Values = S::Values>,
     Y: IntoValues,
 {
-    typed((count, false), parts_of(first), parts_of(inputs), body)
+    typed(
+        Extent::new(count, false),
+        parts_of(first),
+        parts_of(inputs),
+        body,
+    )
 }
 
 /// As [`scan`], from the last slice to the first. Each output lies in the place of its step's input.
@@ -111,18 +169,23 @@ where
     N: IntoValues<Values = S::Values>,
     Y: IntoValues,
 {
-    typed((count, true), parts_of(first), parts_of(inputs), body)
+    typed(
+        Extent::new(count, true),
+        parts_of(first),
+        parts_of(inputs),
+        body,
+    )
 }
 
 #[track_caller]
 fn typed<S: Values, X: Values, N: IntoValues, Y: IntoValues>(
-    extent: (usize, bool),
+    extent: Extent,
     first: Parts,
     inputs: Parts,
     body: impl Fn(S, X) -> (N, Y),
 ) -> (S, <Y::Values as Values>::Stacked) {
     let _site = call_site::hold();
-    let (last, outputs) = run(extent, first, inputs, true, &mut |state, slices| {
+    let (last, outputs) = run(extent, first, inputs, &mut |state, slices| {
         let (next, outputs) = body(values_of(state), values_of(slices));
         (parts_of(next), parts_of(outputs))
     });
@@ -132,18 +195,42 @@ fn typed<S: Values, X: Values, N: IntoValues, Y: IntoValues>(
 /// One step: from the state and the slices of the inputs, to the next state and the slices of the outputs.
 type Body<'a> = &'a mut dyn FnMut(Parts, Parts) -> (Parts, Parts);
 
-/// Runs or traces a loop of so many steps, backwards or not. Gives the last state and the outputs. A body
-/// that `is_users` is checked for what it keeps.
-#[track_caller]
-pub(super) fn run(
-    (count, is_backward): (usize, bool),
-    first: Parts,
-    inputs: Parts,
+/// The steps of a loop.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    count: usize,
+    is_backward: bool,
+    /// The place in the state of the truth that is [running](Loop::running).
+    running: Option<usize>,
+    /// Whether the body is a user's closure, which is checked for what it keeps.
     is_users: bool,
-    body: Body<'_>,
-) -> (Parts, Parts) {
+}
+
+impl Extent {
+    fn new(count: usize, is_backward: bool) -> Self {
+        Self {
+            count,
+            is_backward,
+            running: None,
+            is_users: true,
+        }
+    }
+
+    /// Those of a loop that is traced again.
+    pub fn of(inner: &Loop) -> Self {
+        Self {
+            running: (inner.states.iter()).position(|state| Some(state.current) == inner.running),
+            is_users: false,
+            ..Self::new(inner.count as usize, inner.is_backward)
+        }
+    }
+}
+
+/// Runs or traces a loop. Gives the last state and the outputs.
+#[track_caller]
+pub(super) fn run(extent: Extent, first: Parts, inputs: Parts, body: Body<'_>) -> (Parts, Parts) {
     let site = call_site::current();
-    let count = match check(count, &inputs) {
+    let count = match check(extent.count, &inputs) {
         Ok(count) => count,
         Err(error) => {
             trace::fail(error.clone(), site);
@@ -155,11 +242,15 @@ pub(super) fn run(
         }
     };
     if trace::is_running() {
-        return record((count, is_backward), first, inputs, is_users, body, site);
+        return record((count, extent), first, inputs, body, site);
     }
     let (mut state, mut outputs) = (first, Vec::new());
     for step in 0..count {
-        let index = if is_backward { count - 1 - step } else { step };
+        let index = if extent.is_backward {
+            count - 1 - step
+        } else {
+            step
+        };
         let slice = |input: &Untyped| {
             let cols = input.shape().cols / count;
             input.columns(index * cols, cols)
@@ -169,7 +260,7 @@ pub(super) fn run(
         (outputs.iter_mut().zip(slices)).for_each(|(output, slice)| output.push(slice));
         state = next;
     }
-    (outputs.iter_mut().filter(|_| is_backward)).for_each(|slices| slices.reverse());
+    (outputs.iter_mut().filter(|_| extent.is_backward)).for_each(|slices| slices.reverse());
     (
         state,
         outputs.into_iter().map(Untyped::side_by_side).collect(),
@@ -198,7 +289,7 @@ pub(super) fn ids_of(parts: Parts, site: CallSite) -> Vec<Id> {
 }
 
 /// Adds a value for each shape to the trace, and gives the matrices that stand for them too.
-fn new_values(shapes: impl IntoIterator<Item = Shape>) -> (Vec<Id>, Parts) {
+pub(super) fn new_values(shapes: impl IntoIterator<Item = Shape>) -> (Vec<Id>, Parts) {
     let add = |trace: &mut Trace, shape| {
         let id = trace.function.add(shape, Origin::Computed);
         (id, Untyped::new(trace.handle(id), shape))
@@ -207,10 +298,9 @@ fn new_values(shapes: impl IntoIterator<Item = Shape>) -> (Vec<Id>, Parts) {
 }
 
 fn record(
-    (count, is_backward): (u32, bool),
+    (count, extent): (u32, Extent),
     first: Parts,
     inputs: Parts,
-    is_users: bool,
     body: Body<'_>,
     site: CallSite,
 ) -> (Parts, Parts) {
@@ -251,7 +341,7 @@ fn record(
         pairs.map(|(part, &whole)| Slice { part, whole }).collect()
     };
     trace::with(|trace| {
-        if is_users {
+        if extent.is_users {
             trace.require_no_escape(site);
         }
         let mut add = |shape: &Shape| trace.function.add(*shape, Origin::Computed);
@@ -265,7 +355,9 @@ fn record(
         };
         trace.close_loop(Loop {
             count,
-            is_backward,
+            is_backward: extent.is_backward,
+            running: (extent.running.map(|index| current[index]))
+                .filter(|&id| trace.function.shape(id).view().len() == 1),
             states: (0..last.len()).map(state).collect(),
             inputs: slices(parts, &wholes),
             outputs: slices(given, &stacks),

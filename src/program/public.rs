@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures::TryFutureExt;
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 
 use super::arguments::{Arguments, Batched, Given, Givens, check};
 use super::compile::{Compilation, compile, trace};
@@ -57,7 +57,7 @@ use crate::{Device, Error, ErrorKind, Job, Op, Result};
 /// # Ok::<(), linflow::Error>(()) }).unwrap();
 /// ```
 pub struct Program<A, R> {
-    inner: Arc<Compilation>,
+    pub(super) inner: Arc<Compilation>,
     types: PhantomData<fn(A) -> R>,
 }
 
@@ -92,13 +92,23 @@ impl<A: Values, R: Values> Program<A, R> {
         arguments: impl Signature<Values = A>,
         function: impl FnOnce(A) -> O,
     ) -> Job<Self> {
+        Job::start(device, Self::prepare(device, arguments, function))
+    }
+
+    /// Traces `function`, and gives the future that compiles it once it is polled.
+    #[track_caller]
+    pub(crate) fn prepare<O: IntoValues<Values = R>>(
+        device: &Device,
+        arguments: impl Signature<Values = A>,
+        function: impl FnOnce(A) -> O,
+    ) -> BoxFuture<'static, Result<Self>> {
         let (_site, mut declared) = (call_site::hold(), Vec::new());
         arguments.declare(&mut declared);
         let traced = trace(device, declared, |arguments| {
             parts_of(function(values_of(arguments)))
         });
         let owner = device.clone();
-        Job::start(device, async move {
+        Box::pin(async move {
             let (inner, types) = (Arc::new(compile(owner, traced?).await?), PhantomData);
             Ok(Self { inner, types })
         })
@@ -220,22 +230,9 @@ impl<A, R> Program<A, R> {
                         .await,
                 );
             }
-            let is_numerical = |error: &Error| {
-                use ErrorKind::{
-                    NoConvergence, NotFinite, NotPositiveDefinite, RankDeficient, Singular,
-                };
-                matches!(
-                    error.kind(),
-                    NotPositiveDefinite { .. }
-                        | Singular { .. }
-                        | RankDeficient { .. }
-                        | NotFinite
-                        | NoConvergence
-                )
-            };
             outcomes
                 .into_iter()
-                .filter(|outcome| !outcome.as_ref().is_err_and(is_numerical))
+                .filter(|outcome| !outcome.as_ref().is_err_and(Error::is_numerical))
                 .collect()
         })
     }
@@ -296,7 +293,7 @@ impl Compilation {
     /// Starts a call whose results stay on the device.
     #[inline]
     #[track_caller]
-    fn call(&self, mut given: Givens<'_>, is_batch: bool) -> (Parts, Waiter) {
+    pub(super) fn call(&self, mut given: Givens<'_>, is_batch: bool) -> (Parts, Waiter) {
         let mut checked = check(&given, &self.arguments);
         if is_batch {
             checked = checked.and_then(|()| check_batches(&given));
@@ -320,10 +317,7 @@ impl Compilation {
             return self.nothing(operation.check(checked), items);
         }
         drop(operation);
-        let upload = |(given, &shape): (Given<'_>, _)| match given {
-            Given::Device(argument) => argument,
-            host => Untyped::upload(&self.device, shape, host.bytes().unwrap_or_default()),
-        };
+        let upload = |(given, &shape): (Given<'_>, _)| given.into_device(&self.device, shape);
         let arguments = given.into_iter().zip(&self.arguments).map(upload);
         self.replay.run(&self.device, arguments.collect(), items)
     }

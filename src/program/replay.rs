@@ -10,7 +10,7 @@ use super::untyped::{Parts, Untyped};
 use crate::base::call_site::CallSite;
 use crate::dense::{Integers, Items};
 use crate::ir::program::{Function, Id, Lifetimes, Loop, Merge, Node, Origin, Role, Shape, Step};
-use crate::ir::{Combine, Opcode, View};
+use crate::ir::{Combine, Elementary, Opcode, View};
 use crate::runtime::{Command, Handle, Waiter, trace};
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -38,7 +38,7 @@ pub(super) struct Replay {
     captured: Vec<Option<Handle>>,
     /// The commands of one call, and those of them that a batch makes again for each item.
     commands: (u64, u64),
-    /// The arguments that no step reads. A call fails if one of them has, as a fused call does.
+    /// The arguments whose failures may reach no result. A call fails if one of them has, as a fused call does.
     unread: Vec<usize>,
 }
 
@@ -87,7 +87,15 @@ impl Replay {
         batched.track_failures();
         batched.remove_dead_steps();
         let is_live = function.clone().remove_dead_steps();
-        let is_unread = |&index: &usize| !is_live[function.arguments[index] as usize];
+        let mut may_recover = false;
+        function.each_step(|step, _| {
+            may_recover |= matches!(
+                step.opcode,
+                Opcode::Apply(Elementary::Succeeded | Elementary::Select)
+            )
+        });
+        let is_unread =
+            |&index: &usize| may_recover || !is_live[function.arguments[index] as usize];
         Self {
             unread: (0..function.arguments.len()).filter(is_unread).collect(),
             commands: (function.steps_run(), for_each_item),
@@ -298,6 +306,13 @@ impl<'a> Run<'a> {
     }
 
     fn step(&mut self, step: &Step) {
+        if let (Opcode::Apply(Elementary::Succeeded), None, Some(tested)) =
+            (step.opcode, self.count, step.operand(1))
+        {
+            let buffer = self.get(tested.value);
+            let truth = Untyped::of_success(step.dtype, &buffer.handle, buffer.view(tested.view));
+            return self.set(step.output().value, truth.into());
+        }
         let by_items = self.count.filter(|_| !takes_batches(step));
         for operand in &step.operands {
             let shape = self.shape(operand.value);
@@ -500,8 +515,8 @@ impl<'a> Run<'a> {
                 .map(|input| matrix(self, input.whole))
                 .collect(),
         );
-        let extent = (inner.count as usize, inner.is_backward);
-        let (last, outputs) = loops::run(extent, first, inputs, false, &mut |states, slices| {
+        let extent = loops::Extent::of(inner);
+        let (last, outputs) = loops::run(extent, first, inputs, &mut |states, slices| {
             (inner.states.iter().zip(states))
                 .for_each(|(state, matrix)| self.set(state.current, matrix.into()));
             (inner.inputs.iter().zip(slices))

@@ -6,11 +6,11 @@ use num_complex::Complex;
 use smallvec::SmallVec;
 
 use crate::base::scalar::Dtype;
-use crate::dense::{Operation, Word};
-use crate::ir::View;
+use crate::dense::{Operation, Weight, Word, select};
 use crate::ir::program::Shape;
+use crate::ir::{Opcode, View};
 use crate::runtime::Handle;
-use crate::{Batch, Device, DeviceMatrix, Scalar};
+use crate::{Batch, Condition, Device, DeviceMatrix, Scalar};
 
 /// The matrices of some [`Values`](crate::Values), in order.
 pub type Parts = SmallVec<[Untyped; 4]>;
@@ -121,6 +121,36 @@ impl Untyped {
             let parts = parts.into_iter().map(Self::typed::<T>);
             DeviceMatrix::hstack(&device, parts).into_inner().into()
         })
+    }
+
+    /// Starts choosing between two `sides` of this type, each of which is a matrix or a number.
+    #[track_caller]
+    pub(super) fn select<R: Scalar>(
+        condition: &DeviceMatrix<R>,
+        dtype: Dtype,
+        sides: [Result<Self, Complex<f64>>; 2],
+    ) -> Self {
+        with_type!(dtype, T => {
+            let sides = sides.map(|side| match side {
+                Ok(matrix) => matrix.typed::<T>().into(),
+                Err(number) => Weight::host(T::from_re_im(number.re, number.im)),
+            });
+            select(condition, sides).storage.into()
+        })
+    }
+
+    /// Starts finding whether a buffer has met no numerical failure, as a real number of this type.
+    #[track_caller]
+    pub(super) fn of_success(dtype: Dtype, handle: &Handle, view: View) -> Self {
+        with_type!(dtype, T => Condition::<T>::of_success(handle, view).into())
+    }
+
+    #[track_caller]
+    pub(super) fn failed(device: &Device, shape: Shape, error: crate::Error) -> Self {
+        let mut operation = Operation::new::<Word>(device, Opcode::Nop);
+        let failed = Self::create(operation.check(Err(error)), 0, shape);
+        operation.submit();
+        failed
     }
 
     /// A failed matrix of this one's type.

@@ -7,8 +7,10 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
 use super::untyped::{Parts, Untyped};
+use crate::Condition;
 use crate::base::call_site;
 use crate::base::host_matrix::Lock;
+use crate::base::scalar::Dtype;
 use crate::ir::program::Shape;
 use crate::ir::program::linkage::room;
 use crate::runtime::DownloadBlock;
@@ -17,8 +19,11 @@ use crate::{
     Scaled,
 };
 
+/// The element type of each of some values, and whether that is a matrix.
+pub type Types = Vec<(Dtype, bool)>;
+
 /// What a [`Program`](crate::Program) takes and gives, and what a loop carries: a [`DeviceMatrix`], a
-/// [`DeviceScalar`], or a tuple or an array of such, to any depth. A tuple has up to twelve members.
+/// [`DeviceScalar`], a [`Condition`], or a tuple or an array of such, to any depth. A tuple has up to twelve members.
 ///
 /// [`Program`](crate::Program) has an example. The trait is sealed.
 pub trait Values: Clone + Send + Sync + 'static {
@@ -28,6 +33,9 @@ pub trait Values: Clone + Send + Sync + 'static {
     type Batches: Clone;
     /// The same with a matrix for each scalar, as [`scan`](crate::scan) collects them.
     type Stacked: Values;
+
+    #[doc(hidden)]
+    fn list_types(types: &mut Types);
 
     #[doc(hidden)]
     fn split(self, parts: &mut Parts);
@@ -60,9 +68,20 @@ pub trait IntoValues {
     fn into_parts(self, parts: &mut Parts);
 }
 
+/// Any [`Values`], as what a closure may return.
+pub(crate) struct Owned<V>(pub V);
+
+impl<V: Values> IntoValues for Owned<V> {
+    type Values = V;
+
+    fn into_parts(self, parts: &mut Parts) {
+        self.0.split(parts);
+    }
+}
+
 /// The matrices that `values` stand for.
 #[track_caller]
-pub(super) fn parts_of(values: impl IntoValues) -> Parts {
+pub(crate) fn parts_of(values: impl IntoValues) -> Parts {
     let (_site, mut parts) = (call_site::hold(), Parts::new());
     values.into_parts(&mut parts);
     parts
@@ -70,7 +89,7 @@ pub(super) fn parts_of(values: impl IntoValues) -> Parts {
 
 /// The values that have these matrices.
 #[track_caller]
-pub(super) fn values_of<V: Values>(parts: Parts) -> V {
+pub(crate) fn values_of<V: Values>(parts: Parts) -> V {
     let _site = call_site::hold();
     V::join(&mut parts.into_iter())
 }
@@ -134,6 +153,10 @@ impl<T: Scalar> Values for DeviceMatrix<T> {
     type Batches = Batch<T>;
     type Stacked = Self;
 
+    fn list_types(types: &mut Types) {
+        types.push((T::DTYPE, true));
+    }
+
     fn split(self, parts: &mut Parts) {
         parts.push(self.into());
     }
@@ -179,12 +202,16 @@ impl<T: Scalar> Values for DeviceScalar<T> {
     type Batches = Batch<T>;
     type Stacked = DeviceMatrix<T>;
 
+    fn list_types(types: &mut Types) {
+        types.push((T::DTYPE, false));
+    }
+
     fn split(self, parts: &mut Parts) {
         parts.push(self.storage.into());
     }
 
     fn join(parts: &mut impl Iterator<Item = Untyped>) -> Self {
-        next(parts).sum()
+        Self::of(next(parts))
     }
 
     fn join_batches(parts: &mut impl Iterator<Item = Untyped>) -> Batch<T> {
@@ -201,10 +228,44 @@ impl<T: Scalar> Values for DeviceScalar<T> {
     }
 }
 
+impl<T: Scalar> Values for Condition<T> {
+    type Host = bool;
+    type Batches = Batch<T>;
+    type Stacked = DeviceMatrix<T>;
+
+    fn list_types(types: &mut Types) {
+        types.push((T::DTYPE, false));
+    }
+
+    fn split(self, parts: &mut Parts) {
+        self.0.split(parts);
+    }
+
+    fn join(parts: &mut impl Iterator<Item = Untyped>) -> Self {
+        Self(Values::join(parts))
+    }
+
+    fn join_batches(parts: &mut impl Iterator<Item = Untyped>) -> Batch<T> {
+        Batch(next(parts))
+    }
+
+    fn read(record: &mut Record<'_>) -> bool {
+        DeviceScalar::<T>::read(record) != T::ZERO
+    }
+
+    fn download(self) -> BoxFuture<'static, Result<bool>> {
+        self.boxed()
+    }
+}
+
 impl<V: Values, const N: usize> Values for [V; N] {
     type Host = [V::Host; N];
     type Batches = [V::Batches; N];
     type Stacked = [V::Stacked; N];
+
+    fn list_types(types: &mut Types) {
+        (0..N).for_each(|_| V::list_types(types));
+    }
 
     fn split(self, parts: &mut Parts) {
         self.into_iter().for_each(|value| value.split(parts));
@@ -260,6 +321,10 @@ macro_rules! tuple {
             type Host = ($($V::Host,)*);
             type Batches = ($($V::Batches,)*);
             type Stacked = ($($V::Stacked,)*);
+
+            fn list_types(types: &mut Types) {
+                $($V::list_types(types);)*
+            }
 
             fn split(self, parts: &mut Parts) {
                 let ($($value,)*) = self;
@@ -317,6 +382,7 @@ into_values! {
     <T: Scalar> DeviceMatrix<T>, MatrixView<T>, &MatrixView<T>, Scaled<T>, &Scaled<T>
         => DeviceMatrix<T>, DeviceMatrix::from;
     <T: Scalar> DeviceScalar<T> => DeviceScalar<T>, std::convert::identity;
+    <T: Scalar> Condition<T> => Condition<T>, std::convert::identity;
     <V: Values> Op<V> => V, Op::into_inner;
     <V: Values> &V, &Op<V> => V, V::clone;
 }

@@ -11,7 +11,7 @@ use crate::backend::cuda::driver::toolkit::Major;
 use crate::backend::cuda::generator::{Target, generate};
 use crate::backend::cuda::kernels::Compiler;
 use crate::backend::open::open_cpu;
-use crate::{Complex, Device, Program, Scalar};
+use crate::{Arg, Complex, Device, Fit, Program, Scalar};
 
 fn compile<T: Scalar>(device: &Device, seed: u64) {
     let recipe = Recipe::new(seed);
@@ -33,8 +33,16 @@ fn generated_kernels_compile() {
             _ => compile::<f64>(&device, seed),
         }
     }
+    let peak = Fit::compile(&device, 2, Arg::<f32>::matrix(9, 1), |x, y| {
+        y.cwise_map(|y| x.element(0, 0) * (x.element(1, 0) * &y).exp() - y)
+    });
+    wait(peak).unwrap();
+    let turn = Program::compile(&device, Arg::<Complex<f64>>::matrix(3, 2), |a| {
+        a.cwise_map(|z| z.abs().lt(1.0).select(z.tan(), z.powf(&z)))
+    });
+    wait(turn).unwrap();
     let programs = controls.take_compiled();
-    assert_eq!(programs.len(), 10);
+    assert_eq!(programs.len(), 12);
     let (new, old) = (Major::Cuda13, Major::Cuda12);
     (programs.par_iter().enumerate()).for_each(|(turn, (code, captured))| {
         let (majors, architecture) =

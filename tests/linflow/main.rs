@@ -34,6 +34,7 @@ mod lu;
 mod matrix_market;
 mod memory_kinds;
 mod mock;
+mod nonlinear;
 mod pointers;
 mod processes;
 mod products;

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::Scalar;
 use crate::base::scalar::Dtype;
-use crate::ir::{Call, Combine, Estimate, Factoring, Opcode, Report, STATUS, View};
+use crate::ir::{Call, Combine, Estimate, Factoring, Formula, Opcode, Report, STATUS, View};
 
 /// # Safety
 ///
@@ -132,6 +132,11 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
                 let [x, y] =
                     [from, third].map(|view| value(view).unwrap_or(narrow(call.constants[0])));
                 publish(arithmetic(operation, x, y), out, report);
+            }
+            Opcode::Apply(_) | Opcode::Formula => {
+                Formula::with(call, |formula| {
+                    super::formula::run::<T>(call, formula, report)
+                });
             }
             Opcode::Sparse(kind) => {
                 let coefficients = || (coefficient(0, fifth), narrow(call.constants[1]));

@@ -12,6 +12,7 @@ mod elimination;
 mod estimate;
 mod factor;
 mod fft;
+mod formula;
 mod householder;
 mod indexed;
 mod lanes;

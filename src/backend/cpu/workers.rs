@@ -102,6 +102,8 @@ fn temporaries(call: &Call, threads: usize) -> usize {
         | Opcode::Reduce(_)
         | Opcode::Indexed(_)
         | Opcode::Arithmetic(_)
+        | Opcode::Apply(_)
+        | Opcode::Formula
         | Opcode::Sparse(_)
         | Opcode::Scaling(_)
         | Opcode::Cg { .. }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::factor::Factor;
 use crate::ir::{Map, Opcode, Solve};
-use crate::{DeviceMatrix, DeviceScalar, Op, Operand, Scalar, Side};
+use crate::{Condition, DeviceMatrix, DeviceScalar, Op, Operand, Scalar, Side};
 
 /// The Cholesky factorization A = L·Lᴴ of a self-adjoint, positive definite matrix.
 ///
@@ -94,6 +94,15 @@ impl<T: Scalar> Llt<T> {
     #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
         self.0.rcond(DeviceScalar::produce)
+    }
+
+    /// Starts finding whether the factorization has met no numerical failure, nor has anything that its matrix was
+    /// computed from. Outside a program, the answer passes through the host.
+    ///
+    /// [`Condition::select`] has an example.
+    #[track_caller]
+    pub fn succeeded(&self) -> Condition<T::Real> {
+        self.0.packed.succeeded()
     }
 }
 

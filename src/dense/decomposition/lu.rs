@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::factor::Factor;
 use crate::ir::{Map, Opcode, Solve};
-use crate::{DeviceMatrix, DeviceScalar, Op, Operand, Scalar};
+use crate::{Condition, DeviceMatrix, DeviceScalar, Op, Operand, Scalar};
 
 /// The factorization P·A = L·U of a square matrix, with partial pivoting.
 ///
@@ -146,6 +146,15 @@ impl<T: Scalar> Lu<T> {
     #[track_caller]
     pub fn p(&self) -> Op<DeviceMatrix<T>> {
         self.0.permutation()
+    }
+
+    /// Starts finding whether the factorization has met no numerical failure, nor has anything that its matrix was
+    /// computed from. Outside a program, the answer passes through the host.
+    ///
+    /// [`Condition::select`] has an example.
+    #[track_caller]
+    pub fn succeeded(&self) -> Condition<T::Real> {
+        self.0.packed.succeeded()
     }
 }
 

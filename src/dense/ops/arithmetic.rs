@@ -1,12 +1,15 @@
 //! Arithmetic on device scalars, which stays on the device.
 
+use std::any::Any;
 use std::borrow::Borrow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use num_complex::Complex;
 
+use super::term::Weight;
 use crate::dense::matrix::operation::Operation;
-use crate::ir::{Arithmetic, Opcode};
+use crate::ir::{Arithmetic, Elementary, Opcode};
+use crate::runtime::trace;
 use crate::{Device, DeviceScalar, Scalar};
 
 enum Value<'a, T: Scalar> {
@@ -21,6 +24,12 @@ fn apply<T: Scalar>(
     kind: Arithmetic,
     operands: &[Value<'_, T>],
 ) -> DeviceScalar<T> {
+    if operands
+        .iter()
+        .any(|operand| matches!(operand, Value::Device(x) if x.needs_apply()))
+    {
+        return by_elements(device, kind, operands);
+    }
     let mut operation = Operation::new::<T>(device, Opcode::Arithmetic(kind));
     for (operand, index) in operands.iter().zip(1..) {
         match operand {
@@ -31,7 +40,35 @@ fn apply<T: Scalar>(
     DeviceScalar::produce(&mut operation)
 }
 
+#[track_caller]
+fn by_elements<T: Scalar>(
+    device: &Device,
+    kind: Arithmetic,
+    operands: &[Value<'_, T>],
+) -> DeviceScalar<T> {
+    let function = match kind {
+        Arithmetic::Add => Elementary::Add,
+        Arithmetic::Sub => Elementary::Sub,
+        Arithmetic::Mul => Elementary::Mul,
+        Arithmetic::Div => Elementary::Div,
+        Arithmetic::Neg => Elementary::Neg,
+        Arithmetic::Sqrt => Elementary::Sqrt,
+        Arithmetic::Conj => Elementary::Conj,
+    };
+    let operands = Vec::from_iter(operands.iter().map(|operand| match operand {
+        Value::Device(scalar) => scalar.operand(),
+        Value::Host(value) => Weight::host(*value),
+    }));
+    super::apply::apply(device, function, &operands, (1, 1))
+}
+
 impl<T: Scalar> DeviceScalar<T> {
+    /// Whether its arithmetic needs [`Opcode::Apply`]. A lone value's has an opcode of its own, which can join a chain.
+    #[inline]
+    fn needs_apply(&self) -> bool {
+        self.is_wide() || trace::is_running()
+    }
+
     /// Starts putting `value` on the device.
     #[track_caller]
     pub fn new(device: &Device, value: T) -> Self {
@@ -47,13 +84,19 @@ impl<T: Scalar> DeviceScalar<T> {
     /// Starts taking the magnitude.
     #[track_caller]
     pub fn abs(&self) -> DeviceScalar<T::Real> {
-        self.storage.max_abs()
+        match self.needs_apply() {
+            true => self.unary(Elementary::Abs).cast(),
+            false => self.storage.max_abs(),
+        }
     }
 
     /// Starts converting to another type, as [`DeviceMatrix::cast`](crate::DeviceMatrix::cast) does.
     #[track_caller]
     pub fn cast<S: Scalar>(&self) -> DeviceScalar<S> {
-        self.storage.cast().sum()
+        match (self as &dyn Any).downcast_ref() {
+            Some(same) => DeviceScalar::clone(same),
+            None => DeviceScalar::of(self.storage.cast().into_inner()),
+        }
     }
 
     /// Starts taking the square root: for a complex number the principal one, and for a negative

@@ -1,11 +1,14 @@
 //! Matrices that are made on the device.
 
+use std::borrow::Borrow;
+
 use super::operand::Operand;
+use crate::base::call_site;
 use crate::dense::matrix::operation::Operation;
 use crate::dense::matrix::views::Region;
 use crate::ir::{Combine, Map, Opcode};
 use crate::runtime::trace;
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Scalar};
+use crate::{Device, DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Scalar};
 
 impl<T: Scalar> DeviceMatrix<T> {
     /// Starts making a matrix of zeros.
@@ -30,6 +33,46 @@ impl<T: Scalar> DeviceMatrix<T> {
     #[track_caller]
     pub fn identity(device: &Device, n: usize) -> Op<Self> {
         Operation::new::<T>(device, Opcode::Map(Map::Identity)).produce((n, n))
+    }
+
+    /// Starts making a small matrix from its `rows` of scalars. Outside a program, each takes a launch of its own.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix, DeviceScalar};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let device = Device::cpu();
+    /// let angle = DeviceScalar::new(&device, 0.0_f64);
+    /// let (sin, cos) = (angle.sin(), angle.cos());
+    /// let rotation = DeviceMatrix::from_scalars(&device, [[&cos, &-&sin], [&sin, &cos]]);
+    /// assert_eq!(rotation.trace().await?, 2.0);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    #[track_caller]
+    pub fn from_scalars<const ROWS: usize, const COLS: usize>(
+        device: &Device,
+        rows: [[impl Borrow<DeviceScalar<T>>; COLS]; ROWS],
+    ) -> Op<Self> {
+        let _site = call_site::hold();
+        let elements = Vec::from_iter(rows.iter().flatten().map(|scalar| scalar.borrow().single()));
+        let mut matrix = Self::blank(device, (ROWS, COLS), &elements);
+        for (k, element) in elements.into_iter().enumerate() {
+            matrix.block_mut(k / COLS, k % COLS, 1, 1).assign(element);
+        }
+        matrix
+    }
+
+    /// Starts a matrix that has no contents, until all of it is written with some `parts`.
+    #[track_caller]
+    fn blank(device: &Device, shape: (usize, usize), parts: &[Self]) -> Op<Self> {
+        let mut operation = Operation::new::<T>(device, Opcode::Nop);
+        // In a program, it then begins there, and not as a matrix that the program captures.
+        if let Some(traced) = parts.iter().find(|part| trace::has_written(&part.handle)) {
+            operation.input(1, traced);
+        }
+        operation.produce(shape)
     }
 
     /// Starts making the square matrix that has `column` on its diagonal, and zeros elsewhere.
@@ -85,12 +128,7 @@ impl<T: Scalar> DeviceMatrix<T> {
                 format!("matrices of {first} and {other} {name} cannot be stacked that way");
             return odd.refuse(shape.into(), Error::new(ErrorKind::Shape, message));
         }
-        let mut operation = Operation::new::<T>(device, Opcode::Nop);
-        // In a program, the stack then begins there, and not as a matrix that it captures.
-        if let Some(traced) = parts.iter().find(|part| trace::has_written(&part.handle)) {
-            operation.input(1, traced);
-        }
-        let mut stack = operation.produce(shape.into());
+        let mut stack = Self::blank(device, shape.into(), &parts);
         let mut corner = [0; 2];
         for part in parts {
             let ([top, left], [rows, cols]) = (corner, sizes(&part));

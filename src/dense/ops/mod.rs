@@ -1,8 +1,12 @@
 //! The operators, products, reductions and writes of dense matrices.
 
+pub(super) mod apply;
 mod arithmetic;
+mod axes;
+pub(super) mod condition;
 mod construct;
 mod elementwise;
+mod functions;
 pub(super) mod mutable;
 pub(super) mod operand;
 mod operators;

@@ -76,6 +76,10 @@ pub trait IntoTerm<T: Scalar> {
 pub trait IntoWeight<T: Scalar> {
     #[doc(hidden)]
     fn into_weight(self) -> Weight<T>;
+
+    /// The same as an operand of a function, which may be wide.
+    #[doc(hidden)]
+    fn into_operand(self) -> Weight<T>;
 }
 
 /// An operand or a coefficient.
@@ -174,14 +178,20 @@ operands! {
 }
 
 macro_rules! coefficients {
-    ($(<$($generic:ident)?> $coefficient:ty, $element:ty => |$x:ident| $convert:expr;)*) => {$(
+    ($(<$($generic:ident)?> $coefficient:ty, $element:ty => |$x:ident, $may_be_wide:pat_param| $convert:expr;)*) => {$(
         impl<$($generic: Scalar)?> Coefficient<$element> for $coefficient {}
 
         impl<$($generic: Scalar)?> IntoWeight<$element> for $coefficient {
             #[inline]
             #[track_caller]
             fn into_weight(self) -> Weight<$element> {
-                let $x = self;
+                let ($x, $may_be_wide) = (self, false);
+                $convert
+            }
+
+            #[track_caller]
+            fn into_operand(self) -> Weight<$element> {
+                let ($x, $may_be_wide) = (self, true);
                 $convert
             }
         }
@@ -208,19 +218,21 @@ macro_rules! coefficients {
 
 #[inline]
 #[track_caller]
-fn on_device<T: Scalar>(scalar: impl Into<DeviceMatrix<T>>) -> Weight<T> {
-    let (host, device) = (T::ONE, Some(scalar.into()));
-    Weight { host, device }
+fn storage<T: Scalar>(scalar: &DeviceScalar<T>, may_be_wide: bool) -> DeviceMatrix<T> {
+    match may_be_wide {
+        true => scalar.storage.clone(),
+        false => scalar.single(),
+    }
 }
 
 coefficients! {
-    <T> T, T => |x| Weight::host(x);
-    <T> DeviceScalar<T>, T => |x| on_device(x.storage);
-    <T> &DeviceScalar<T>, T => |x| on_device(&x.storage);
-    <> f32, Complex<f32> => |x| Weight::host(x.into());
-    <> f64, Complex<f64> => |x| Weight::host(x.into());
-    <> DeviceScalar<f32>, Complex<f32> => |x| on_device(x.storage.cast());
-    <> &DeviceScalar<f32>, Complex<f32> => |x| on_device(x.storage.cast());
-    <> DeviceScalar<f64>, Complex<f64> => |x| on_device(x.storage.cast());
-    <> &DeviceScalar<f64>, Complex<f64> => |x| on_device(x.storage.cast());
+    <T> T, T => |x, _| Weight::host(x);
+    <T> DeviceScalar<T>, T => |x, wide| storage(&x, wide).into();
+    <T> &DeviceScalar<T>, T => |x, wide| storage(x, wide).into();
+    <> f32, Complex<f32> => |x, _| Weight::host(x.into());
+    <> f64, Complex<f64> => |x, _| Weight::host(x.into());
+    <> DeviceScalar<f32>, Complex<f32> => |x, wide| storage(&x, wide).cast().into_inner().into();
+    <> &DeviceScalar<f32>, Complex<f32> => |x, wide| storage(x, wide).cast().into_inner().into();
+    <> DeviceScalar<f64>, Complex<f64> => |x, wide| storage(&x, wide).cast().into_inner().into();
+    <> &DeviceScalar<f64>, Complex<f64> => |x, wide| storage(x, wide).cast().into_inner().into();
 }

@@ -42,6 +42,13 @@ impl<T: Scalar> Weight<T> {
     }
 }
 
+impl<T: Scalar> From<DeviceMatrix<T>> for Weight<T> {
+    fn from(matrix: DeviceMatrix<T>) -> Self {
+        let (host, device) = (T::ONE, Some(matrix));
+        Self { host, device }
+    }
+}
+
 impl Operation<'_> {
     /// Sets α if `which` is 0, and β if it is 1.
     #[inline]

@@ -47,6 +47,8 @@ pub(crate) enum Instruction {
     Loop {
         count: u32,
         is_backward: bool,
+        /// A real number. The loop may end before an iteration in which that is zero.
+        running: Option<Id>,
         body: Vec<Instruction>,
     },
 }

@@ -59,6 +59,7 @@ fn sweep(nodes: &mut Vec<Node>, is_live: &dyn Fn(Id) -> bool) {
             for state in &mut inner.states {
                 state.first = state.first.filter(|_| is_live(state.current));
             }
+            inner.running = inner.running.filter(|&id| is_live(id));
             inner.inputs.retain(|input| is_live(input.part));
             inner.outputs.retain(|output| is_live(output.whole));
             sweep(&mut inner.body, is_live);

@@ -5,9 +5,9 @@
 
 use std::mem;
 
-use super::function::{Function, Id, Loop, Merge, Node, Origin, Shape, State, Step};
+use super::function::{Function, Id, Loop, Merge, Node, Operand, Origin, Role, Shape, State, Step};
 use crate::base::call_site;
-use crate::ir::{Combine, Opcode};
+use crate::ir::{Combine, Elementary, Opcode};
 
 /// How many merges back a status is searched for one that it already covers.
 const SEARCH: usize = 4;
@@ -27,6 +27,17 @@ impl Function {
         let results = results.filter_map(|&id| tracker.statuses[id as usize]);
         self.status = tracker.first_of(results.collect(), &mut body);
         self.body = body;
+    }
+}
+
+/// A status as a step's input.
+fn status_at(index: u16, value: Id) -> Operand {
+    let (view, role) = (Shape::STATUS.view(), Role::Read);
+    Operand {
+        index,
+        value,
+        view,
+        role,
     }
 }
 
@@ -83,6 +94,13 @@ impl Tracker<'_> {
     }
 
     fn step(&mut self, mut step: Step, body: &mut Vec<Node>) {
+        match step.opcode {
+            Opcode::Apply(Elementary::Succeeded) => return self.test(step, body),
+            Opcode::Apply(Elementary::Select) if step.call().chooses() && step.batch.is_none() => {
+                return self.select(step, body);
+            }
+            _ => {}
+        }
         let is_lenient = step.call().is_lenient();
         let of = |id: Id| {
             let lenient = self.lenient[id as usize].filter(|_| is_lenient);
@@ -107,6 +125,46 @@ impl Tracker<'_> {
         for id in outputs {
             (self.statuses[id as usize], self.lenient[id as usize]) = (status, lenient);
         }
+    }
+
+    /// Has a step that asks whether a matrix has failed read its status. The answer cannot fail.
+    fn test(&mut self, mut step: Step, body: &mut Vec<Node>) {
+        let (out, matrix) = (step.output(), step.inputs().next());
+        let status = matrix.and_then(|id| self.statuses[id as usize]);
+        step.operands = [out]
+            .into_iter()
+            .chain(status.map(|id| status_at(1, id)))
+            .collect();
+        body.push(Node::Step(step));
+    }
+
+    /// Gives a selection the status of its condition, and that of the side that it takes.
+    fn select(&mut self, step: Step, body: &mut Vec<Node>) {
+        let [condition, then, otherwise] =
+            [1, 2, 3].map(|index| self.statuses[step.operand(index)?.value as usize]);
+        let mut chosen = then;
+        if then != otherwise {
+            let to = *chosen.insert(self.new_status());
+            let sides =
+                [(2, then), (3, otherwise)].map(|(index, id)| id.map(|id| status_at(index, id)));
+            let out = Operand {
+                role: Role::Write,
+                ..status_at(0, to)
+            };
+            body.push(Node::Step(Step {
+                dtype: Shape::STATUS.dtype,
+                constants: Default::default(),
+                operands: [Some(out), step.operand(1).copied()]
+                    .into_iter()
+                    .chain(sides)
+                    .flatten()
+                    .collect(),
+                ..step.clone()
+            }));
+        }
+        let status = self.first_of(condition.into_iter().chain(chosen).collect(), body);
+        self.statuses[step.output().value as usize] = status;
+        body.push(Node::Step(step));
     }
 
     /// Makes a copy that fails with a given status a plain copy, and gives that status.

@@ -7,7 +7,7 @@ use num_complex::Complex;
 
 use crate::base::call_site::CallSite;
 use crate::base::scalar::Dtype;
-use crate::ir::{Call, Combine, Opcode, View};
+use crate::ir::{Call, Combine, Elementary, Opcode, Reduction, View};
 
 /// A value's place in its function's list.
 pub(crate) type Id = u32;
@@ -83,6 +83,9 @@ pub(crate) struct Operand {
     pub role: Role,
 }
 
+/// For each operand of a function of single elements, its matrix or else its number.
+pub(crate) type Sources = [Result<Operand, Complex<f64>>; 3];
+
 /// One command of a trace.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
@@ -121,6 +124,39 @@ impl Step {
 
     pub fn operand(&self, index: u16) -> Option<&Operand> {
         self.operands.iter().find(|operand| operand.index == index)
+    }
+
+    /// The first output.
+    pub fn output(&self) -> Operand {
+        *self.operand(0).expect("the step has an output")
+    }
+
+    /// Whether its value is a truth.
+    pub fn is_comparison(&self) -> bool {
+        use Elementary::{Equal, IsFinite, Less, LessOrEqual, Succeeded};
+        matches!(
+            self.opcode,
+            Opcode::Apply(Equal | IsFinite | Less | LessOrEqual | Succeeded)
+        )
+    }
+
+    /// The function of single elements that the step is, if it is one, and its operands.
+    pub fn as_elementary(&self) -> Option<(Elementary, Sources)> {
+        let function = match self.opcode {
+            Opcode::Apply(Elementary::Succeeded) => return None,
+            Opcode::Apply(function) => function,
+            Opcode::Combine(Combine::Product) => Elementary::Mul,
+            Opcode::Combine(Combine::Quotient) => Elementary::Div,
+            Opcode::Combine(Combine::CastReal | Combine::CastComplex) => Elementary::Copy,
+            Opcode::Reduce(Reduction::Sum) if self.operand(1)?.view.len() == 1 => Elementary::Copy,
+            _ => return None,
+        };
+        let source = |index: u16| {
+            (self.operand(index).copied()).ok_or(self.constants[usize::from(index % 2)])
+        };
+        self.batch
+            .is_none()
+            .then(|| (function, [1, 2, 3].map(source)))
     }
 
     /// The output and the input, if the step only copies.
@@ -211,10 +247,40 @@ pub(crate) struct Loop {
     /// Whether the first iteration has the last slices.
     pub is_backward: bool,
     pub states: Vec<State>,
+    /// The [current](State::current) value of a truth. An iteration in which that is false changes nothing, so the loop may
+    /// end there.
+    pub running: Option<Id>,
     pub inputs: Vec<Slice>,
     pub outputs: Vec<Slice>,
     pub body: Vec<Node>,
     pub site: CallSite,
+}
+
+impl Loop {
+    /// Passes `note` each value that it reads, once for each read.
+    pub fn each_read(&self, note: &mut dyn FnMut(Id)) {
+        for state in &self.states {
+            state
+                .first
+                .into_iter()
+                .chain([state.next])
+                .for_each(&mut *note);
+        }
+        self.inputs.iter().for_each(|input| note(input.whole));
+        self.outputs.iter().for_each(|output| note(output.part));
+        self.body.iter().for_each(|node| node.each_read(note));
+    }
+}
+
+impl Node {
+    /// Passes `note` each matrix that it reads, once for each read.
+    pub fn each_read(&self, note: &mut dyn FnMut(Id)) {
+        match self {
+            Self::Step(step) => step.inputs().for_each(note),
+            Self::Merge(_) => {}
+            Self::Loop(inner) => inner.each_read(note),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -22,6 +22,7 @@ mod storage;
 
 pub(crate) use code::{Code, Home, Instruction, Storage, Transfer};
 pub(crate) use function::{
-    ADDEND, Function, Id, Loop, Merge, Node, Operand, Origin, Role, Shape, Slice, State, Step,
+    ADDEND, Function, Id, Loop, Merge, Node, Operand, Origin, Role, Shape, Slice, Sources, State,
+    Step,
 };
 pub(crate) use lifetimes::Lifetimes;

@@ -27,7 +27,7 @@ impl Function {
         let mut uses = vec![0_u32; self.values.len()];
         let mut note = |id: Id| uses[id as usize] += 1;
         self.results.iter().copied().for_each(&mut note);
-        count_uses(&self.body, &mut note);
+        self.body.iter().for_each(|node| node.each_read(&mut note));
         let mut body = mem::take(&mut self.body);
         fold(self, &mut body, &uses);
         self.body = body;
@@ -118,27 +118,6 @@ impl Merger {
             None => {
                 self.known.insert(key.clone(), step.outputs().collect());
                 Some(key)
-            }
-        }
-    }
-}
-
-fn count_uses(nodes: &[Node], note: &mut dyn FnMut(Id)) {
-    for node in nodes {
-        match node {
-            Node::Step(step) => step.inputs().for_each(&mut *note),
-            Node::Merge(_) => {}
-            Node::Loop(inner) => {
-                for state in &inner.states {
-                    state
-                        .first
-                        .into_iter()
-                        .chain([state.next])
-                        .for_each(&mut *note);
-                }
-                inner.inputs.iter().for_each(|input| note(input.whole));
-                inner.outputs.iter().for_each(|output| note(output.part));
-                count_uses(&inner.body, note);
             }
         }
     }

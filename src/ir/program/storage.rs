@@ -107,7 +107,10 @@ fn renumber(instructions: &mut Vec<Instruction>, number: &dyn Fn(Id) -> Id) {
             Instruction::Load(transfer) | Instruction::Store(transfer) => {
                 rename(&mut transfer.storage)
             }
-            Instruction::Loop { body, .. } => renumber(body, number),
+            Instruction::Loop { body, running, .. } => {
+                running.iter_mut().for_each(rename);
+                renumber(body, number);
+            }
         }
         true
     });
@@ -124,6 +127,7 @@ fn in_place(opcode: Opcode) -> &'static [u16] {
         | Opcode::Lu
         | Opcode::Solve(Solve::Llt)
         | Opcode::Triangular { .. } => &[1],
+        Opcode::Apply(_) => &[1, 2, 3],
         Opcode::Product(Product::General(_)) => &[ADDEND],
         _ => &[],
     }
@@ -195,6 +199,8 @@ impl Assigner<'_> {
         self.lifetimes.last[id as usize] == self.position
             && !matches!(value.origin, Origin::Captured(_))
             && value.shape == self.function.shape(heir)
+            && (value.origin == Origin::Status)
+                == (self.function.values[heir as usize].origin == Origin::Status)
     }
 
     /// The instruction that copies one piece to another.
@@ -351,6 +357,7 @@ impl Assigner<'_> {
         code.push(Instruction::Loop {
             count: inner.count,
             is_backward: inner.is_backward,
+            running: inner.running.and_then(|id| self.pieces[id as usize]),
             body,
         });
         self.store(

@@ -135,6 +135,11 @@ impl<'a> Command<'a> {
         self.header.opcode = Opcode::Nop;
     }
 
+    /// Changes what the command does, and in which type.
+    pub fn recast(&mut self, opcode: Opcode, dtype: Dtype) {
+        (self.header.opcode, self.header.dtype) = (opcode, dtype);
+    }
+
     /// Makes it a batch of so many items.
     pub fn repeat(&mut self, count: u32) {
         self.header.count = count;

@@ -19,7 +19,7 @@ use super::handle::{Handle, escaped, mismatch};
 use crate::base::call_site::{self, CallSite};
 use crate::base::scalar::Dtype;
 use crate::ir::program::{self, Function, Id, Loop, Node, Origin, Role, Shape, Step};
-use crate::ir::{Combine, Opcode, Space, View};
+use crate::ir::{Combine, Elementary, Opcode, Space, View};
 use crate::runtime::channel::submission::{Access, Extra, Header, Key, Part, Returns};
 use crate::runtime::completion::block::Waiter;
 use crate::runtime::sync::in_trace;
@@ -177,7 +177,9 @@ pub(super) fn record(
 /// The type of an operand's elements. Integers count as `f32`.
 fn dtype_of(step: &Step, index: u16, view: &View) -> Dtype {
     let is_complex = match step.opcode {
-        Opcode::Combine(Combine::CastReal) if index == 1 => false,
+        Opcode::Combine(Combine::CastReal) | Opcode::Apply(Elementary::Select) if index == 1 => {
+            false
+        }
         Opcode::Combine(Combine::CastComplex) if index == 1 => true,
         _ => step.dtype == Dtype::C32,
     };
@@ -212,7 +214,7 @@ fn shape_of(handle: &Handle, view: &View, dtype: Dtype) -> Shape {
 }
 
 impl Trace {
-    fn push(&mut self, node: Node, site: CallSite) {
+    pub fn push(&mut self, node: Node, site: CallSite) {
         self.nodes += 1;
         if self.nodes <= MOST_NODES {
             return self.function.body.push(node);
@@ -414,12 +416,16 @@ impl Trace {
         }
     }
 
-    /// Gives the innermost loop those steps, and adds it to the function.
-    pub fn close_loop(&mut self, inner: Loop) {
+    /// Closes the innermost loop, and gives its steps. What it has written can no longer be used.
+    pub fn take_steps(&mut self) -> Vec<Node> {
         let (before, written) = self.loops.pop().expect("a loop is open");
-        self.values
-            .extend(written.into_iter().map(|(key, _)| (key, None)));
-        let (body, site) = (mem::replace(&mut self.function.body, before), inner.site);
+        (self.values).extend(written.into_iter().map(|(key, _)| (key, None)));
+        mem::replace(&mut self.function.body, before)
+    }
+
+    /// Gives the innermost loop its steps, and adds it to the function.
+    pub fn close_loop(&mut self, inner: Loop) {
+        let (body, site) = (self.take_steps(), inner.site);
         self.push(Node::Loop(Loop { body, ..inner }), site);
     }
 }

@@ -9,7 +9,7 @@ use super::buffer_table::{BufferTable, Failure};
 use super::slots::Slot;
 use crate::backend::interface::SMALL_DOWNLOAD;
 use crate::base::call_site::CallSite;
-use crate::ir::{Call, Opcode};
+use crate::ir::{Call, Opcode, Report};
 use crate::runtime::channel::profiling::Profile;
 use crate::runtime::channel::submission::{
     ALWAYS_RUNS, Access, FROM_JOB, Header, Members, Returns,
@@ -168,12 +168,15 @@ impl Record {
     pub fn propagate_error(
         &mut self,
         order: u64,
-        reported: Option<Error>,
+        report: &Report,
         buffers: &mut BufferTable,
     ) -> Option<Error> {
-        let inherited = self
-            .buffers(Access::reads)
-            .filter_map(|id| buffers[id].failure.clone())
+        let counts = |used: &&Use| {
+            used.access.reads()
+                && (report.ignored == 0 || u32::from(used.operand) != report.ignored)
+        };
+        let inherited = (self.uses.iter().filter(counts))
+            .filter_map(|used| buffers[used.buffer].failure.clone())
             .filter(|failure| !(failure.is_readable && self.call.is_lenient()));
         let mut inherited = inherited.min_by_key(|failure| failure.order);
         if let Some(failure) = &mut inherited {
@@ -192,7 +195,7 @@ impl Record {
                 _kept: kept,
             }
         };
-        let cause = inherited.or_else(|| self.refusal.take().or(reported).map(own));
+        let cause = inherited.or_else(|| self.refusal.take().or_else(|| report.failure()).map(own));
         for &Use { buffer, access, .. } in &self.uses {
             let failure = &mut buffers[buffer].failure;
             if access.writes() || (access == Access::Follow && failure.is_none()) {

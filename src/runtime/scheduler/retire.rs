@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::buffer_table::BufferTable;
 use super::graph::Graph;
-use crate::ir::{Report, Space};
+use crate::ir::Space;
 use crate::runtime::execute::in_flight::InFlight;
 use crate::runtime::execute::shared::Shared;
 
@@ -47,10 +47,10 @@ fn propagate_errors(work: &mut InFlight, graph: &mut Graph, buffers: &mut Buffer
         graph[id].refuse(id, error, buffers);
     }
     for position in 0..work.list.entries.len() {
-        let reported = work.reports().get(position).and_then(Report::failure);
+        let report = work.reports().get(position).copied().unwrap_or_default();
         let id = work.list.entries[position].id;
         let order = graph.order(id);
-        if let Some(error) = graph[id].propagate_error(order, reported, buffers) {
+        if let Some(error) = graph[id].propagate_error(order, &report, buffers) {
             work.fail(position, error);
             any_failed = true;
         }

@@ -1,4 +1,4 @@
-//! Element-wise steps, reductions and scalar arithmetic, on all lanes.
+//! Sums, scalings, triangles and reductions, on all lanes.
 //!
 //! Like those of the other files, each function gives the lanes that the ordinary routine must do again.
 
@@ -6,7 +6,7 @@ use num_complex::Complex;
 
 use super::matrix::Operands;
 use super::vector::{Number, Real};
-use crate::ir::{Arithmetic, Combine, Map, Reduction};
+use crate::ir::{Combine, Map, Reduction};
 
 /// A coefficient: a constant, perhaps times a 1×1 operand.
 #[derive(Clone, Copy)]
@@ -129,32 +129,6 @@ pub(super) fn map<N: Number>(step: &Operands<'_, N>, kind: Map) -> u32 {
             _ => zero,
         },
     );
-    0
-}
-
-#[inline(always)]
-pub(super) fn arithmetic<N: Number>(step: &Operands<'_, N>, kind: Arithmetic) -> u32 {
-    let x = if step.has(1) {
-        step.matrix(1).get(0, 0)
-    } else {
-        step.constant(0)
-    };
-    let y = if step.has(2) {
-        step.matrix(2).get(0, 0)
-    } else {
-        step.constant(0)
-    };
-    let value = match kind {
-        Arithmetic::Add => x + y,
-        Arithmetic::Sub => x - y,
-        Arithmetic::Mul => x * y,
-        Arithmetic::Neg => -x,
-        Arithmetic::Conj => x.conj(),
-        Arithmetic::Div | Arithmetic::Sqrt if N::IS_COMPLEX => return !0,
-        Arithmetic::Div => N::real(x.re() / y.re()),
-        Arithmetic::Sqrt => N::real(x.re().sqrt()),
-    };
-    step.matrix(0).set(0, 0, value);
     0
 }
 

@@ -9,7 +9,7 @@ use crate::backend::interface::Compiled;
 use crate::base::scalar::Dtype;
 use crate::ir::program::linkage::room;
 use crate::ir::program::{self, ADDEND, Code, Home, Merge, Shape, Step};
-use crate::ir::{Call, Combine, Opcode, Product, STATUS, View};
+use crate::ir::{Call, Combine, Elementary, Opcode, Product, STATUS, View};
 
 /// The most bytes of interleaved memory, which should stay in a core's own cache.
 const LANES_BYTES: usize = 512 << 10;
@@ -27,6 +27,17 @@ const LEAST_ITEMS: u32 = 4;
 pub(super) enum Instruction {
     Step(Call, Option<usize>),
     Merge(Merge),
+    /// Writes, at this offset, whether a status is zero.
+    Test {
+        offset: usize,
+        status: Option<usize>,
+    },
+    /// Makes a status the first of two `sides` where the truth at this offset holds, and else the second.
+    Choose {
+        to: usize,
+        offset: usize,
+        sides: [Option<usize>; 2],
+    },
     /// A copy between a matrix without gaps at this offset, and a port or its slice of so many columns.
     Transfer {
         is_load: bool,
@@ -37,6 +48,8 @@ pub(super) enum Instruction {
     Loop {
         count: u32,
         is_backward: bool,
+        /// The offset of a truth. The loop ends once that is false in all lanes.
+        running: Option<usize>,
         body: Vec<Instruction>,
     },
 }
@@ -184,10 +197,12 @@ impl Builder<'_> {
                 program::Instruction::Loop {
                     count,
                     is_backward,
+                    running,
                     body,
                 } => Instruction::Loop {
                     count: *count,
                     is_backward: *is_backward,
+                    running: running.map(|id| self.offsets[id as usize]),
                     body: self.block(body),
                 },
             };
@@ -201,6 +216,20 @@ impl Builder<'_> {
         for operand in &step.operands {
             call.args[usize::from(operand.index)].address +=
                 self.offsets[operand.value as usize] as u64;
+        }
+        let status = |index| Some(self.offsets[step.operand(index)?.value as usize]);
+        let offset = |index: usize| call.args[index].address as usize;
+        if step.opcode == Opcode::Apply(Elementary::Succeeded) {
+            return Instruction::Test {
+                offset: offset(0),
+                status: status(1),
+            };
+        } else if self.code.storage[step.output().value as usize].home == Home::Status {
+            return Instruction::Choose {
+                to: offset(0),
+                offset: offset(1),
+                sides: [2, 3].map(status),
+            };
         }
         // A lane may have to be done again.
         let may_repeat = matches!(

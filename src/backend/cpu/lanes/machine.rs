@@ -95,8 +95,7 @@ pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
             machine.failures = 0;
             machine.block(&executable.instructions, 0);
             let (address, stride) = ports.status;
-            let codes =
-                (executable.statuses.1).map_or([0; MOST_LANES], |status| machine.statuses[status]);
+            let codes = machine.status(executable.statuses.1);
             for (item, code) in machine.items.clone().zip(codes).filter(|_| address != 0) {
                 ((address + u64::from(item) * u64::from(stride)) as *mut u32).write(code as u32);
             }
@@ -120,6 +119,27 @@ struct Machine<'a> {
 }
 
 impl Machine<'_> {
+    fn status(&self, place: Option<usize>) -> [u64; MOST_LANES] {
+        place.map_or([0; MOST_LANES], |place| self.statuses[place])
+    }
+
+    /// A bit for each lane that has an item, and in which the real number at this offset is above zero.
+    ///
+    /// # Safety
+    ///
+    /// As for [`block`](Self::block), and there is such a number.
+    unsafe fn truths(&self, offset: usize) -> u32 {
+        let first = self.memory.wrapping_add(offset * self.executable.lanes);
+        // SAFETY: the caller's promise.
+        let holds = |lane: usize| unsafe {
+            match self.executable.size {
+                4 => first.cast::<f32>().add(lane).read() > 0.0,
+                _ => first.cast::<f64>().add(lane).read() > 0.0,
+            }
+        };
+        (0..self.items.len()).fold(0, |bits, lane| bits | u32::from(holds(lane)) << lane)
+    }
+
     /// Runs instructions in this iteration of their loop.
     ///
     /// # Safety
@@ -133,7 +153,7 @@ impl Machine<'_> {
                     Instruction::Step(ref call, status) => self.step(call, status, iteration),
                     Instruction::Merge(rule) => {
                         let [earlier, later] = [rule.earlier, rule.later]
-                            .map(|id| id.map_or([0; MOST_LANES], |id| self.statuses[id as usize]));
+                            .map(|id| self.status(id.map(|id| id as usize)));
                         let merged = |lane: usize| {
                             let rule = (rule.site, rule.is_lenient);
                             merge_in_order(earlier[lane], later[lane], rule, &mut self.failures)
@@ -142,6 +162,24 @@ impl Machine<'_> {
                             true => earlier,
                             false => std::array::from_fn(merged),
                         };
+                    }
+                    Instruction::Test { offset, status } => {
+                        let (codes, first) = (
+                            self.status(status),
+                            self.memory.add(offset * self.executable.lanes),
+                        );
+                        for (lane, &code) in codes[..self.executable.lanes].iter().enumerate() {
+                            match self.executable.size {
+                                4 => first.cast::<f32>().add(lane).write((code == 0).into()),
+                                _ => first.cast::<f64>().add(lane).write((code == 0).into()),
+                            }
+                        }
+                    }
+                    Instruction::Choose { to, offset, sides } => {
+                        let (sides, truths) =
+                            (sides.map(|id| self.status(id)), self.truths(offset));
+                        self.statuses[to] =
+                            std::array::from_fn(|lane| sides[!truths as usize >> lane & 1][lane]);
                     }
                     Instruction::Transfer {
                         is_load,
@@ -174,9 +212,13 @@ impl Machine<'_> {
                     Instruction::Loop {
                         count,
                         is_backward,
+                        running,
                         ref body,
                     } => {
                         for step in 0..count {
+                            if running.is_some_and(|offset| self.truths(offset) == 0) {
+                                break;
+                            }
                             self.block(body, if is_backward { count - 1 - step } else { step });
                         }
                     }

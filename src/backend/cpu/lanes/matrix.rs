@@ -190,6 +190,18 @@ impl<N: Number> Matrix<'_, N> {
         }
     }
 
+    /// The matrix with the shape of `out`, which repeats a lone row or column.
+    #[inline(always)]
+    pub fn repeated(self, out: &View) -> Self {
+        Self {
+            rows: out.rows as usize,
+            cols: out.cols as usize,
+            down: if self.rows > 1 { self.down } else { 0 },
+            across: if self.cols > 1 { self.across } else { 0 },
+            ..self
+        }
+    }
+
     /// The rows in reverse order.
     #[inline(always)]
     pub fn upside_down(self) -> Self {

@@ -5,6 +5,7 @@
 //! and any lane whose numbers need care, goes through the ordinary routine for one problem. So the rules for
 //! failures are stated once.
 
+mod apply;
 mod columns;
 mod elementwise;
 mod executable;

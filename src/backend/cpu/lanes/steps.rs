@@ -4,7 +4,7 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::matrix::Operands;
 use super::vector::{Complexes, Doubles, Number, Singles};
-use super::{elementwise, factor, product};
+use super::{apply, elementwise, factor, product};
 use crate::base::scalar::Dtype;
 use crate::ir::{Call, Opcode, Product};
 
@@ -33,7 +33,7 @@ pub(super) fn is_vectorized(opcode: Opcode) -> bool {
         opcode,
         Opcode::Combine(_)
             | Opcode::Map(_)
-            | Opcode::Arithmetic(_)
+            | Opcode::Apply(_)
             | Opcode::Reduce(_)
             | Opcode::Product(Product::General(_))
             | Opcode::Llt { .. }
@@ -112,7 +112,7 @@ fn choose<N: Number>(step: &Operands<'_, N>) -> u32 {
         Opcode::Combine(CastReal | CastComplex | Filter) => !0,
         Opcode::Combine(kind) => elementwise::combine(step, kind),
         Opcode::Map(kind) => elementwise::map(step, kind),
-        Opcode::Arithmetic(kind) => elementwise::arithmetic(step, kind),
+        Opcode::Apply(function) => apply::apply(step, function),
         Opcode::Reduce(kind) => elementwise::reduce(step, kind),
         Opcode::Product(Product::General(_)) => product::multiply(step),
         Opcode::Llt { upper } => factor::llt(step, upper),

@@ -76,6 +76,7 @@ pub(super) trait Real: Number<Real = Self> + Div<Output = Self> {
     /// Another number of the same kind, with `value` in each lane.
     fn splat(self, value: f64) -> Self;
     fn lanes(&self) -> &[Self::Lane];
+    fn lanes_mut(&mut self) -> &mut [Self::Lane];
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     /// In each lane, `then` if this is greater than `other`, and `otherwise` if not, as with a NaN.
@@ -160,6 +161,11 @@ macro_rules! real {
             #[inline(always)]
             fn lanes(&self) -> &[$lane] {
                 lanes_of(&self.0)
+            }
+
+            #[inline(always)]
+            fn lanes_mut(&mut self) -> &mut [$lane] {
+                bytemuck::cast_slice_mut(std::slice::from_mut(&mut self.0))
             }
 
             #[inline(always)]

@@ -86,7 +86,7 @@ pub(crate) fn generate(
         .iter()
         .for_each(|(name, value)| _ = writeln!(text, "#define {name} {value}"));
     // The first says where the others' routines have their memory.
-    let headers = ["program_product.cuh", "arithmetic.cuh"]
+    let headers = ["program_product.cuh", "elementary.cuh"]
         .into_iter()
         .chain(headers);
     headers.for_each(|header| _ = writeln!(text, "#include \"{header}\""));
@@ -205,8 +205,9 @@ impl Source<'_> {
                 Instruction::Loop {
                     count,
                     is_backward,
+                    running,
                     body,
-                } => self.repeat(*count, *is_backward, body, &mut lines),
+                } => self.repeat(*count, (*is_backward, *running), body, &mut lines),
             };
             let is_last = after.is_empty() && !calls.is_empty();
             if solves.is_empty() && (is_last || (size > FUNCTION_SIZE && !after.is_empty())) {
@@ -229,7 +230,7 @@ impl Source<'_> {
     fn repeat(
         &mut self,
         count: u32,
-        is_backward: bool,
+        (is_backward, running): (bool, Option<Id>),
         body: &[Instruction],
         lines: &mut Vec<String>,
     ) -> u64 {
@@ -244,6 +245,13 @@ impl Source<'_> {
         lines.push(format!(
             "_Pragma(\"unroll 1\") for (unsigned step = 0; step < {count}u; ++step) {{"
         ));
+        let stop = |id| {
+            format!(
+                "    if (!any_that_meets(real({}(0, 0)) > 0)) break;",
+                self.writer.whole(id)
+            )
+        };
+        lines.extend(running.map(stop));
         lines.push(format!("    {slice} = {index};"));
         lines.extend(indented(&body).chain(["}".into()]));
         self.writer.depth -= 1;
@@ -271,7 +279,7 @@ impl Source<'_> {
             | Opcode::Combine(_)
             | Opcode::Product(_)
             | Opcode::Reduce(_)
-            | Opcode::Arithmetic(_) => &[],
+            | Opcode::Apply(_) => &[],
             _ => &["program_factor.cuh"],
         });
         let name = format!("factor{}", self.factors);
@@ -309,7 +317,7 @@ impl Source<'_> {
             Opcode::Map(_)
             | Opcode::Combine(_)
             | Opcode::Reduce(_)
-            | Opcode::Arithmetic(_)
+            | Opcode::Apply(_)
             | Opcode::Product(_) => {
                 8 + 2 * (step.call().work() / u64::from(self.writer.layout.item_threads)).min(200)
             }
@@ -335,14 +343,8 @@ impl Source<'_> {
 
     fn transfer(&self, transfer: &Transfer, is_load: bool) -> String {
         let (writer, port) = (&self.writer, transfer.port);
-        let whole = Operand {
-            index: 0,
-            value: transfer.storage,
-            view: writer.code.storage[transfer.storage as usize].shape.view(),
-            role: Role::Read,
-        };
         let (view, slice) = (
-            writer.operand(&whole, false),
+            writer.whole(transfer.storage),
             if transfer.is_slice {
                 writer.slice()
             } else {

@@ -6,8 +6,10 @@ use super::geometry::{TENSOR_THREADS, Target, is_small_cholesky};
 use super::layout::{Layout, Memory};
 use super::tiles;
 use crate::base::scalar::Dtype;
-use crate::ir::program::{ADDEND, Code, Id, Operand, Step};
-use crate::ir::{Call, Combine, Map, Opcode, Product, Reduction, Solve, View, rank_tolerance};
+use crate::ir::program::{ADDEND, Code, Id, Operand, Role, Step};
+use crate::ir::{
+    Call, Combine, Elementary, Map, Opcode, Product, Reduction, Solve, View, rank_tolerance,
+};
 
 /// The names of a step's operands in the source.
 const NAMES: [&str; 5] = ["out", "a", "b", "c", "d"];
@@ -110,6 +112,44 @@ impl Writer<'_> {
         format!("View<{element}, {rows}, {cols}, {down}, {across}{conjugated}>({address})")
     }
 
+    /// The expression for all of a piece of storage.
+    pub fn whole(&self, value: Id) -> String {
+        let (view, index, role) = (
+            self.code.storage[value as usize].shape.view(),
+            0,
+            Role::Read,
+        );
+        self.operand(
+            &Operand {
+                index,
+                value,
+                view,
+                role,
+            },
+            false,
+        )
+    }
+
+    /// The statement of a step that reads statuses or selects between them, if it is one.
+    fn on_statuses(&self, step: &Step) -> Option<String> {
+        let status = |index| {
+            step.operand(index)
+                .map_or("0".into(), |x| self.status(x.value))
+        };
+        if step.opcode == Opcode::Apply(Elementary::Succeeded) {
+            let (out, status) = (self.operand(&step.output(), false), status(1));
+            return Some(format!(
+                "if (rank() == 0) {out}.set(0, 0, make({status} == 0, 0));"
+            ));
+        }
+        let is_status = self.layout.places[step.output().value as usize].memory == Memory::Status;
+        let condition = self.operand(step.operand(1).filter(|_| is_status)?, false);
+        let [to, then, otherwise] = [0, 2, 3].map(status);
+        Some(format!(
+            "{to} = real({condition}(0, 0)) > 0 ? {then} : {otherwise};"
+        ))
+    }
+
     /// The expression for a number, which goes into the data.
     fn number(&mut self, value: Complex<f64>) -> String {
         let (size, singles) = (self.code.dtype.size(), [value.re as f32, value.im as f32]);
@@ -158,6 +198,9 @@ impl Writer<'_> {
     /// The statements of a step, without its barrier. `factor` names the `Cholesky` that the step makes or solves
     /// with, if it does, and says whether that must be stored too.
     pub fn step(&mut self, step: &Step, factor: Option<(&str, bool)>) -> Vec<String> {
+        if let Some(statement) = self.on_statuses(step) {
+            return vec![statement];
+        }
         let call = step.call();
         let is_integers = |index| match step.opcode {
             Opcode::Map(Map::Permutation) => index == 1,
@@ -197,16 +240,18 @@ impl Writer<'_> {
             }),
             Opcode::Combine(kind) => self.combine(&call, kind, &mut lines),
             Opcode::Product(kind) => self.product(&call, (kind, on_tensor_cores), &mut lines),
-            Opcode::Arithmetic(kind) => {
-                let mut constant = None;
-                let [x, y] = [1, 2].map(|index| match call.args[index].is_present() {
-                    true => format!("{}(0, 0)", NAMES[index]),
-                    false => constant
-                        .get_or_insert_with(|| self.number(call.constants[0]))
-                        .clone(),
+            Opcode::Apply(function) => {
+                let [x, y, z] = [1, 2, 3].map(|index| match call.args[index] {
+                    _ if index > function.arity() => "zero()".into(),
+                    view if view.is_present() => {
+                        let [i, j] = [(view.rows, "i"), (view.cols, "j")]
+                            .map(|(len, k)| if len > 1 { k } else { "0" });
+                        format!("{}({i}, {j})", NAMES[index])
+                    }
+                    _ => self.number(call.constants[index % 2]),
                 });
-                publish(&format!(
-                    "arithmetic(Arithmetic::{kind:?}, {x}, {y}, {is_real})"
+                fill(&format!(
+                    "elementary(Elementary::{function:?}, {x}, {y}, {z}, {is_real})"
                 ))
             }
             Opcode::Reduce(kind) => {
@@ -258,6 +303,8 @@ impl Writer<'_> {
             }
             Opcode::Nop
             | Opcode::Transfer
+            | Opcode::Arithmetic(_)
+            | Opcode::Formula
             | Opcode::Estimate(_)
             | Opcode::Indexed(_)
             | Opcode::Fft { .. }

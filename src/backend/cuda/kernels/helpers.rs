@@ -58,6 +58,8 @@ classes! {
         Reduce => Class::new(source!("elementwise", "reduce.cu"), TILE)
             .shared_by(|item| item.k.into()).uncontracted(),
         Arithmetic => Class::new(source!("elementwise", "arithmetic.cu"), 32).uncontracted(),
+        Formula => Class::new(source!("elementwise", "formula.cu"), 128)
+            .shared_by(|item| (item.elements() * u64::from(item.k)).div_ceil(4 * 128).min(2048)).uncontracted(),
         Eliminate => Class {
             defines: &[("ITEM_THREADS", 256), ("BYTES", 0)],
             blocks: |item| item.elements().div_ceil(8 * 256),

@@ -2,7 +2,8 @@
 
 use super::class::{Family, Table, source};
 use super::{
-    batch, chain, direct, fourier, generated, helpers, item, orthogonal, product, solvers, sparse,
+    batch, chain, direct, formula, fourier, generated, helpers, item, orthogonal, product, solvers,
+    sparse,
 };
 use crate::ir::{self, Source};
 
@@ -51,10 +52,10 @@ headers! {
     batch::HEADER, chain::HEADER, fourier::HEADER, helpers::MAP_HEADER, helpers::REDUCE_HEADER,
     ir::CG_HEADER, ir::OPCODE_HEADER, ir::QR_HEADER, ir::REPORT_HEADER, ir::SCALING_HEADER,
     ir::noise::HEADER, item::HEADER, orthogonal::HEADER, product::HEADER, solvers::HEADER,
-    generated::HEADER, sparse::HEADER;
+    generated::HEADER, ir::FORMULA_HEADER, formula::HEADER, sparse::HEADER;
     "chain": "chain_rows.cuh";
     "common": "common.cuh" "power.cuh" "status.cuh";
-    "elementwise": "arithmetic.cuh" "combine.cuh" "reduce.cuh";
+    "elementwise": "arithmetic.cuh" "combine.cuh" "elementary.cuh" "reduce.cuh";
     "factor": "determinant.cuh" "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
         "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
     "orthogonal": "column_groups.cuh" "eigen.cuh" "elimination.cuh" "householder.cuh" "qr.cuh"

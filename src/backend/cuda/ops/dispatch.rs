@@ -2,7 +2,8 @@
 
 use super::route::{Route, SHORT_WORK};
 use super::{
-    batch, cg, elementwise, fft, product, program, qr, reduce, solvers, sparse, svd, transfer,
+    batch, cg, elementwise, fft, formula, product, program, qr, reduce, solvers, sparse, svd,
+    transfer,
 };
 use crate::Result;
 use crate::backend::cuda::launch::{Context, Group};
@@ -50,6 +51,7 @@ fn route(context: &Context, call: &Call) -> (Kind, Route) {
         | Opcode::LogDeterminant
         | Opcode::Estimate(_)
         | Opcode::Determinant => (Kind::Elementwise, elementwise::route(call)),
+        Opcode::Apply(_) | Opcode::Formula => (Kind::Elementwise, formula::route(call)),
         Opcode::Indexed(_) => (Kind::Reduce, batch::route(call)),
         Opcode::Reduce(_) if call.is_batch() => (Kind::Reduce, batch::route(call)),
         Opcode::Reduce(_) => (Kind::Reduce, reduce::route(call)),
@@ -137,6 +139,7 @@ pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             | Opcode::LogDeterminant
             | Opcode::Estimate(_)
             | Opcode::Determinant => elementwise::run(group, calls),
+            Opcode::Apply(_) | Opcode::Formula => formula::run(group, calls),
             Opcode::Indexed(_) => batch::run(group, calls),
             Opcode::Reduce(_) if calls[0].is_batch() => batch::run(group, calls),
             Opcode::Reduce(_) => reduce::run(group, calls),

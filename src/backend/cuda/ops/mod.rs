@@ -9,6 +9,7 @@ mod chain;
 mod dispatch;
 mod elementwise;
 mod fft;
+mod formula;
 mod fusion;
 mod product;
 mod program;

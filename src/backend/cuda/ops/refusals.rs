@@ -33,6 +33,8 @@ fn can_repeat(call: &Call) -> bool {
         | Opcode::Reduce(_)
         | Opcode::Indexed(_)
         | Opcode::Arithmetic(_)
+        | Opcode::Apply(_)
+        | Opcode::Formula
         | Opcode::Sparse(_)
         | Opcode::Scaling(_)
         | Opcode::Cg { .. }

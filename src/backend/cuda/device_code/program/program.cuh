@@ -60,6 +60,9 @@ INLINE void barrier() {
 // Whether any of the threads that meet says so.
 INLINE bool any(bool says) { return G > 32 ? __syncthreads_or(says) : G > 1 ? __any_sync(~0u, says) : says; }
 
+// As `any`, but the item groups of a warp always agree, and so take the same steps.
+INLINE bool any_that_meets(bool says) { return G > 32 ? __syncthreads_or(says) : __any_sync(~0u, says); }
+
 // A matrix whose elements are stored as `E`, which is `T` or `Real`.
 template <class E, int ROWS, int COLS, int DOWN, int ACROSS, bool CONJUGATED = false>
 struct View {

@@ -1,0 +1,45 @@
+//! The record from which `formula.cu` reads a formula and its inputs.
+
+use crate::ir::{Instruction, MOST_INPUTS, MOST_INSTRUCTIONS, shared};
+
+shared! {
+    HEADER = "formula_record.h";
+
+    /// The most bytes in a record. An instruction brings at most two constants.
+    pub(crate) const RECORD_BYTES: usize = size_of::<RecordHead>()
+        + MOST_INPUTS * size_of::<RecordInput>()
+        + MOST_INSTRUCTIONS * (size_of::<Instruction>() + 32)
+        + 16;
+
+    /// How many of each part follow.
+    pub(crate) struct RecordHead {
+        pub inputs: u32 as "unsigned",
+        pub constants: u32 as "unsigned",
+        pub instructions: u32 as "unsigned",
+        /// Whether the call [chooses](crate::ir::Call::chooses).
+        pub chooses: u32 as "unsigned",
+    }
+
+    /// How an input is read.
+    pub(crate) enum InputForm {
+        Absent,
+        /// It lies as the output does.
+        Flat,
+        /// It has one element for all items.
+        Single,
+        Any,
+    }
+
+    pub(crate) struct RecordInput {
+        pub first: u64 as "const char*",
+        /// The elements from one row to the next and from one column to the next, and the bytes to the next item.
+        pub down: u32 as "unsigned",
+        pub across: u32 as "unsigned",
+        pub stride: u32 as "unsigned",
+        /// The size of its real elements, or zero if they have the call's type.
+        pub real_bytes: u32 as "unsigned",
+        pub conjugated: u32 as "unsigned",
+        /// An [`InputForm`].
+        pub form: u32 as "unsigned",
+    }
+}

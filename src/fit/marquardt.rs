@@ -1,0 +1,328 @@
+//! The Levenberg–Marquardt method, as steps to be traced.
+//!
+//! The columns are scaled by the largest norms that they have had, and the damping follows Nielsen's rule for the gain
+//! ratio. Bounds are kept by clamping a step, after the unknowns that press against theirs are fixed. The first iteration
+//! takes no step, and only evaluates the start, so that the model is traced once.
+//!
+//! A small step proves nothing by itself, since damping or an outdated scale may be its cause. So a fit converges only where
+//! the gradient is small too, and only if JᵀJ is far enough from singular for its step to be trusted.
+
+use std::cell::Cell;
+
+use super::options::{FitOptions, Loss};
+use super::outcome::FitStop;
+use crate::{Condition, Device, DeviceMatrix, DeviceScalar, Llt, Scalar, Side, jacobian};
+
+type Matrix<T> = DeviceMatrix<T>;
+
+/// The best x, with JᵀJ, Jᵀr and the squares of the columns' scales there. Then its cost, the damping, what a failed step
+/// multiplies that by, the last gain that was predicted, the iterations, and the [`FitStop`] or zero. That gain is negative
+/// if its step made the cost worse.
+pub(super) type State<T> = ([Matrix<T>; 4], [DeviceScalar<T>; 6]);
+
+const FIRST_DAMPING: f64 = 1e-3;
+/// In place of a [`FitStop`], a rounding limit that the cost's own curvature has shown. JᵀJ may then be singular.
+const CURVED: f64 = 16.0;
+
+/// The residuals at some unknowns, each times the root of its weight, and whether there are weights.
+pub(super) type Model<'a, T> = &'a dyn Fn(Matrix<T>) -> (Matrix<T>, bool);
+
+pub(super) struct Method<T: Scalar> {
+    options: FitOptions,
+    bounds: Option<[Matrix<T>; 2]>,
+    /// The residuals that the model has, and whether they have weights, once it has been traced.
+    residuals: Cell<(usize, bool)>,
+}
+
+fn number<T: Scalar>(x: f64) -> T {
+    T::from_re_im(x, 0.0)
+}
+
+fn scaled<T: Scalar>(normal: &Matrix<T>, scales: &Matrix<T>) -> Matrix<T> {
+    let sides = [scales.clone(), scales.transpose().into()];
+    normal
+        .cwise_zip(sides, |element, [row, col]| element * row * col)
+        .into()
+}
+
+/// The state at a start `x`.
+#[track_caller]
+pub(super) fn first<T: Scalar>(x: Matrix<T>) -> State<T> {
+    let (device, n) = (x.device().clone(), x.nrows());
+    let zeros = |cols| Matrix::zeros(&device, n, cols).into_inner();
+    let scalars = [0.0, FIRST_DAMPING, 2.0, f64::INFINITY, -1.0, 0.0];
+    (
+        [x, zeros(n), zeros(1), zeros(1)],
+        scalars.map(|x| DeviceScalar::new(&device, number(x))),
+    )
+}
+
+pub(super) fn is_running<T: Scalar<Real = T>>((_, [.., stop]): &State<T>) -> Condition<T> {
+    stop.eq(T::ZERO)
+}
+
+impl<T: Scalar<Real = T>> Method<T> {
+    const EPSILON: f64 = T::DTYPE.epsilon();
+
+    #[track_caller]
+    pub fn new(device: &Device, options: FitOptions) -> Self {
+        let upload = |bounds: &Vec<f64>| {
+            Matrix::from_fn(device, bounds.len(), 1, |i, _| number(bounds[i])).into_inner()
+        };
+        Self {
+            bounds: (options.bounds.as_ref()).map(|bounds| bounds.each_ref().map(upload)),
+            options,
+            residuals: Cell::default(),
+        }
+    }
+
+    /// JᵀJ, Jᵀr and the cost at `x`.
+    fn evaluate(
+        &self,
+        model: Model<'_, T>,
+        x: &Matrix<T>,
+    ) -> (Matrix<T>, Matrix<T>, DeviceScalar<T>) {
+        let (r, j) = jacobian(x, |x| {
+            let (residuals, is_weighted) = model(x);
+            let len = residuals.nrows() * residuals.ncols();
+            self.residuals.set((len, is_weighted));
+            residuals.reshape(len, 1)
+        });
+        let (weighted, sum): (Matrix<T>, _) = match self.options.loss {
+            Loss::Squared => (j.clone(), r.dot(&r)),
+            loss => {
+                let [terms, weights] = loss.of(&DeviceScalar::of(r.clone()));
+                (
+                    j.cwise_zip([weights.storage], |j, [weight]| j * weight)
+                        .into(),
+                    terms.storage.sum(),
+                )
+            }
+        };
+        (
+            (weighted.transpose() * j).into(),
+            (weighted.transpose() * r).into(),
+            sum * number::<T>(0.5),
+        )
+    }
+
+    /// One over the root of each of some `squares`, or zero for an unknown that presses against its bound.
+    fn scales(&self, [x, _, gradient, _]: &[Matrix<T>; 4], squares: &Matrix<T>) -> Matrix<T> {
+        let scales = squares.cwise_map(|square| {
+            square
+                .gt(T::ZERO)
+                .select(square.sqrt().recip(), square.powi(0))
+        });
+        let Some([lower, upper]) = &self.bounds else {
+            return scales.into();
+        };
+        let fixed = scales.cwise_zip(
+            [x, gradient, lower, upper],
+            |scale, [x, slope, lower, upper]| {
+                let is_fixed =
+                    (x.le(lower) & slope.ge(T::ZERO)) | (x.ge(upper) & slope.le(T::ZERO));
+                scale * (!is_fixed).to_scalar()
+            },
+        );
+        fixed.into()
+    }
+
+    pub fn iterate(&self, model: Model<'_, T>, (matrices, scalars): State<T>) -> State<T> {
+        let [x, normal, gradient, squares] = &matrices;
+        let [cost, damping, growth, promised, iterations, _] = &scalars;
+        let constant = |value: f64| DeviceScalar::new(x.device(), number::<T>(value));
+        let (scales, is_first) = (self.scales(&matrices, squares), iterations.lt(T::ZERO));
+
+        let mut damped = scaled(normal, &scales);
+        // The damping hardly changes the step if it is below all eigenvalues. Those of unknowns that cannot move do not count.
+        let mut lowered = damped.clone();
+        let diagonal = damped
+            .diagonal()
+            .cwise_map(|x| x.eq(T::ZERO).select(x.powi(0), x - damping));
+        lowered.diagonal_mut().assign(diagonal);
+        let is_undamped = Llt::compute_lenient(lowered, Side::Lower).succeeded();
+        damped.diagonal_mut().add_scalar(damping);
+        let (factor, slope) = (
+            Llt::compute_lenient(damped, Side::Lower),
+            gradient.cwise_mul(&scales),
+        );
+        let is_solved = factor.succeeded();
+        let scaled_step = is_solved.select(
+            factor.solve(&slope),
+            Matrix::zeros(x.device(), x.nrows(), 1),
+        );
+        let mut trial = x - scaled_step.cwise_mul(&scales);
+        if let Some(bounds) = &self.bounds {
+            trial = trial.cwise_zip(bounds.each_ref(), |x, [lower, upper]| x.clamp(lower, upper));
+        }
+        let step = &trial - x;
+        let curvature = step.dot(normal * &step);
+        let predicted = -gradient.dot(&step) - &curvature * number::<T>(0.5);
+
+        // A model that fails at a trial only rejects that step. At the start it fails the fit.
+        let (new_normal, new_gradient, new_cost) = self.evaluate(model, &trial);
+        let counts = new_gradient.succeeded() | &is_first;
+        let [new_cost, trace] = counts.select(
+            [new_cost, new_normal.trace()],
+            [f64::INFINITY; 2].map(constant),
+        );
+        let is_finite = new_cost.is_finite() & trace.is_finite();
+
+        // A residual is off by the rounding of the model's terms, each of which is about a column times its unknown.
+        let present = Matrix::from(normal.diagonal());
+        let terms = present.dot(x.cwise_mul(x));
+        let noise = cost.sqrt() * (cost + &terms).sqrt() * number::<T>(8.0 * Self::EPSILON);
+        let gain = cost - &new_cost;
+        let is_noise = predicted.le(&noise) & gain.ge(-&noise);
+        let is_worse = &is_finite & gain.lt(-&noise);
+        let ratio = is_noise.select(constant(1.0), gain / &predicted);
+        let is_better = &is_finite & predicted.gt(T::ZERO) & ratio.gt(number::<T>(1e-4));
+
+        let tolerance = self.options.tolerance.unwrap_or(Self::EPSILON.powf(0.6));
+        let excess = step.cwise_zip([x], |step, [x]| {
+            step.abs().gt(x.abs() * number::<T>(tolerance)).to_scalar()
+        });
+        // An outlier can make a robust cost as large as it likes.
+        let least_gain = if self.options.loss == Loss::Squared {
+            tolerance * tolerance
+        } else {
+            0.0
+        };
+        let is_small =
+            excess.sum().eq(T::ZERO) | predicted.abs().le(cost * number::<T>(least_gain));
+        let is_least = damping.le(number::<T>(2.0 * Self::EPSILON));
+        let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO);
+        let has_ended = &is_solved
+            & !&is_first
+            & (&is_undamped | &is_least)
+            & (&is_small | is_slow | !is_undamped);
+        let present_slope = gradient.cwise_mul(self.scales(&matrices, &present));
+        let size = if self.options.loss == Loss::Squared {
+            cost.clone()
+        } else {
+            (cost * number::<T>(Self::EPSILON)).max(cost.min(&terms))
+        };
+        let rounding = size.sqrt() * (&size + &terms).sqrt() * number::<T>(800.0 * Self::EPSILON);
+        let allowed =
+            (&size + terms) * number::<T>(4.0 * (x.nrows() as f64 * tolerance).powi(2)) + rounding;
+        let is_flat = present_slope.dot(&present_slope).le(&allowed);
+        // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.
+        let root = number::<T>(Self::EPSILON.sqrt());
+        let pulls = gradient.cwise_zip([x, &scales], |slope, [x, scale]| {
+            slope * x * scale.gt(T::ZERO).to_scalar()
+        });
+        let is_outdated = (squares - &present * number::<T>(4.0))
+            .col_maxima()
+            .sum()
+            .gt(T::ZERO);
+        let share = is_outdated.select(
+            constant(Self::EPSILON.sqrt()),
+            constant(Self::EPSILON.powf(0.25)),
+        );
+        let is_pulled = pulls.norm().gt(&size * share);
+        let is_level = slope.dot(&slope).le(size * root + allowed) & !&is_pulled;
+        let is_curved = promised.lt(T::ZERO) & &is_noise & damping.gt(root) & is_level;
+        let is_stuck = !&is_better & !&is_first & damping.gt(number::<T>(1.0 / Self::EPSILON));
+        let code = |stop: FitStop| f64::from(stop as u8);
+        let stops = [
+            (is_stuck.clone(), code(FitStop::Stalled)),
+            (
+                (is_stuck | &has_ended) & &is_flat,
+                code(FitStop::RoundingLimit),
+            ),
+            (is_curved, CURVED),
+            (&has_ended & &is_flat & is_small, code(FitStop::Tolerance)),
+            (&is_first & !&is_finite, code(FitStop::NotFinite)),
+        ];
+        let last = iterations
+            .ge(number::<T>(self.options.max_iterations as f64 - 1.0))
+            .to_scalar();
+        let stop = (stops.into_iter()).fold(
+            last * number::<T>(code(FitStop::MaxIterations)),
+            |stop, (holds, reason)| holds.select(constant(reason), stop),
+        );
+
+        let shrink = (-(&ratio + &ratio - T::ONE).powi(3) + T::ONE).max(number::<T>(0.1));
+        let eased = (damping * shrink).max(number::<T>(Self::EPSILON));
+        let new_squares = squares.cwise_zip([new_normal.diagonal()], |old, [new]| old.max(new));
+        let accepted = (
+            [
+                trial.into_inner(),
+                new_normal,
+                new_gradient,
+                new_squares.into_inner(),
+            ],
+            [
+                new_cost,
+                is_first.select(damping, eased),
+                constant(2.0),
+                is_first.select(promised, predicted),
+            ],
+        );
+        let refuted = is_worse.select(constant(-1.0), promised.abs());
+        let rejected = (
+            &matrices,
+            [cost.clone(), damping * growth, growth + growth, refuted],
+        );
+        let ([x, normal, gradient, squares], [cost, damping, growth, promised]) =
+            (is_better | &is_first).select(accepted, rejected);
+        // Columns that have shrunk far below their scales hardly move, so those scales are forgotten.
+        let restarts = is_outdated & !is_flat & !is_first & (has_ended | (is_noise & is_pulled));
+        let (squares, damping) = restarts.select(
+            (normal.diagonal(), constant(FIRST_DAMPING)),
+            (squares, damping),
+        );
+        (
+            [x, normal, gradient, squares],
+            [cost, damping, growth, promised, iterations + T::ONE, stop],
+        )
+    }
+
+    /// The [`FitStop`] of a state.
+    fn verdict(&self, (matrices @ [_, normal, ..], [.., stop]): &State<T>) -> DeviceScalar<T> {
+        let constant =
+            |stop: FitStop| DeviceScalar::new(normal.device(), number::<T>(f64::from(stop as u8)));
+        let known = stop
+            .eq(number::<T>(CURVED))
+            .select(constant(FitStop::RoundingLimit), stop);
+        if self.options.is_lenient {
+            return known;
+        }
+        // An unknown that is fixed, or has no effect, counts as determined.
+        let mut shifted = scaled(normal, &self.scales(matrices, &normal.diagonal()));
+        shifted
+            .diagonal_mut()
+            .fill(number::<T>(1.0 - 16.0 * Self::EPSILON));
+        let is_singular = !Llt::compute_lenient(shifted, Side::Lower).succeeded();
+        let has_converged =
+            stop.eq(constant(FitStop::Tolerance)) | stop.eq(constant(FitStop::RoundingLimit));
+        (is_singular & has_converged).select(constant(FitStop::Singular), known)
+    }
+
+    /// Gives x, the summary that [`Fitted`](super::Fitted) reads, and the covariance or else any small matrix.
+    pub fn results(&self, state: &State<T>) -> [Matrix<T>; 3] {
+        let (([x, normal, ..], [cost, .., iterations, _]), stop) = (state, &self.verdict(state));
+        let (device, n) = (x.device(), x.nrows());
+        let summary = Matrix::from_scalars(device, [[cost], [iterations], [stop]]).into_inner();
+        if !self.options.has_covariance {
+            return [x.clone(), summary.clone(), summary.row(0).into()];
+        }
+        let factor = Llt::compute(normal, Side::Lower);
+        let (inverse, unknown) = (
+            factor.inverse(),
+            Matrix::filled(device, n, n, number::<T>(f64::INFINITY)),
+        );
+        let covariance = match self.residuals.get() {
+            (_, true) => inverse.into_inner(),
+            (residuals, false) if residuals > n => {
+                (inverse * (cost * number::<T>(2.0 / (residuals - n) as f64))).into()
+            }
+            _ => unknown.clone(),
+        };
+        [
+            x.clone(),
+            summary,
+            factor.succeeded().select(covariance, unknown),
+        ]
+    }
+}

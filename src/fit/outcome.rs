@@ -1,0 +1,133 @@
+//! What a fit gives.
+
+use crate::base::error::counted;
+use crate::{Batch, Error, ErrorKind, HostMatrix, Job, Result, Scalar};
+
+/// Why a fit stopped. All but the first two are failures.
+///
+/// [`Fit`](crate::Fit) has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FitStop {
+    /// A step that was hardly damped was within the tolerance.
+    Tolerance = 1,
+    /// Rounding errors hide whatever a further step could gain.
+    RoundingLimit,
+    /// It used all its iterations.
+    MaxIterations,
+    /// The derivatives promise a lower cost, but no step found one, as happens at a kink or at the edge of a domain.
+    Stalled,
+    /// The cost or JᵀJ at the start is not finite.
+    NotFinite,
+    /// The cost is flat, but the unknowns' effects are so much alike that rounding errors decide between them. Some may be
+    /// redundant, or the data may lie far from their origin, as times since 1970 do.
+    Singular,
+}
+
+/// The result of one fit.
+///
+/// [`Fit`](crate::Fit) has an example.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fitted<T: Scalar> {
+    /// The best unknowns that were found, as a column.
+    pub x: HostMatrix<T>,
+    /// Half the sum of the squares of the weighted residuals, or of their [`Loss`](crate::Loss).
+    pub cost: T,
+    /// The steps that were tried.
+    pub iterations: usize,
+    /// Why it stopped.
+    pub stop: FitStop,
+    /// The covariance of `x`, if the [options](crate::FitOptions::with_covariance) ask for it. With weights it is
+    /// (JᵀWJ)⁻¹, which takes them for inverse variances. Without, it is (JᵀJ)⁻¹ times 2·cost / (residuals − unknowns).
+    /// It ignores bounds, and is infinite if the data do not determine all unknowns.
+    pub covariance: Option<HostMatrix<T>>,
+}
+
+impl<T: Scalar> Fitted<T> {
+    /// Reads a `summary`, which has the cost, the iterations and the stop. A fit that did not converge is an error.
+    pub(super) fn new(
+        x: HostMatrix<T>,
+        summary: &[T],
+        covariance: Option<HostMatrix<T>>,
+    ) -> Result<Self> {
+        use FitStop::{MaxIterations, NotFinite, RoundingLimit, Singular, Stalled, Tolerance};
+        let [iterations, stop] = [1, 2].map(|k| summary[k].re_im().0 as usize);
+        let mut stops = [Tolerance, RoundingLimit, Stalled, NotFinite, Singular].into_iter();
+        let stop = (stops.find(|&known| known as usize == stop)).unwrap_or(MaxIterations);
+        let cost = summary[0];
+        let fitted = Self {
+            x,
+            cost,
+            iterations,
+            stop,
+            covariance,
+        };
+        let (kind, message) = match stop {
+            Tolerance | RoundingLimit => return Ok(fitted),
+            MaxIterations => (
+                ErrorKind::NoConvergence,
+                format!("the fit did not converge in {}", counted(iterations, "iteration")),
+            ),
+            Stalled => (
+                ErrorKind::NoConvergence,
+                "the fit has stalled: its derivatives promise a lower cost, which no step finds"
+                    .into(),
+            ),
+            NotFinite => (
+                ErrorKind::NotFinite,
+                "at the fit's start, a residual or a derivative is not finite or is too large to square, or a weight is negative".into(),
+            ),
+            Singular => (ErrorKind::NoConvergence, "the data do not determine the fit's unknowns in this precision; centre the data, or remove \
+                 redundant unknowns, or take any minimum with `FitOptions::lenient`".into()),
+        };
+        Err(Error::new(kind, message).with_partial(fitted))
+    }
+}
+
+impl Error {
+    /// The best that a [`Fit`](crate::Fit) in `T` had found, if this error is that it did not converge.
+    pub fn fitted<T: Scalar>(&self) -> Option<&Fitted<T>> {
+        self.partial()
+    }
+}
+
+/// The results of [`Fit::call_batch`](crate::Fit::call_batch), on the device.
+///
+/// [`Fit`](crate::Fit) has an example.
+#[derive(Clone, Debug)]
+pub struct BatchFit<T: Scalar> {
+    /// The unknowns, the summaries and the covariances.
+    pub(super) batches: [Batch<T>; 3],
+    pub(super) has_covariance: bool,
+}
+
+impl<T: Scalar> BatchFit<T> {
+    /// Each item's best unknowns, whether or not its fit has converged.
+    pub fn best_x(&self) -> &Batch<T> {
+        &self.batches[0]
+    }
+
+    /// Starts downloading each item's result, or its error.
+    #[track_caller]
+    pub fn to_host(&self) -> Job<Vec<Result<Fitted<T>>>> {
+        let (n, has_covariance) = (self.best_x().nrows(), self.has_covariance);
+        let (count, [x, summaries, covariances]) = (
+            self.best_x().len(),
+            self.batches.each_ref().map(Batch::to_host),
+        );
+        Job::start(self.best_x().device(), async move {
+            let (x, summaries, covariances) = (x.await?, summaries.await?, covariances.await?);
+            let item = |k: usize| {
+                let covariance = has_covariance
+                    .then(|| HostMatrix::from_vec(n, n, covariances.get(k)?.to_vec()));
+                Fitted::new(
+                    HostMatrix::from_vec(n, 1, x.get(k)?.to_vec())?,
+                    summaries.get(k)?,
+                    covariance.transpose()?,
+                )
+            };
+            Ok((0..count).map(item).collect())
+        })
+    }
+}

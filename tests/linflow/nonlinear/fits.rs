@@ -1,0 +1,275 @@
+//! Fits against known answers, with weights, bounds, losses and failures.
+
+use futures::future::join_all;
+use linflow::{
+    Arg, Batch, Device, DeviceMatrix, ErrorKind, Fit, FitOptions, FitStop, Llt, Loss, Result,
+    Scalar, Side,
+};
+
+use crate::common::*;
+
+type Matrix = DeviceMatrix<f64>;
+
+fn line(x: Matrix, [t, y]: [Matrix; 2]) -> Matrix {
+    (t.cwise_map(|t| x.element(0, 0) + x.element(1, 0) * t) - y).into()
+}
+
+async fn fit_line(
+    device: &Device,
+    options: FitOptions,
+    y: [f64; 5],
+) -> Result<linflow::Fitted<f64>> {
+    let fit = Fit::compile_with(device, 2, [Arg::matrix(5, 1); 2], options, line).await?;
+    fit.call_host(&[0.0, 0.0], [&[-2.0, -1.0, 0.0, 1.0, 2.0], &y])
+        .await
+}
+
+#[track_caller]
+fn assert_near(found: &[f64], expected: &[f64]) {
+    assert!(
+        found
+            .iter()
+            .zip(expected)
+            .all(|(x, y)| (x - y).abs() < 1e-7),
+        "{found:?} is not {expected:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_line_has_its_textbook_covariance_bounds_and_losses() -> Result<()> {
+    for device in devices() {
+        let y = [-3.0, -1.0, 6.0, 3.0, 5.0];
+        let best = fit_line(device, FitOptions::new().with_covariance(), y).await?;
+        assert_near(
+            &[best.x[(0, 0)], best.x[(1, 0)], best.cost],
+            &[2.0, 2.0, 10.0],
+        );
+        assert_near(
+            best.covariance.unwrap().as_slice(),
+            &[20.0 / 15.0, 0.0, 0.0, 20.0 / 30.0],
+        );
+        // The start is outside the bounds.
+        let bounded = FitOptions::new().with_bounds([1.0, f64::NEG_INFINITY], [9.0, 1.5]);
+        assert_near(
+            fit_line(device, bounded, y).await?.x.as_slice(),
+            &[2.0, 1.5],
+        );
+        // The outlier pulls with a force of δ, against four springs.
+        let huber = FitOptions::new().with_loss(Loss::Huber(0.5));
+        assert_near(
+            fit_line(device, huber, y).await?.x.as_slice(),
+            &[1.125, 2.0],
+        );
+        let offset = fit_line(device, FitOptions::new().with_loss(Loss::Cauchy(0.5)), y)
+            .await?
+            .x[(0, 0)]
+            - 1.0;
+        let pull = |r: f64| r / (1.0 + 4.0 * r * r);
+        assert_near(&[4.0 * pull(offset) + pull(offset - 5.0)], &[0.0]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_weight_of_zero_leaves_a_reading_out() -> Result<()> {
+    for device in devices() {
+        let (data, options) = (
+            [Arg::<f64>::matrix(3, 1); 2],
+            FitOptions::new().with_covariance(),
+        );
+        let mean = Fit::compile_with(device, 1, data, options, |x, [y, weights]| {
+            (y.cwise_zip([x], |y, [x]| x - y), weights)
+        });
+        let best = mean
+            .await?
+            .call_host(&[0.0], [&[1.0, f64::NAN, 5.0], &[3.0, 0.0, 1.0]])
+            .await?;
+        assert_near(
+            &[best.x[(0, 0)], best.cost, best.covariance.unwrap()[(0, 0)]],
+            &[2.0, 6.0, 0.25],
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Result<()> {
+    for device in devices() {
+        let rosenbrock = |x: Matrix, ()| {
+            let (x, y) = (x.element(0, 0), x.element(1, 0));
+            Matrix::from_scalars(device, [[(y - &x * &x) * 10.0], [1.0 - x]])
+        };
+        let short = Fit::compile_with(
+            device,
+            2,
+            (),
+            FitOptions::new().with_max_iterations(4),
+            rosenbrock,
+        )
+        .await?;
+        let error = short.call_host(&[-1.2, 1.0], ()).await.unwrap_err();
+        let best = error.fitted::<f64>().unwrap();
+        assert_eq!(
+            (error.kind(), best.stop, best.iterations),
+            (ErrorKind::NoConvergence, FitStop::MaxIterations, 4)
+        );
+        assert!(best.cost < 12.1);
+        assert_eq!(
+            failure(short.call_host(&[f64::NAN, 1.0], ()).await),
+            Some(ErrorKind::NotFinite)
+        );
+
+        // A model that fails beyond the edge of its domain, where the minimum would be.
+        let root = Fit::compile(device, 1, Arg::<f64>::matrix(1, 1), |x, y| {
+            Llt::compute(x, Side::Lower).l() - y
+        })
+        .await?;
+        assert_near(
+            root.call_host(&[100.0], &[0.1]).await?.x.as_slice(),
+            &[0.01],
+        );
+        assert_eq!(
+            failure(root.call_host(&[-1.0], &[0.1]).await),
+            Some(ErrorKind::NotPositiveDefinite { pivot: 0 })
+        );
+        let edge = Fit::compile(device, 1, (), |x: Matrix, ()| {
+            x.cwise_map(|x| x.ge(1.0).select(&x, f64::NAN))
+        })
+        .await?;
+        assert_eq!(
+            failure(edge.call_host(&[3.0], ()).await),
+            Some(ErrorKind::NoConvergence)
+        );
+    }
+    let refused = Fit::compile_with(
+        &devices()[0],
+        2,
+        [Arg::matrix(5, 1); 2],
+        FitOptions::new().with_bounds([0.0], [1.0]),
+        line,
+    );
+    assert_eq!(failure(refused.await), Some(ErrorKind::InvalidInput));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_small_step_alone_is_no_convergence() -> Result<()> {
+    for device in devices() {
+        let times = Vec::from_iter((0..20).map(f64::from));
+        let data = [Arg::<f64>::matrix(20, 1); 2];
+        // The rate's column shrinks with the height, by many orders.
+        let decay = Fit::compile(device, 2, data, |x, [t, y]| {
+            t.cwise_map(|t| x.element(0, 0) * (-x.element(1, 0) * t).exp()) - y
+        });
+        let y = Vec::from_iter(times.iter().map(|t| 6.0 * (-0.7 * t).exp()));
+        assert_near(
+            decay
+                .await?
+                .call_host(&[1e14, 1.0], [&times, &y])
+                .await?
+                .x
+                .as_slice(),
+            &[6.0, 0.7],
+        );
+
+        let late = Vec::from_iter(times.iter().map(|t| t + 1.7e9));
+        let y = Vec::from_iter(times.iter().map(|t| 3.0 + 0.5 * t + 0.1 * (7.0 * t).sin()));
+        let error = Fit::compile(device, 2, data, line)
+            .await?
+            .call_host(&[1.0, 1.0], [&late, &y])
+            .await
+            .unwrap_err();
+        assert_eq!(error.fitted::<f64>().unwrap().stop, FitStop::Singular);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_minimum_may_have_a_singular_jacobian() -> Result<()> {
+    for device in devices() {
+        let bowl = Fit::compile(device, 2, (), |x: Matrix, ()| {
+            Matrix::from_scalars(
+                device,
+                [[x.element(0, 0).powi(2) + 1.0], [x.element(1, 0) - 2.0]],
+            )
+        });
+        let best = bowl.await?.call_host(&[3.0, 4.0], ()).await?;
+        assert_near(&[best.cost, best.x[(1, 0)]], &[0.5, 2.0]);
+
+        let sum = |x: Matrix, y: Matrix| y.cwise_map(|y| x.sum() - y);
+        let redundant = Fit::compile_with(
+            device,
+            2,
+            Arg::matrix(2, 1),
+            FitOptions::new().lenient(),
+            sum,
+        );
+        let best = redundant.await?.call_host(&[0.0, 5.0], &[1.0, 3.0]).await?;
+        assert_near(&[best.x[(0, 0)] + best.x[(1, 0)]], &[2.0]);
+    }
+    Ok(())
+}
+
+/// Fits peaks of so many samples, of which the third has a NaN.
+async fn peaks<T: Scalar<Real = T>>(samples: usize, count: usize, is_fused: bool) -> Result<()> {
+    let time = |i: usize| 4.0 * i as f64 / samples as f64;
+    let truth = |k: usize| [5.0 + k as f64, 1.5 + 0.02 * k as f64, 0.6];
+    let sample = |k: usize, i: usize| {
+        let [height, centre, width] = truth(k);
+        real::<T>(if (k, i) == (2, 1) {
+            f64::NAN
+        } else {
+            height * (-((time(i) - centre) / width).powi(2)).exp()
+        })
+    };
+    for device in devices() {
+        let times = DeviceMatrix::from_fn(device, samples, 1, |i, _| real::<T>(time(i)));
+        let fit = Fit::compile(device, 3, Arg::<T>::matrix(samples, 1), |x, y| {
+            let [height, centre, width] = [0, 1, 2].map(|i| x.element(i, 0));
+            times.cwise_map(|t| height * (-((t - centre) / width).powi(2)).exp()) - y
+        })
+        .await?;
+        assert_eq!(fit.is_fused(), is_fused, "{device}");
+        let start = [4.0, 2.0, 1.0].map(real::<T>);
+        let alone = (0..count)
+            .map(|k| fit.call_host(&start, &Vec::from_iter((0..samples).map(|i| sample(k, i)))));
+        let batch = Batch::from_fn(device, count, samples, 1, |k, i, _| sample(k, i));
+        for results in [
+            join_all(alone).await,
+            fit.call_batch(&start, batch).await?.to_host().await?,
+        ] {
+            for (k, result) in results.into_iter().enumerate() {
+                if k == 2 {
+                    assert_eq!(failure(result), Some(ErrorKind::NotFinite));
+                    continue;
+                }
+                // The width may have either sign.
+                let found = Vec::from_iter(
+                    result?
+                        .x
+                        .as_slice()
+                        .iter()
+                        .map(|&x| C64::from(wide(x).norm())),
+                );
+                assert_within(
+                    &found,
+                    &truth(k).map(C64::from),
+                    1e4 * epsilon::<T>(),
+                    &format!("{device}, peak {k}"),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_of_many_peaks_is_fitted_alone() -> Result<()> {
+    peaks::<f32>(20, 41, true).await?;
+    peaks::<f64>(20, 41, true).await
+}
+
+#[tokio::test]
+async fn a_fit_that_is_too_large_to_fuse_gives_the_same() -> Result<()> {
+    peaks::<f64>(30_000, 3, false).await
+}
