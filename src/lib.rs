@@ -89,10 +89,11 @@ pub use base::scalar::Scalar;
 pub use bytemuck::Pod;
 pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResult, Launch, Loan};
 pub use dense::{
-    Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
-    BatchView, BlockMut, Coefficient, Condition, DeviceMatrix, DeviceMemory, DeviceScalar,
-    HostBatch, HostTransfer, Indices, Llt, Lu, MatrixView, Operand, Pairings, Qr, ReadGuard,
-    Resizing, Scaled, SelfAdjoint, SelfAdjointEigen, Side, Svd, Triangular, WriteGuard,
+    Batch, BatchBlockMut, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSelfAdjoint,
+    BatchSvd, BatchTransfer, BatchTriangular, BatchView, BlockMut, Coefficient, Condition,
+    DeviceMatrix, DeviceMemory, DeviceScalar, HostBatch, HostTransfer, Indices, Llt, Lu,
+    MatrixView, Operand, Pairings, Qr, ReadGuard, Resizing, Scaled, SelfAdjoint, SelfAdjointEigen,
+    Side, Svd, Triangular, WriteGuard,
 };
 pub use fit::{BatchFit, Fit, FitCall, FitOptions, FitStop, Fitted, Loss, Residuals};
 pub use ir::Precision;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use linflow::{Device, HostSparse, SparseMatrix};
 
-use super::bal::{Bundle, Linearized, reader};
+use super::bal::{Bundle, reader};
 use super::cg::Problem;
+use super::linearized::Linearized;
 use super::sparse::{check_distance, times, upload};
 use super::systems::{check_close, noise};
 use super::{Result, files, timed};
@@ -32,7 +33,7 @@ pub struct Adjustment {
 
 impl Adjustment {
     pub fn new(bundle: &Bundle) -> Result<Self> {
-        let linearized = bundle.linearize();
+        let linearized = Linearized::new(bundle);
         let (rows, cols) = (linearized.residuals.len(), linearized.unknowns);
         Ok(Self {
             j: HostSparse::from_triplets(rows, cols, &linearized.jacobian)?,

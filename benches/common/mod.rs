@@ -13,6 +13,7 @@ pub mod cg;
 mod files;
 pub mod fourier;
 pub mod jobs;
+mod linearized;
 pub mod measure;
 pub mod options;
 pub mod products;

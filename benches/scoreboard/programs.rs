@@ -40,7 +40,7 @@ pub enum Threads {
 }
 
 /// Times `solve` on each of the `problems`, with results that are already allocated.
-fn baseline<P: Sync, R: Clone + Send>(
+pub fn baseline<P: Sync, R: Clone + Send>(
     problems: &[P],
     threads: Threads,
     solve: impl Fn(&P) -> R + Sync,

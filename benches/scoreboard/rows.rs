@@ -42,7 +42,6 @@ pub enum Outcome {
         note: Option<String>,
     },
     /// It holds if our time is at most `goal_us` on an H200, or more on a card with slower memory.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Time { medians: Medians, goal_us: f64 },
     /// It holds if `used` is no more than `limit`.
     Budget {
@@ -51,7 +50,6 @@ pub enum Outcome {
         unit: &'static str,
     },
     /// Its input is missing, and this is the remedy.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Skipped(String),
 }
 
@@ -140,7 +138,10 @@ pub fn all() -> Vec<Row> {
         "call-tasks/32" => speed(70.0, gpu::tasks(rig, Style::CallTasks, 32, 256)),
         "compile/riccati" => programs::compile_riccati(&rig.device, 1.5e6).boxed_local(),
         "map/16777216" => speed(0.8, nonlinear::map(rig, 1 << 24)),
-        "fit/gauss" => time(800.0, nonlinear::peaks(rig.device.clone(), 1 << 20)),
+        "ekf/65536" => speed(30.0, nonlinear::filters(&rig.device, 65536)),
+        "ilqr/4096" => speed(20.0, nonlinear::plans(&rig.device, 4096)),
+        "ba/ladybug" => nonlinear::ladybug(&rig.device, 13346.0, 20000.0).boxed_local(),
+        "fit/gauss" => time(800.0, nonlinear::fits(rig.device.clone(), 1 << 20)),
     };
     let on_cpu = cpu_rows! {
         "cpu-join/32" => speed(0.9, cpu::join(32, 64)),
@@ -150,7 +151,7 @@ pub fn all() -> Vec<Row> {
         "cpu-kalman/tasks" => speed(0.4, programs::kalman_tasks(Device::cpu(), Calls::Host, Threads::All)),
         "cpu-product/4" => speed(0.7, cpu::products(65536)),
         "cpu-add/160000" => speed(0.8, cpu::add(160_000)),
-        "cpu-fit/gauss" => speed(1.0, nonlinear::peaks(Device::cpu(), 1 << 16)),
+        "cpu-fit/gauss" => speed(1.0, nonlinear::fits(Device::cpu(), 1 << 16)),
     };
     on_gpu.into_iter().chain(on_cpu).collect()
 }

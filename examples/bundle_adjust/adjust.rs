@@ -13,7 +13,7 @@ use super::cameras::Solver;
 use super::common::Result;
 use super::residuals::Estimate;
 use super::schur::Normal;
-use super::structure::Structure;
+use super::structure::{Model, Structure};
 
 /// A step that lowers the cost by less than this fraction is the last.
 const TOLERANCE: f64 = 1e-6;
@@ -58,12 +58,15 @@ pub struct Outcome {
 }
 
 pub async fn adjust(
-    device: &Device,
+    model: &Model,
     bundle: &Bundle,
     settings: Settings,
     show: &mut dyn FnMut(&Step) -> Result<()>,
 ) -> Result<Outcome> {
-    let structure = Structure::new(device, bundle, settings.solver)?;
+    let (device, structure) = (
+        model.device(),
+        Structure::new(model, bundle, settings.solver)?,
+    );
     let (cameras, points) = (
         upload(device, &bundle.cameras),
         upload(device, &bundle.points),
@@ -169,7 +172,7 @@ impl std::error::Error for Unfit {}
 fn why_not_finite(bundle: &Bundle) -> String {
     let culprit = bundle.observations.iter().find(|seen| {
         let pixel = project(&bundle.cameras[seen.camera], &bundle.points[seen.point]);
-        !pixel.iter().all(|coordinate| coordinate.value.is_finite())
+        !pixel.iter().all(|coordinate| coordinate.is_finite())
     });
     match culprit {
         Some(seen) => format!(

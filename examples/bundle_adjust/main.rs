@@ -3,7 +3,7 @@
 //! `cargo run --release --example bundle_adjust -- [FILE[.gz|.bz2]] [OPTIONS]`; `--help` lists the
 //! options.
 //!
-//! [`adjust`] takes or rejects steps, [`schur`] computes one, and [`residuals`] has the kernel.
+//! [`adjust`] takes or rejects steps, [`schur`] computes one, and [`residuals`] has the camera model.
 
 pub(crate) mod adjust;
 #[allow(dead_code, reason = "the benchmarks use the rest")]
@@ -32,6 +32,7 @@ use self::common::output::Output;
 use self::common::{Result, about};
 use self::options::{HELP, Options};
 use self::report::Report;
+use self::structure::Model;
 
 /// So many steps use every kernel, and as much memory as a whole solve.
 const WARM_UP_STEPS: usize = 3;
@@ -83,8 +84,9 @@ pub(crate) async fn solve(
     };
     log(format!("Device: {}", common::describe(device)))?;
     log(report::heading(&bundle, settings.solver))?;
+    let model = residuals::compile(device).await?;
     if device.is_gpu() {
-        let seconds = warm_up(device, &bundle, settings)
+        let seconds = warm_up(&model, &bundle, settings)
             .await
             .map_err(about_file)?;
         log(format!(
@@ -99,7 +101,7 @@ pub(crate) async fn solve(
             true => log(report::step(step)),
             false => Ok(()),
         };
-        let outcome = adjust(device, &bundle, settings, &mut show)
+        let outcome = adjust(&model, &bundle, settings, &mut show)
             .await
             .map_err(about_file)?;
         times.push(start.elapsed().as_secs_f64());
@@ -114,12 +116,12 @@ pub(crate) async fn solve(
 }
 
 /// Takes a few steps and discards them. Gives the seconds that took.
-async fn warm_up(device: &Device, bundle: &Bundle, settings: Settings) -> Result<f64> {
+async fn warm_up(model: &Model, bundle: &Bundle, settings: Settings) -> Result<f64> {
     let (start, max_steps) = (Instant::now(), WARM_UP_STEPS.min(settings.max_steps));
     let settings = Settings {
         max_steps,
         ..settings
     };
-    adjust(device, bundle, settings, &mut |_| Ok(())).await?;
+    adjust(model, bundle, settings, &mut |_| Ok(())).await?;
     Ok(start.elapsed().as_secs_f64())
 }

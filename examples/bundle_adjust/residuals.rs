@@ -1,28 +1,46 @@
-//! The residuals and their Jacobians, from a kernel of our own.
+//! The camera model, as a program that gives an observation's residual and its derivatives.
 
-use std::sync::LazyLock;
+use linflow::{Arg, Batch, Device, DeviceMatrix, DeviceScalar, Program, Result, jacobian};
 
-use linflow::{Batch, DeviceScalar, Kernel, KernelArguments, KernelResult};
+use super::structure::{Model, Structure};
 
-use super::bal::camera::project;
-use super::structure::Structure;
+type Matrix = DeviceMatrix<f64>;
 
-static LINEARIZE: LazyLock<Kernel> =
-    LazyLock::new(|| Kernel::new(include_str!("residuals.cu"), "linearize", on_cpu));
+/// The pixel at which a camera sees a point. `bal/camera.rs` describes the model.
+fn project(camera: &Matrix, point: &Matrix) -> Matrix {
+    let (w, [f, k1, k2]) = (
+        camera.block(0, 0, 3, 1),
+        [6, 7, 8].map(|i| camera.element(i, 0)),
+    );
+    // Rodrigues's formula, with its limit for a tiny angle.
+    let (square, once) = (w.squared_norm(), w.cross(point));
+    let (is_tiny, angle) = (square.lt(f64::EPSILON), square.sqrt());
+    let first = is_tiny.select(1.0, angle.sin() / &angle);
+    let second = is_tiny.select(0.5, (angle * 0.5).sin().powi(2) * 2.0 / square);
+    let seen = point + &once * first + w.cross(&once) * second + camera.block(3, 0, 3, 1);
+    let p = seen.block(0, 0, 2, 1) / -seen.element(2, 0);
+    let square = p.squared_norm();
+    (p * (f * ((k2 * &square + k1) * square + 1.0))).into()
+}
 
-fn on_cpu(args: &KernelArguments<'_>) -> KernelResult {
-    let cameras = args.read::<f64>(1)?.as_chunks::<9>().0;
-    let points = args.read::<f64>(2)?.as_chunks::<3>().0;
-    let pixels = args.read::<f64>(3)?;
-    let (residuals, by_camera, by_point) = (args.write(4)?, args.write(5)?, args.write(6)?);
-    for (k, (camera, point)) in cameras.iter().zip(points).enumerate() {
-        for (i, found) in project(camera, point).iter().enumerate() {
-            residuals[2 * k + i] = found.value - pixels[2 * k + i];
-            (0..9).for_each(|j| by_camera[18 * k + 2 * j + i] = found.by_camera[j]);
-            (0..3).for_each(|j| by_point[6 * k + 2 * j + i] = found.by_point[j]);
-        }
-    }
-    Ok(())
+pub async fn compile(device: &Device) -> Result<Model> {
+    Program::compile(
+        device,
+        [9, 3, 2].map(|rows| Arg::<f64>::matrix(rows, 1)),
+        |[camera, point, pixel]| {
+            let (found, by_camera) = jacobian(&camera, |camera| project(&camera, &point));
+            let (_, by_point) = jacobian(&point, |point| project(&camera, &point));
+            let residual = (found - pixel).into_inner();
+            let products = [
+                (&by_point, &by_point),
+                (&by_camera, &by_point),
+                (&by_point, &residual),
+            ];
+            let [v, w, h] = products.map(|(left, right)| (left.transpose() * right).into_inner());
+            [residual, by_camera, by_point, v, w, h]
+        },
+    )
+    .await
 }
 
 /// Guesses at the cameras and the points, and how well they explain each observation.
@@ -34,30 +52,26 @@ pub struct Estimate {
     pub residuals: Batch<f64>,
     pub by_camera: Batch<f64>,
     pub by_point: Batch<f64>,
+    /// Each observation's terms of V, W and h in the normal equations.
+    pub terms: [Batch<f64>; 3],
 }
 
 impl Estimate {
     pub fn new(structure: &Structure, cameras: Batch<f64>, points: Batch<f64>) -> Self {
-        let (device, count) = (cameras.device(), structure.pixels.len());
-        let [mut residuals, mut by_camera, mut by_point] =
-            [1, 9, 3].map(|cols| Batch::<f64>::zeros(device, count, 2, cols).into_inner());
-        let launch = (LINEARIZE.launch(device).threads(count))
-            .value(count as u64)
-            .read(&cameras.gather(&structure.camera_of))
-            .read(&points.gather(&structure.point_of))
-            .read(&structure.pixels)
-            .write(&mut residuals)
-            .write(&mut by_camera)
-            .write(&mut by_point);
-        // SAFETY: each batch has `count` items of the shape that the kernel takes, and thread k
-        // touches only item k. A failure reaches the outputs, so the future is not needed.
-        drop(unsafe { launch.start() });
+        let own = (
+            cameras.gather(&structure.camera_of),
+            points.gather(&structure.point_of),
+            &structure.pixels,
+        );
+        let [residuals, by_camera, by_point, terms @ ..] =
+            structure.model.call_batch(own).into_inner();
         Self {
             cameras,
             points,
             residuals,
             by_camera,
             by_point,
+            terms,
         }
     }
 

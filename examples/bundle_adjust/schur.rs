@@ -59,15 +59,13 @@ pub struct Trial {
 
 impl Normal {
     pub fn new(structure: &Structure, at: &Estimate) -> Self {
-        let (jc, jp, r) = (&at.by_camera, &at.by_point, &at.residuals);
+        let (jc, r, [v, w, h]) = (&at.by_camera, &at.residuals, &at.terms);
         Self {
             u: Diagonal::new(jc.transpose().sum_products(jc, &structure.own_pairs)),
-            v: Diagonal::new((jp.transpose() * jp).segment_sums(&structure.point_of)),
-            w: (jc.transpose() * jp).into(),
+            v: Diagonal::new(v.segment_sums(&structure.point_of)),
+            w: w.clone(),
             g: jc.transpose().sum_products(r, &structure.own_pairs).into(),
-            h: (jp.transpose() * r)
-                .segment_sums(&structure.point_of)
-                .into(),
+            h: h.segment_sums(&structure.point_of).into(),
         }
     }
 

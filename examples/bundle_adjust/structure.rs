@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use linflow::{Batch, Device, Indices, Pairings};
+use linflow::{Batch, DeviceMatrix, Indices, Pairings, Program};
 
 use super::bal::Bundle;
 use super::cameras::{CameraSystem, Solver};
@@ -11,7 +11,11 @@ use super::common::Result;
 /// The most products in the Schur complement. A point with n observations makes n·(n + 1) / 2.
 const MAX_PAIRS: usize = 1 << 28;
 
+/// From a camera, a point and a pixel to the parts of an [`Estimate`](super::residuals::Estimate).
+pub type Model = Program<[DeviceMatrix<f64>; 3], [DeviceMatrix<f64>; 6]>;
+
 pub struct Structure {
+    pub model: Model,
     /// For each observation: its pixel, its camera and its point.
     pub pixels: Batch<f64>,
     pub camera_of: Indices,
@@ -27,7 +31,8 @@ pub struct Structure {
 }
 
 impl Structure {
-    pub fn new(device: &Device, bundle: &Bundle, solver: Solver) -> Result<Self> {
+    pub fn new(model: &Model, bundle: &Bundle, solver: Solver) -> Result<Self> {
+        let device = model.device();
         let (seen, cameras, points) = (
             &bundle.observations,
             bundle.cameras.len(),
@@ -59,6 +64,7 @@ impl Structure {
             let (pixels, camera_of, point_of, own_pairs) =
                 lists.join().expect("sorting does not panic");
             Ok(Self {
+                model: model.clone(),
                 pixels: pixels.into_inner(),
                 camera_of: camera_of.into_inner(),
                 point_of: point_of.into_inner(),

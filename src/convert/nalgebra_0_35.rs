@@ -6,7 +6,7 @@ use ::nalgebra_0_35::{
 };
 
 use super::gather::{adopt, gather};
-use crate::{Error, ErrorKind, HostMatrix, Result, Scalar};
+use crate::{Error, ErrorKind, HostBatch, HostMatrix, Result, Scalar};
 
 /// Copies a matrix, a vector or a view, of any size and strides.
 impl<T: Scalar, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>>
@@ -129,5 +129,69 @@ impl<'a, T: Scalar> From<&'a mut HostMatrix<T>> for DMatrixViewMut<'a, T> {
     fn from(matrix: &'a mut HostMatrix<T>) -> Self {
         let (rows, cols) = matrix.shape();
         Self::from_slice(matrix.as_mut_slice(), rows, cols)
+    }
+}
+
+/// Copies matrices of a fixed size, for [`Batch::from_host`](crate::Batch::from_host).
+impl<T: Scalar, const R: usize, const C: usize> From<&[SMatrix<T, R, C>]> for HostBatch<T> {
+    fn from(items: &[SMatrix<T, R, C>]) -> Self {
+        let elements = items
+            .iter()
+            .map(SMatrix::as_slice)
+            .collect::<Vec<_>>()
+            .concat();
+        Self::new(items.len(), (R, C), elements)
+    }
+}
+
+/// Copies matrices, for [`Batch::from_host`](crate::Batch::from_host). Fails if they differ in shape.
+impl<T: Scalar> TryFrom<&[DMatrix<T>]> for HostBatch<T> {
+    type Error = Error;
+
+    fn try_from(items: &[DMatrix<T>]) -> Result<Self> {
+        let (m, n) = items.first().map_or((0, 0), DMatrix::shape);
+        if let Some(k) = items.iter().position(|item| item.shape() != (m, n)) {
+            let (rows, cols) = items[k].shape();
+            let message = format!(
+                "a batch's items have one shape, but the first is {m}×{n} and item {k} is {rows}×{cols}"
+            );
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
+        let elements = items
+            .iter()
+            .map(DMatrix::as_slice)
+            .collect::<Vec<_>>()
+            .concat();
+        Ok(Self::new(items.len(), (m, n), elements))
+    }
+}
+
+/// Copies the items. Fails with the first that has failed, or if they have another shape.
+impl<T: Scalar, const R: usize, const C: usize> TryFrom<&HostBatch<T>> for Vec<SMatrix<T, R, C>> {
+    type Error = Error;
+
+    fn try_from(batch: &HostBatch<T>) -> Result<Self> {
+        let (rows, cols) = batch.shape();
+        if (rows, cols) != (R, C) {
+            let message = format!("{rows}×{cols} items do not fit nalgebra's {R}×{C} type");
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
+        batch
+            .iter()
+            .map(|item| item.map(SMatrix::from_column_slice))
+            .collect()
+    }
+}
+
+/// Copies the items. Fails with the first that has failed.
+impl<T: Scalar> TryFrom<&HostBatch<T>> for Vec<DMatrix<T>> {
+    type Error = Error;
+
+    fn try_from(batch: &HostBatch<T>) -> Result<Self> {
+        let (rows, cols) = batch.shape();
+        batch
+            .iter()
+            .map(|item| Ok(DMatrix::from_column_slice(rows, cols, item?)))
+            .collect()
     }
 }

@@ -14,8 +14,8 @@ pub(crate) use ops::operand::{IntoTerm, IntoWeight, Multiplier};
 pub(crate) use ops::term::{Layout, Term, Weight};
 
 pub use batch::{
-    Batch, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSvd, BatchTransfer,
-    BatchView, HostBatch, Indices, Pairings,
+    Batch, BatchBlockMut, BatchEigen, BatchLlt, BatchLu, BatchOperand, BatchQr, BatchSelfAdjoint,
+    BatchSvd, BatchTransfer, BatchTriangular, BatchView, HostBatch, Indices, Pairings,
 };
 pub use decomposition::eigen::SelfAdjointEigen;
 pub use decomposition::llt::Llt;

@@ -1,5 +1,7 @@
 //! Discrete Fourier transforms: validation, once for all back ends.
 
+mod batch;
+
 use num_complex::Complex;
 
 use crate::base::error::counted;

@@ -147,9 +147,7 @@ fn map<T: Scalar, S: Scalar, const N: usize>(
         }
     };
     if is_running() {
-        let result = evaluate(&mut given.iter().cloned());
-        let waiter = result.handle.written();
-        return Op::new(result, waiter);
+        return evaluate(&mut given.iter().cloned()).into_op();
     }
     let declared = given.iter().map(|matrix| (T::DTYPE, matrix.shape()));
     let traced = trace(&device, declared.collect(), |arguments| {

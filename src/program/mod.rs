@@ -5,6 +5,7 @@
 
 mod arguments;
 mod compile;
+mod factor_rules;
 mod fused;
 mod host_call;
 mod iteration;

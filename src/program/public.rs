@@ -335,11 +335,12 @@ impl Compilation {
                 operation.input(index, &argument.matrix);
             }
         }
-        let one = || {
-            let (count, statuses) = (1, None);
-            Arc::new(Items { count, statuses })
-        };
-        let items = is_batch.then(|| operation.items().cloned().unwrap_or_else(one));
+        let items = is_batch.then(|| {
+            operation
+                .items()
+                .cloned()
+                .unwrap_or_else(|| Items::sound(1))
+        });
         (operation, items)
     }
 

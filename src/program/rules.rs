@@ -1,11 +1,12 @@
 //! The derivative of each kind of step, written with the ordinary operators.
 
+use super::factor_rules::{self, each, triangle};
 use super::partials::{Partial, partial};
-use super::tangents::{Tangent, Tangents, matrix};
+use super::tangents::{Tangent, Tangents};
 use crate::dense::{Operation, Term, Weight, apply, select};
-use crate::ir::program::{Role, Sources, Step};
+use crate::ir::program::{Operand, Role, Sources, Step};
 use crate::ir::{Combine, Elementary, Map, Opcode, Product, Reduction, Solve, View};
-use crate::{DeviceMatrix, DeviceScalar, Scalar, Side};
+use crate::{DeviceMatrix, DeviceScalar, Scalar, SelfAdjointEigen, Side, Svd};
 
 type Matrix<T> = DeviceMatrix<T>;
 
@@ -22,14 +23,14 @@ pub(super) fn differentiate<T: Scalar<Real = T>>(
     } else if let Some((function, sources)) = step.as_elementary() {
         return elementary(tangents, step, function, sources);
     }
-    let each = (0..tangents.directions).map(|k| {
+    let all = (0..tangents.directions).map(|k| {
         let direction = Direction { tangents, step, k };
         match step.inputs().any(|id| tangents.get(id, k).is_some()) {
             true => direction.tangent(),
             false => Ok(None),
         }
     });
-    each.collect::<Result<_, NoRule>>()
+    all.collect::<Result<_, NoRule>>()
         .unwrap_or_else(|_| missing())
 }
 
@@ -54,7 +55,7 @@ fn elementary<T: Scalar<Real = T>>(
             .and_then(|x| tangents.within(x.value, x.view, k))
     };
     let (mut partials, mut is_first) = ([None, None], None);
-    let each = (0..tangents.directions).map(|k| {
+    let all = (0..tangents.directions).map(|k| {
         let first = usize::from(function == Elementary::Select);
         let given =
             [first, first + 1].map(|index| tangent(index, k).filter(|_| index < function.arity()));
@@ -99,7 +100,7 @@ fn elementary<T: Scalar<Real = T>>(
             });
         terms.reduce(|x, y| apply(device, Elementary::Add, &[x.into(), y.into()], (1, 1)).storage)
     });
-    each.map(|tangent| tangent.map(Tangent::Matrix)).collect()
+    all.map(|tangent| tangent.map(Tangent::Matrix)).collect()
 }
 
 struct NoRule;
@@ -113,16 +114,6 @@ struct Direction<'a, T: Scalar> {
 
 fn sum<T: Scalar>(terms: impl IntoIterator<Item = Option<Matrix<T>>>) -> Option<Matrix<T>> {
     terms.into_iter().flatten().reduce(|x, y| (x + y).into())
-}
-
-fn triangle<T: Scalar>(a: &Matrix<T>, upper: bool, is_strict: bool) -> Matrix<T> {
-    let mut part = a
-        .map(if upper { Map::Upper } else { Map::Lower })
-        .into_inner();
-    if is_strict {
-        part.diagonal_mut().fill(T::ZERO);
-    }
-    part
 }
 
 /// The symmetric matrix that has one triangle of `a`.
@@ -204,13 +195,22 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
 
     /// Solves for `b` with the factors that are this step's operands from the `first` on.
     fn solve(&self, opcode: Opcode, first: u16, b: &Matrix<T>, rows: usize) -> Matrix<T> {
+        let factors = [first, first + 1]
+            .into_iter()
+            .map_while(|k| self.step.operand(k));
+        self.solve_with(opcode, factors, b, rows)
+    }
+
+    fn solve_with<'a>(
+        &self,
+        opcode: Opcode,
+        factors: impl Iterator<Item = &'a Operand>,
+        b: &Matrix<T>,
+        rows: usize,
+    ) -> Matrix<T> {
         let mut operation = Operation::new::<T>(&self.tangents.device, opcode);
         operation.input(1, b);
-        for (index, operand) in (2..).zip(
-            [first, first + 1]
-                .into_iter()
-                .map_while(|k| self.step.operand(k)),
-        ) {
+        for (index, operand) in (2..).zip(factors) {
             operation.input(index, &self.tangents.primal(operand));
         }
         if self.step.call().is_lenient() {
@@ -231,7 +231,15 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
             Opcode::Map(kind) => self.map(kind)?,
             Opcode::Llt { upper } => return Ok(factored(self.of(1).map(|a| mirrored(&a, upper)))),
             Opcode::Lu => return Ok(factored(self.of(1))),
-            Opcode::Qr(_) if self.factored(1).is_none() => return Ok(factored(self.of(1))),
+            Opcode::Qr(_) => {
+                let earlier = self
+                    .factored(1)
+                    .map(|(step, change)| Tangent::Factored(step.clone(), change.clone()));
+                return Ok(earlier.or_else(|| factored(self.of(1))));
+            }
+            Opcode::FormQ => self.q()?,
+            Opcode::Eigen { upper, vectors } => return Ok(self.eigen(upper, vectors)),
+            Opcode::Svd => return Ok(self.svd()),
             Opcode::Solve(kind) => {
                 let change = self.factored(2).map(|(_, a)| match kind {
                     Solve::Llt | Solve::Lu => a.clone(),
@@ -291,6 +299,7 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
                 ]);
                 change.map(|change| change.divide(&self.weight(0)).into())
             }
+            Combine::Filter => self.filter(out.rows as usize),
             _ => return Err(NoRule),
         })
     }
@@ -355,25 +364,112 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
                 _ => a.map(kind).into(),
             }));
         };
-        if kind == Map::Permutation {
-            return Ok(None);
-        } else if !matches!(factoring.opcode, Opcode::Llt { .. }) {
+        let factor = self.tangents.primal(&factoring.output());
+        Ok(Some(match (factoring.opcode, kind) {
+            (_, Map::Permutation) => return Ok(None),
+            (Opcode::Llt { .. }, Map::Upper) => {
+                factor_rules::cholesky(&factor, change).transpose().into()
+            }
+            (Opcode::Llt { .. }, _) => factor_rules::cholesky(&factor, change),
+            (Opcode::Lu, _) => {
+                let factors = [0, 2]
+                    .into_iter()
+                    .filter_map(|index| factoring.operand(index));
+                let solved =
+                    self.solve_with(Opcode::Solve(Solve::Lu), factors, change, change.nrows());
+                factor_rules::lu(&factor, &solved, kind == Map::Upper)
+            }
+            _ => {
+                let (a, r) = (
+                    self.tangents.primal(factoring.operand(1).ok_or(NoRule)?),
+                    self.primal(0),
+                );
+                let (m, k) = (a.nrows(), r.nrows());
+                let q = r
+                    .block(0, 0, k, k)
+                    .triangular(Side::Upper)
+                    .solve_right(a.block(0, 0, m, k));
+                let [_, tangent] = factor_rules::qr(&q, &r, change);
+                tangent
+            }
+        }))
+    }
+
+    /// The tangent of Q, which has none if it has more columns than A.
+    fn q(&self) -> Result<Option<Matrix<T>>, NoRule> {
+        let (factoring, change) = self.factored(1).ok_or(NoRule)?;
+        let (a, q) = (
+            self.tangents.primal(factoring.operand(1).ok_or(NoRule)?),
+            self.primal(0),
+        );
+        if q.ncols() > a.ncols() {
             return Err(NoRule);
         }
-        // L·Φ(L⁻¹·dA·L⁻ᵀ), where Φ keeps the lower triangle and halves the diagonal.
-        let factor = factoring.output();
-        let l = matrix::<T>(factor.value, factor.view)
-            .map(Map::Lower)
-            .triangular(Side::Lower);
-        let inner = l.solve(l.solve(change).transpose()).into_inner();
-        let half = (triangle(&inner, false, false) + triangle(&inner, false, true))
-            * T::from_re_im(0.5, 0.0);
-        let tangent = (l.to_dense() * half).into_inner();
-        Ok(Some(if kind == Map::Upper {
-            tangent.transpose().into()
-        } else {
-            tangent
-        }))
+        let [tangent, _] = factor_rules::qr(&q, &(q.transpose() * a), change);
+        Ok(Some(tangent))
+    }
+
+    fn eigen(&self, upper: bool, has_vectors: bool) -> Option<Tangent<T>> {
+        let (change, side) = (
+            mirrored(&self.of(1)?, upper),
+            if upper { Side::Upper } else { Side::Lower },
+        );
+        let vectors = match has_vectors {
+            true => self.primal(0),
+            false => SelfAdjointEigen::compute(self.primal(1), side)
+                .vectors()
+                .clone(),
+        };
+        let [vectors, values] = factor_rules::eigen(&self.primal(2), &vectors, &change);
+        Some(Tangent::Outputs(vec![(0, vectors), (2, values)]))
+    }
+
+    fn svd(&self) -> Option<Tangent<T>> {
+        let (change, a) = (self.of(1)?, self.primal(1));
+        let [u, v] = match self.step.operand(3) {
+            Some(_) => [
+                self.primal(2).block(0, 0, a.nrows(), a.ncols()).into(),
+                self.primal(3),
+            ],
+            None => {
+                let svd = Svd::compute(a);
+                [svd.u().clone(), svd.v().clone()]
+            }
+        };
+        let tangents =
+            [0, 2, 3]
+                .into_iter()
+                .zip(factor_rules::svd(&self.primal(0), [&u, &v], &change));
+        let fits = |(index, tangent): &(u16, Matrix<T>)| {
+            self.step
+                .operand(*index)
+                .is_some_and(|out| out.view.len() == tangent.view.len())
+        };
+        Some(Tangent::Outputs(tangents.filter(fits).collect()))
+    }
+
+    /// The tangent of so many rows, each of which is scaled by s / (s² + λ²) or left out.
+    fn filter(&self, rows: usize) -> Option<Matrix<T>> {
+        let own = self.of(1).map(|x| {
+            let mut operation = Operation::new::<T>(&self.tangents.device, self.step.opcode);
+            [0, 1]
+                .into_iter()
+                .for_each(|which| operation.constant(which, self.constant(which.into()).re_im()));
+            operation
+                .input(1, &x)
+                .input(2, &self.primal(2))
+                .produce(x.shape())
+                .into()
+        });
+        let by_values = self.of(2).map(|change| {
+            let [s, change] =
+                [self.primal(2), change].map(|column| each(column.block(0, 0, rows, 1)));
+            let slope = s.recip() - (&s + &s) / (&s * &s + self.constant(0) * self.constant(0));
+            each(self.primal(0))
+                .binary(Elementary::Weighted, (slope * change).operand())
+                .storage
+        });
+        sum([own, by_values])
     }
 
     /// The tangent of x in A·x = b, from the `change` of A. The step's own factors serve again.

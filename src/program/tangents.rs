@@ -22,6 +22,8 @@ pub(super) enum Tangent<T: Scalar> {
     Matrix(DeviceMatrix<T>),
     /// The value is a factorization, and this is the step that made it, with the tangent of what that factored.
     Factored(Step, DeviceMatrix<T>),
+    /// What a rule gives for a step with several outputs: the index of each that has a tangent, and that.
+    Outputs(Vec<(u16, DeviceMatrix<T>)>),
     /// The step at this place has no rule. That is an error only if a result depends on it.
     Missing(CallSite),
 }
@@ -45,14 +47,14 @@ fn shape_of(id: Id) -> Shape {
 }
 
 /// A matrix within a traced value.
-pub(super) fn matrix<T: Scalar>(id: Id, view: View) -> DeviceMatrix<T> {
+fn matrix<T: Scalar>(id: Id, view: View) -> DeviceMatrix<T> {
     DeviceMatrix::from_parts(trace::with(|trace| trace.handle(id)), view)
 }
 
 /// Fails the trace, since a result depends on the step at this place.
 fn fail(site: CallSite) {
-    let message = "`jacobian` has no rule for this step: it takes real arithmetic in one precision, products, \
-                   reductions, solves, inverses, determinants and Cholesky factors";
+    let message = "`jacobian` has no rule for this step: it takes dense, real matrices in one precision, but not `rcond` \
+                   or the extra columns of a full Q or U";
     trace::fail(Error::new(ErrorKind::InvalidInput, message), site);
 }
 
@@ -123,6 +125,7 @@ impl<T: Scalar> Tangents<T> {
                     }
                 })
             }
+            Tangent::Outputs(_) => unreachable!("each output gets its own"),
             Tangent::Factored(Step { site, .. }, _) | Tangent::Missing(site) => {
                 fail(site);
                 None
@@ -188,6 +191,15 @@ impl<T: Scalar> Tangents<T> {
             let written = match tangent {
                 Some(Tangent::Matrix(tangent)) => Some(tangent),
                 None => None,
+                Some(Tangent::Outputs(tangents)) => {
+                    for out in step.operands.iter().filter(|out| out.role != Role::Read) {
+                        let own = tangents.iter().find(|(index, _)| *index == out.index);
+                        let own = own.map(|(_, tangent)| Tangent::Matrix(tangent.clone().packed()));
+                        self.known
+                            .insert((out.value, k), own.unwrap_or(Tangent::Missing(step.site)));
+                    }
+                    continue;
+                }
                 Some(other) => {
                     (step.outputs()).for_each(|id| _ = self.known.insert((id, k), other.clone()));
                     continue;

@@ -1,7 +1,8 @@
 //! The bundle adjustment problems that the example and the benchmarks read and make.
 
 use crate::bundle_adjust::example::bal::camera::{centre, project};
-use crate::bundle_adjust::example::bal::{reader, scene};
+use crate::bundle_adjust::example::bal::{Bundle, Observation, reader, scene};
+use crate::bundle_adjust::linearized::Linearized;
 use crate::common::as_people_save;
 
 const FILE: &str = "1 2 2\n0 0 1.5 -2\n0 1 3e0 4\n0 0 0\n0 0 -2\n10 0 0\n1 0 0\n0 1 0\n";
@@ -13,11 +14,13 @@ fn a_file_gives_its_residuals() {
     let one_a_line = FILE.replace(' ', "\r");
     let typed = [FILE, FILE.trim_end(), &windows, &one_a_line, &fortran].map(Vec::from);
     for file in typed.iter().chain(&as_people_save(FILE)) {
-        let linearized = reader::read(file.as_slice()).unwrap().linearize();
+        let linearized = Linearized::new(&reader::read(file.as_slice()).unwrap());
         assert_eq!(linearized.unknowns, 15);
         assert_eq!(linearized.residuals, [3.5, 2.0, -3.0, 1.0]);
         // The last row's slope along its point's y is f over the depth.
-        assert!(linearized.jacobian.contains(&(3, 13, 5.0)));
+        let is_known =
+            |&(i, j, value): &(_, _, f64)| (i, j) == (3, 13) && (value - 5.0).abs() < 1e-14;
+        assert!(linearized.jacobian.iter().any(is_known));
     }
 }
 
@@ -59,11 +62,18 @@ fn the_derivatives_match_central_differences() {
             both[k] += step;
             project(both.first_chunk().unwrap(), both.last_chunk().unwrap())
         };
-        for (i, exact) in moved(0, 0.0).iter().enumerate() {
-            for (k, exact) in exact.by_camera.iter().chain(&exact.by_point).enumerate() {
-                let slope = (moved(k, STEP)[i].value - moved(k, -STEP)[i].value) / (2.0 * STEP);
-                assert!((slope - exact).abs() < 1e-5, "{i}, {k}: {slope}, {exact}");
-            }
+        let bundle = Bundle {
+            cameras: vec![*both.first_chunk().unwrap()],
+            points: vec![*both.last_chunk().unwrap()],
+            observations: vec![Observation {
+                camera: 0,
+                point: 0,
+                pixel: [0.0; 2],
+            }],
+        };
+        for (i, k, exact) in Linearized::new(&bundle).jacobian {
+            let slope = (moved(k, STEP)[i] - moved(k, -STEP)[i]) / (2.0 * STEP);
+            assert!((slope - exact).abs() < 1e-5, "{i}, {k}: {slope}, {exact}");
         }
     }
 }
@@ -74,7 +84,7 @@ fn a_camera_sees_each_line_through_its_centre_as_one_pixel() {
     let (from, direction) = (centre(&camera), [1.0, -0.2, -0.5]);
     let seen = |far: f64| project(&camera, &[0, 1, 2].map(|i| from[i] + far * direction[i]));
     for (near, far) in seen(1.0).iter().zip(seen(7.0)) {
-        assert!((near.value / far.value - 1.0).abs() < 1e-12);
+        assert!((near / far - 1.0).abs() < 1e-12);
     }
 }
 
@@ -82,6 +92,6 @@ fn a_camera_sees_each_line_through_its_centre_as_one_pixel() {
 fn a_scene_is_repeatable_and_some_pixels_out() {
     let bundle = scene::make(8, 100, 1);
     assert_eq!(bundle, scene::make(8, 100, 1));
-    let mean_square = bundle.linearize().cost() / bundle.observations.len() as f64;
+    let mean_square = Linearized::new(&bundle).cost() / bundle.observations.len() as f64;
     assert!((1.0..100.0).contains(&mean_square), "{mean_square}");
 }

@@ -4,6 +4,9 @@
 #[path = "../../examples/bundle_adjust/main.rs"]
 pub mod example;
 
+#[path = "../../benches/common/linearized.rs"]
+pub mod linearized;
+
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,13 +18,14 @@ use linflow::{Batch, Device};
 use serde_json::Value;
 
 use self::example::adjust::{Stop, upload};
-use self::example::bal::{Bundle, scene};
+use self::example::bal::{self, Bundle, scene};
 use self::example::cameras::Solver;
 use self::example::options::Options;
 use self::example::report::Report;
-use self::example::residuals::Estimate;
+use self::example::residuals::{Estimate, compile};
 use self::example::schur::Normal;
 use self::example::structure::Structure;
+use self::linearized::Linearized;
 use crate::common::devices;
 
 /// A file that is removed when it is dropped.
@@ -81,11 +85,12 @@ fn a_step_solves_the_damped_normal_equations() {
     bundle.observations.push(bundle.observations[5]);
     bundle.cameras.push(bundle.cameras[0]);
     bundle.points.push([1.0; 3]);
-    let host = bundle.linearize();
+    let host = Linearized::new(&bundle);
     let before = [bundle.cameras.as_flattened(), bundle.points.as_flattened()].concat();
     for device in devices() {
         for (solver, tolerance) in [(Solver::Cholesky, 1e-11), (Solver::Cg, 1e-3)] {
-            let structure = Structure::new(device, &bundle, solver).unwrap();
+            let structure =
+                Structure::new(&block_on(compile(device)).unwrap(), &bundle, solver).unwrap();
             let (cameras, points) = (
                 upload(device, &bundle.cameras),
                 upload(device, &bundle.points),
@@ -151,7 +156,7 @@ fn both_solvers_bring_a_scene_down_to_its_noise() {
             };
             for (key, bundle) in [("initial_cost", &bundle), ("final_cost", &solved)] {
                 assert!(
-                    (number(key) / bundle.linearize().cost() - 1.0).abs() < 1e-10,
+                    (number(key) / Linearized::new(&bundle).cost() - 1.0).abs() < 1e-10,
                     "{json}"
                 );
             }

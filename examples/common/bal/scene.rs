@@ -32,7 +32,7 @@ pub fn make(cameras: usize, points: usize, seed: u64) -> Bundle {
         let first = point * cameras / points;
         for offset in rng.choose_multiple(0..cameras.min(NEIGHBOURS), VIEWS) {
             let camera = (first + offset) % cameras;
-            let exact = project(&true_cameras[camera], position).map(|x| x.value);
+            let exact = project(&true_cameras[camera], position);
             observations.push(Observation {
                 camera,
                 point,

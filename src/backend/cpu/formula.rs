@@ -77,6 +77,35 @@ fn tanh(z: Wide) -> Wide {
     Wide::new(beta * z.re.cosh() * s, t) / (1.0 + beta * s * s)
 }
 
+/// The inverse sine, cosine or hyperbolic cosine, in Kahan's forms, which are accurate near the branch points.
+fn inverse(function: Elementary, z: Wide) -> Wide {
+    let root = |z: Wide| arithmetic(Arithmetic::Sqrt, z, z);
+    let below = Wide::new(z.re - 1.0, z.im);
+    let (low, high) = (
+        root(if function == Elementary::Acosh {
+            below
+        } else {
+            -below
+        }),
+        root(Wide::new(z.re + 1.0, z.im)),
+    );
+    let mixed = low.conj() * high;
+    match function {
+        Elementary::Asin => Wide::new(z.re.atan2((low * high).re), mixed.im.asinh()),
+        Elementary::Acos => Wide::new(2.0 * low.re.atan2(high.re), -mixed.im.asinh()),
+        _ => Wide::new(mixed.re.asinh(), 2.0 * low.im.atan2(high.re)),
+    }
+}
+
+fn atanh(z: Wide) -> Wide {
+    let (x, y, distance) = (z.re.abs(), z.im, (1.0 - z.re.abs()).hypot(z.im));
+    let re = (4.0 * (x / distance) / distance).ln_1p() / 4.0;
+    Wide::new(
+        re.copysign(z.re),
+        (2.0 * y).atan2((1.0 - x) * (1.0 + x) - y * y) / 2.0,
+    )
+}
+
 /// A function of complex numbers. One that has no complex form takes the real parts.
 fn complex<T: Scalar>(function: Elementary, x: T, y: T, z: T) -> T {
     use Elementary as E;
@@ -95,6 +124,10 @@ fn complex<T: Scalar>(function: Elementary, x: T, y: T, z: T) -> T {
         E::Sinh => w.sinh(),
         E::Cosh => w.cosh(),
         E::Tanh => tanh(w),
+        E::Asin | E::Acos | E::Acosh => inverse(function, w),
+        E::Asinh => -turn(inverse(E::Asin, turn(w))),
+        E::Atan => -turn(atanh(turn(w))),
+        E::Atanh => atanh(w),
         E::Add => return x + y,
         E::Sub => return x - y,
         E::Mul => return x * y,

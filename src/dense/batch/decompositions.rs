@@ -1,7 +1,12 @@
 //! The decompositions of each item of a batch.
 
+use std::fmt;
+
 use super::device_batch::Batch;
-use crate::{Llt, Lu, Op, Qr, Scalar, SelfAdjointEigen, Side, Svd};
+use super::forward::for_each_item;
+use crate::dense::matrix::device_matrix::{Items, Statuses};
+use crate::dense::matrix::operation::merge;
+use crate::{Llt, Lu, Op, Qr, Scalar, SelfAdjointEigen, Side, Svd, Triangular};
 
 /// The [`Llt`] of each item of a [`Batch`].
 ///
@@ -34,35 +39,26 @@ impl<T: Scalar> BatchLlt<T> {
         Llt::compute_lenient(a.into().0, side).wrap(Self)
     }
 
-    /// Starts solving each system, with its own item of `b`.
-    #[track_caller]
-    pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
-        self.0.solve(b.into().0).wrap(Batch)
+    for_each_item! {
+        Llt, |llt| llt.0;
+        solve[b]() -> Op<Batch<T>>;
+        inverse() -> Op<Batch<T>>;
+        l() -> Op<Batch<T>>;
+        u() -> Op<Batch<T>>;
+        log_determinant() -> Op<Batch<T::Real>>;
+        rcond() -> Op<Batch<T::Real>>;
     }
 
-    /// Starts copying out the lower factors.
+    /// As [`Batch::succeeded`], for each factorization.
     #[track_caller]
-    pub fn l(&self) -> Op<Batch<T>> {
-        self.0.l().wrap(Batch)
-    }
-
-    /// Starts computing the inverses.
-    #[track_caller]
-    pub fn inverse(&self) -> Op<Batch<T>> {
-        self.0.inverse().wrap(Batch)
-    }
-
-    /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
-    #[track_caller]
-    pub fn rcond(&self) -> Op<Batch<T::Real>> {
-        self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
+    pub fn succeeded(&self) -> Op<Batch<T::Real>> {
+        Batch(self.0.0.packed.clone()).succeeded()
     }
 }
 
 /// The [`Lu`] of each item of a [`Batch`].
 ///
-/// Each method does what its namesake of `Lu` does, but a numerical failure is an item's own, and
-/// a singular item fails in [`rcond`](Self::rcond) too. After [`compute_lenient`](Self::compute_lenient) it has one.
+/// Each method does what its namesake of `Lu` does, but a numerical failure is an item's own.
 ///
 /// # Examples
 ///
@@ -76,38 +72,84 @@ impl<T: Scalar> BatchLlt<T> {
 /// assert_eq!(BatchLu::compute(&a).solve(&b).to_host().await?.get(1)?, [3.0, 1.0]);
 /// # Ok::<(), linflow::Error>(()) }).unwrap();
 /// ```
-#[derive(Clone, Debug)]
-pub struct BatchLu<T: Scalar>(Lu<T>);
+#[derive(Clone)]
+pub struct BatchLu<T: Scalar> {
+    lu: Lu<T>,
+    /// The statuses of the matrices that were factored.
+    earlier: Option<Statuses>,
+}
 
 impl<T: Scalar> BatchLu<T> {
     /// Starts the factorizations, as [`Lu::compute`] does.
     #[track_caller]
     pub fn compute(a: impl Into<Batch<T>>) -> Op<Self> {
-        Lu::compute(a.into().0).wrap(Self)
+        let a = a.into();
+        let earlier = a.statuses().cloned();
+        Lu::compute(a.0).wrap(|lu| Self { lu, earlier })
     }
 
     /// Starts the factorizations, as [`Lu::compute_lenient`] does.
     #[track_caller]
     pub fn compute_lenient(a: impl Into<Batch<T>>) -> Op<Self> {
-        Lu::compute_lenient(a.into().0).wrap(Self)
+        let a = a.into();
+        let earlier = a.statuses().cloned();
+        Lu::compute_lenient(a.0).wrap(|lu| Self { lu, earlier })
     }
 
-    /// Starts solving each system, with its own item of `b`.
-    #[track_caller]
-    pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
-        self.0.solve(b.into().0).wrap(Batch)
+    for_each_item! {
+        Lu, |lu| lu.lu;
+        solve[b]() -> Op<Batch<T>>;
+        solve_transpose[b]() -> Op<Batch<T>>;
+        solve_adjoint[b]() -> Op<Batch<T>>;
+        inverse() -> Op<Batch<T>>;
     }
 
-    /// Starts computing the inverses.
-    #[track_caller]
-    pub fn inverse(&self) -> Op<Batch<T>> {
-        self.0.inverse().wrap(Batch)
+    for_each_item! {
+        Lu, |lu| lu.even_if_singular();
+        determinant() -> Op<Batch<T>>;
+        log_abs_determinant() -> Op<Batch<T::Real>>;
+        rcond() -> Op<Batch<T::Real>>;
+        l() -> Op<Batch<T>>;
+        u() -> Op<Batch<T>>;
+        p() -> Op<Batch<T>>;
     }
 
-    /// Starts estimating the reciprocal of each condition number, into a batch of 1×1 items.
+    /// As [`Batch::succeeded`], for each factorization.
     #[track_caller]
-    pub fn rcond(&self) -> Op<Batch<T::Real>> {
-        self.0.0.rcond(|last| last.produce((1, 1))).wrap(Batch)
+    pub fn succeeded(&self) -> Op<Batch<T::Real>> {
+        Batch(self.lu.0.packed.clone()).succeeded()
+    }
+
+    /// The factors, with statuses in which a singular item has not failed.
+    #[track_caller]
+    fn even_if_singular(&self) -> Lu<T> {
+        let mut lu = self.lu.clone();
+        let factors = &mut lu.0.packed;
+        if let Some(all) = factors
+            .items
+            .as_ref()
+            .and_then(|items| items.statuses.as_ref())
+        {
+            let (count, kept) = (
+                factors.count(),
+                Statuses::unwritten(factors.device(), factors.count()),
+            );
+            merge(self.earlier.as_ref(), all, &kept, true);
+            factors.items = Some(
+                Items {
+                    count,
+                    statuses: Some(kept),
+                }
+                .into(),
+            );
+        }
+        lu
+    }
+}
+
+impl<T: Scalar> fmt::Debug for BatchLu<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BatchLu").field(&self.lu).finish()
     }
 }
 
@@ -139,22 +181,12 @@ impl<T: Scalar> BatchQr<T> {
         Qr::compute(a.into().0).wrap(Self)
     }
 
-    /// Starts solving each least-squares problem, with its own item of `b`.
-    #[track_caller]
-    pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
-        self.0.solve(b.into().0).wrap(Batch)
-    }
-
-    /// Starts forming the thin orthonormal factors.
-    #[track_caller]
-    pub fn q(&self) -> Op<Batch<T>> {
-        self.0.q().wrap(Batch)
-    }
-
-    /// Starts copying out the triangular factors.
-    #[track_caller]
-    pub fn r(&self) -> Op<Batch<T>> {
-        self.0.r().wrap(Batch)
+    for_each_item! {
+        Qr, |qr| qr.0;
+        solve[b]() -> Op<Batch<T>>;
+        q() -> Op<Batch<T>>;
+        full_q() -> Op<Batch<T>>;
+        r() -> Op<Batch<T>>;
     }
 }
 
@@ -223,22 +255,17 @@ impl<T: Scalar> BatchSvd<T> {
         &self.vectors[1]
     }
 
-    /// Starts finding each shortest least-squares solution, with its own item of `b`.
-    #[track_caller]
-    pub fn solve(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
-        self.svd.solve(b.into().0).wrap(Batch)
+    for_each_item! {
+        Svd, |svd| svd.svd;
+        solve[b]() -> Op<Batch<T>>;
+        solve_truncated[b](rank: usize) -> Op<Batch<T>>;
+        solve_tikhonov[b](lambda: T::Real) -> Op<Batch<T>>;
     }
 
-    /// As [`solve`](Self::solve), with no more than the `rank` largest singular values of each item.
+    /// Starts counting each item's singular values above the [threshold](Self::with_threshold), into a batch of 1×1 items.
     #[track_caller]
-    pub fn solve_truncated(&self, b: impl Into<Batch<T>>, rank: usize) -> Op<Batch<T>> {
-        self.svd.solve_truncated(b.into().0, rank).wrap(Batch)
-    }
-
-    /// Starts finding, for each item, the X that minimises ‖A·X − B‖² + λ²‖X‖².
-    #[track_caller]
-    pub fn solve_tikhonov(&self, b: impl Into<Batch<T>>, lambda: T::Real) -> Op<Batch<T>> {
-        self.svd.solve_tikhonov(b.into().0, lambda).wrap(Batch)
+    pub fn rank(&self) -> Op<Batch<T::Real>> {
+        self.svd.ranks().into_op().wrap(Batch)
     }
 
     /// The same decompositions, with another [threshold](Svd::with_threshold) for the solves.
@@ -298,3 +325,17 @@ impl<T: Scalar> BatchEigen<T> {
         &self.vectors
     }
 }
+
+macro_rules! shared {
+    ($($factors:ident)*) => {$(
+        impl<T: Scalar> $factors<T> {
+            /// As [`solve`](Self::solve), for each item of a [`Batch`] of right-hand sides.
+            #[track_caller]
+            pub fn solve_batch(&self, b: impl Into<Batch<T>>) -> Op<Batch<T>> {
+                self.solve(b.into().0).wrap(Batch)
+            }
+        }
+    )*};
+}
+
+shared!(Llt Lu Qr Svd Triangular);

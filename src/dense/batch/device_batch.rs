@@ -2,18 +2,17 @@
 
 use std::fmt;
 use std::ops::DerefMut;
-use std::sync::Arc;
 
 use crate::base::call_site;
 use crate::base::error::counted;
-use crate::dense::matrix::device_matrix::{Items, Statuses, clamp};
+use crate::dense::matrix::device_matrix::{Items, Statuses, check_shape, clamp};
 use crate::dense::matrix::operation::check_batch;
 use crate::ir::View;
 use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
 
 /// Many matrices of one shape, for counts at which even a future for each costs too much.
 ///
-/// One call works on all items. `+`, `-` and `*` take another batch of as many items, or a matrix
+/// One call works on all items, and a batch has the methods that a matrix has. `+`, `-` and `*` take another batch of as many items, or a matrix
 /// that all items share, and `*` and `/` take a [`Coefficient`](crate::Coefficient). So do `+=`, `-=`,
 /// `*=` and `/=`. [`gather`](Self::gather), [`scatter`](Self::scatter) and
 /// [`segment_sums`](Self::segment_sums) go from one set of items to another.
@@ -104,19 +103,6 @@ impl<T: Scalar> Batch<T> {
         })
     }
 
-    /// Starts making `count` matrices of zeros.
-    ///
-    /// # Errors
-    ///
-    /// The future fails if the shape is too large or memory runs out.
-    #[track_caller]
-    pub fn zeros(device: &Device, count: usize, rows: usize, cols: usize) -> Op<Self> {
-        let _site = call_site::hold();
-        Self::upload(device, count, rows, cols, |len| {
-            DeviceMatrix::zeros(device, len, count)
-        })
-    }
-
     /// Starts making a batch. `columns` makes the items as the columns of a matrix, whose rows it is given.
     #[track_caller]
     pub(super) fn upload(
@@ -126,10 +112,7 @@ impl<T: Scalar> Batch<T> {
         cols: usize,
         columns: impl FnOnce(usize) -> Op<DeviceMatrix<T>>,
     ) -> Op<Self> {
-        let items = Arc::new(Items {
-            count: clamp(count),
-            statuses: None,
-        });
+        let items = Items::sound(clamp(count));
         match check_batch::<T>(count, rows, cols) {
             Ok(()) => columns(rows * cols).wrap(|all| Self(all.into_items(items, rows, cols))),
             Err(error) => DeviceMatrix::upload(device, rows, cols, Err(error))
@@ -179,8 +162,8 @@ impl<T: Scalar> Batch<T> {
     /// The square blocks of a matrix that has no gaps, from left to right.
     pub(crate) fn from_squares(matrix: DeviceMatrix<T>) -> Self {
         let order = matrix.nrows();
-        let (count, statuses) = (clamp(matrix.ncols() / order), None);
-        Self(matrix.into_items(Arc::new(Items { count, statuses }), order, order))
+        let items = Items::sound(clamp(matrix.ncols() / order));
+        Self(matrix.into_items(items, order, order))
     }
 
     /// The items from left to right, as one matrix, whatever their statuses.
@@ -192,6 +175,28 @@ impl<T: Scalar> Batch<T> {
             address: columns.view.address,
             ..view
         })
+    }
+
+    /// Applies an operation that treats each column alone, and gives as many, to all items at once.
+    #[track_caller]
+    pub(crate) fn by_columns<S: Scalar>(
+        &self,
+        apply: impl FnOnce(&DeviceMatrix<T>) -> Op<DeviceMatrix<S>>,
+    ) -> Op<Batch<S>> {
+        let (_site, (rows, cols)) = (call_site::hold(), self.shape());
+        let all = match check_shape::<T>(rows, cols.saturating_mul(self.len())) {
+            Ok(()) => self.side_by_side(),
+            Err(error) => self.columns().refuse((rows, 0), error).into(),
+        };
+        let all = apply(&all);
+        let batch = Batch::upload(self.device(), self.len(), all.nrows(), cols, |_| all);
+        batch.wrap(|batch| batch.with_statuses(self.statuses().cloned()))
+    }
+
+    pub(super) fn with_statuses(mut self, statuses: Option<Statuses>) -> Self {
+        let count = self.0.count();
+        self.0.items = Some(Items { count, statuses }.into());
+        self
     }
 
     pub(super) fn statuses(&self) -> Option<&Statuses> {

@@ -4,9 +4,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::device_batch::{Batch, no_item};
+use crate::base::call_site;
+use crate::dense::matrix::device_matrix::Statuses;
 use crate::dense::transfer::integers::{HostIntegers, IntegersTransfer};
 use crate::ir::failure;
-use crate::{Error, HostMatrix, HostTransfer, Result, Scalar};
+use crate::{Device, DeviceMatrix, Error, HostMatrix, HostTransfer, Op, Result, Scalar};
 
 /// A batch on the host, with the status of each item: what its download gives.
 ///
@@ -33,6 +35,18 @@ pub struct HostBatch<T: Scalar> {
 }
 
 impl<T: Scalar> HostBatch<T> {
+    /// So many items of this shape, whose elements follow each other.
+    #[cfg(feature = "nalgebra-0_35")]
+    pub(crate) fn new(count: usize, shape: (usize, usize), elements: Vec<T>) -> Self {
+        let columns = HostMatrix::from_vec(shape.0 * shape.1, count, elements)
+            .expect("there is an element for each place");
+        Self {
+            columns,
+            shape,
+            statuses: None,
+        }
+    }
+
     /// The number of items.
     pub fn len(&self) -> usize {
         self.columns.ncols()
@@ -129,6 +143,18 @@ pub struct BatchTransfer<T: Scalar> {
 }
 
 impl<T: Scalar> Batch<T> {
+    /// Starts uploading a batch, whose failed items stay so.
+    #[track_caller]
+    pub fn from_host(device: &Device, batch: HostBatch<T>) -> Op<Self> {
+        let (_site, (rows, cols)) = (call_site::hold(), batch.shape);
+        let statuses = (batch.statuses.as_ref())
+            .map(|codes| Statuses::upload(device, Ok(codes.as_slice().to_vec())).into_inner());
+        Self::upload(device, batch.len(), rows, cols, |_| {
+            DeviceMatrix::from_host(device, batch.columns)
+        })
+        .wrap(|batch| batch.with_statuses(statuses))
+    }
+
     /// Starts copying the items and their statuses to the host.
     #[track_caller]
     pub fn to_host(&self) -> BatchTransfer<T> {

@@ -1,14 +1,13 @@
 //! The operators on batches.
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use num_complex::Complex;
 
 use super::device_batch::Batch;
 use super::views::BatchView;
 use crate::dense::ops::operand::{Addend, Either, Factor, IntoWeight, Multiplier};
-use crate::dense::ops::term::{Term, Weight};
-use crate::ir::{Combine, Opcode, Space};
+use crate::dense::ops::term::Term;
 use crate::{Coefficient, DeviceMatrix, DeviceScalar, MatrixView, Op, Scalar, Scaled};
 
 /// What goes with a [`Batch`] in an expression: another of as many items, or an
@@ -191,78 +190,3 @@ operators!(
     BatchView<T>,
     &BatchView<T>
 );
-
-impl<T: Scalar> Batch<T> {
-    /// Makes the batch α times itself, plus β times any `other`; or itself divided by α. It writes in
-    /// place unless something shares its storage.
-    #[track_caller]
-    fn combine(&mut self, kind: Combine, alpha: &Weight<T>, other: Option<(T, DeviceMatrix<T>)>) {
-        let in_place = self
-            .0
-            .stays_for_write(self.0.view.is_packed(self.0.count()));
-        let own = &self.0;
-        let mut operation = own.start(Opcode::Combine(kind));
-        operation.place(own.home()).input(1, own).weight(0, alpha);
-        if let Some((beta, other)) = &other {
-            operation.input(2, other).weight(1, &Weight::host(*beta));
-            operation.same_shapes("a sum", own.shape(), other.shape());
-        }
-        let result = match in_place {
-            true => Err(operation.reuse(own)),
-            false => Ok(operation.create(0, own.shape())),
-        };
-        operation.submit();
-        drop(operation);
-        match result {
-            Ok(new) => self.0 = new,
-            Err(items) => self.0.items = items,
-        }
-    }
-}
-
-macro_rules! in_place {
-    ($($target:ty),*) => {$(
-        impl<T: Scalar, R: BatchOperand<T>> AddAssign<R> for $target {
-            #[track_caller]
-            fn add_assign(&mut self, right: R) {
-                let other = Some((T::ONE, right.into_items()));
-                self.combine(Combine::Sum, &Weight::host(T::ONE), other);
-            }
-        }
-
-        impl<T: Scalar, R: BatchOperand<T>> SubAssign<R> for $target {
-            #[track_caller]
-            fn sub_assign(&mut self, right: R) {
-                let other = Some((-T::ONE, right.into_items()));
-                self.combine(Combine::Sum, &Weight::host(T::ONE), other);
-            }
-        }
-
-        impl<T: Scalar, R: BatchFactor<T>> MulAssign<R> for $target {
-            #[track_caller]
-            fn mul_assign(&mut self, right: R) {
-                let batch: &mut Batch<T> = self;
-                match right.into_batch_factor() {
-                    Either::Scalar(weight) => batch.combine(Combine::Sum, &weight, None),
-                    Either::Matrix(term) => {
-                        let product = (&*batch).into_summand().times(term).start().into_inner();
-                        if batch.0.handle.space() == Space::Device || product.shape() != batch.shape() {
-                            batch.0 = product;
-                        } else {
-                            batch.combine(Combine::Sum, &Weight::host(T::ZERO), Some((T::ONE, product)));
-                        }
-                    }
-                }
-            }
-        }
-
-        impl<T: Scalar, R: Coefficient<T>> DivAssign<R> for $target {
-            #[track_caller]
-            fn div_assign(&mut self, right: R) {
-                self.combine(Combine::Divide, &right.into_weight(), None);
-            }
-        }
-    )*};
-}
-
-in_place!(Batch<T>, Op<Batch<T>>);

@@ -1,6 +1,7 @@
 //! Views of a batch's items.
 
 use super::device_batch::{Batch, no_item};
+use super::forward::{IntoBatch, for_each_item};
 use super::tiles::copy_unless;
 use crate::dense::matrix::read_only::read_only;
 use crate::{MatrixView, Op, Result, Scalar};
@@ -34,35 +35,23 @@ pub struct BatchView<T: Scalar>(pub(crate) Batch<T>);
 
 read_only!(BatchView of Batch);
 
+impl<T: Scalar> IntoBatch<BatchView<T>> for MatrixView<T> {
+    fn into_batch(self) -> BatchView<T> {
+        BatchView(Batch(self.0))
+    }
+}
+
 impl<T: Scalar> Batch<T> {
-    /// The diagonal of each item, as a column, with no copy.
-    #[track_caller]
-    pub fn diagonal(&self) -> BatchView<T> {
-        BatchView(Self(self.0.diagonal().into()))
-    }
-
-    /// The complex conjugate of each item, with no copy.
-    #[track_caller]
-    pub fn conjugate(&self) -> BatchView<T> {
-        BatchView(Self(self.0.conjugate().into()))
-    }
-
-    /// The transpose of each item, with no copy.
-    #[track_caller]
-    pub fn transpose(&self) -> BatchView<T> {
-        BatchView(Self(self.0.transpose().into()))
-    }
-
-    /// The conjugate transpose of each item, with no copy.
-    #[track_caller]
-    pub fn adjoint(&self) -> BatchView<T> {
-        BatchView(Self(self.0.adjoint().into()))
-    }
-
-    /// The same [block](crate::DeviceMatrix::block) of each item, with no copy.
-    #[track_caller]
-    pub fn block(&self, top: usize, left: usize, rows: usize, cols: usize) -> BatchView<T> {
-        BatchView(Self(self.0.block(top, left, rows, cols).into()))
+    for_each_item! {
+        DeviceMatrix, |batch| batch.0;
+        transpose() -> BatchView<T>;
+        conjugate() -> BatchView<T>;
+        adjoint() -> BatchView<T>;
+        block(top: usize, left: usize, rows: usize, cols: usize) -> BatchView<T>;
+        row(i: usize) -> BatchView<T>;
+        col(j: usize) -> BatchView<T>;
+        diagonal() -> BatchView<T>;
+        reshape(rows: usize, cols: usize) -> BatchView<T>;
     }
 
     /// Item `index`, as a matrix that has failed if the item has, or if there is no such item.

@@ -4,9 +4,8 @@
 //! largest element of Bᴴ·sign(B·x) names a better one, and is a lower bound of the norm. Here several
 //! starts climb at once, for a fixed number of steps, once for A and once for A⁻¹.
 
-use crate::dense::matrix::operation::Operation;
 use crate::ir::{Estimate, Opcode};
-use crate::{DeviceMatrix, Scalar};
+use crate::{DeviceMatrix, DeviceScalar, Scalar};
 
 const STARTS: usize = 4;
 const STEPS: usize = 2;
@@ -14,16 +13,15 @@ const STEPS: usize = 2;
 /// Multiplies a matrix by B or, if told so, by Bᴴ.
 pub(crate) type Apply<'a, T> = &'a dyn Fn(&DeviceMatrix<T>, bool) -> DeviceMatrix<T>;
 
-/// Starts both climbs, and lets `finish` submit the operation that gives 1 / (‖A‖₁·‖A⁻¹‖₁) from them.
+/// Starts both climbs, and then finding 1 / (‖A‖₁·‖A⁻¹‖₁) from them.
 ///
 /// The first element of `factors`, to this `power`, is about the square root of A's scale. The vectors
 /// are scaled by that, so that neither norm leaves the type's range unless their product nearly does.
 #[track_caller]
-pub(crate) fn reciprocal<T: Scalar, R>(
+pub(crate) fn reciprocal<T: Scalar>(
     (factors, power): (&DeviceMatrix<T>, f64),
     [matrix, inverse]: [Apply<'_, T>; 2],
-    finish: impl FnOnce(&mut Operation<'_>) -> R,
-) -> R {
+) -> DeviceScalar<T::Real> {
     let n = factors.nrows().min(factors.ncols());
     // Equal signs, alternating ones, and two irregular patterns.
     let sign = |i: usize, j: usize| {
@@ -46,5 +44,5 @@ pub(crate) fn reciprocal<T: Scalar, R>(
     };
     let (norm, inverse_norm) = (climb(matrix, -power), climb(inverse, power));
     let mut operation = factors.start(Opcode::Estimate(Estimate::Reciprocal));
-    finish(operation.input(1, &norm).input(2, &inverse_norm))
+    DeviceScalar::produce(operation.input(1, &norm).input(2, &inverse_norm))
 }

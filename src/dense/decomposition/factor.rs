@@ -84,6 +84,7 @@ impl<T: Scalar> Factor<T> {
         self.perm
             .iter()
             .for_each(|perm| _ = operation.integers(1, perm));
+        operation.for_each(self.packed.items.as_ref());
         operation.lenient().produce(self.packed.shape())
     }
 
@@ -97,9 +98,9 @@ impl<T: Scalar> Factor<T> {
             .produce(self.packed.shape())
     }
 
-    /// Starts estimating the reciprocal of the condition number. `finish` submits the last step.
+    /// Starts estimating the reciprocal of the condition number.
     #[track_caller]
-    pub fn rcond<R>(&self, finish: impl FnOnce(&mut Operation<'_>) -> R) -> R {
+    pub fn rcond(&self) -> DeviceScalar<T::Real> {
         let _site = call_site::hold();
         let (l, u, solves, power) = match self.perm {
             Some(_) => {
@@ -121,7 +122,7 @@ impl<T: Scalar> Factor<T> {
             let mut operation = self.start(Opcode::Solve(solves[usize::from(adjoint)]), 2);
             self.finish_solve(operation.lenient(), x).into_inner()
         };
-        let estimate = || condition::reciprocal((&self.packed, power), [&matrix, &inverse], finish);
+        let estimate = || condition::reciprocal((&self.packed, power), [&matrix, &inverse]);
         crate::Precision::Default.run(estimate)
     }
 

@@ -93,7 +93,7 @@ impl<T: Scalar> Llt<T> {
     /// Starts estimating the reciprocal of the condition number, as [`Lu::rcond`](super::lu::Lu::rcond) does.
     #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
-        self.0.rcond(DeviceScalar::produce)
+        self.0.rcond()
     }
 
     /// Starts finding whether the factorization has met no numerical failure, nor has anything that its matrix was

@@ -127,7 +127,7 @@ impl<T: Scalar> Lu<T> {
     /// ```
     #[track_caller]
     pub fn rcond(&self) -> DeviceScalar<T::Real> {
-        self.0.rcond(DeviceScalar::produce)
+        self.0.rcond()
     }
 
     /// Starts copying out L, which is lower triangular with ones on its diagonal.

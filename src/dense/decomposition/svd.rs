@@ -6,8 +6,9 @@ use futures::TryFutureExt;
 
 use crate::base::call_site;
 use crate::dense::matrix::operation::Operation;
-use crate::ir::{Combine, Opcode};
-use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Precision, Result, Scalar};
+use crate::dense::ops::term::Weight;
+use crate::ir::{Combine, Elementary, Opcode, Reduction};
+use crate::{DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Operand, Precision, Result, Scalar};
 
 /// The decomposition A = U·Σ·Vᴴ of a matrix of any shape and rank, left on the device.
 ///
@@ -151,6 +152,22 @@ impl<T: Scalar> Svd<T> {
             let rank = values.filter(|&value| value > floor).count();
             std::future::ready(check_parameter("the threshold", threshold).map(|()| rank))
         })
+    }
+
+    /// Starts counting those values on the device, for each item of a batch.
+    #[track_caller]
+    pub(crate) fn ranks(&self) -> DeviceScalar<T::Real> {
+        let (_site, real) = (call_site::hold(), |x| {
+            Weight::host(T::Real::from_re_im(x, 0.0))
+        });
+        let largest = self.values.block(0, 0, self.values.nrows().min(1), 1).sum();
+        let floor = largest.binary(Elementary::Mul, real(self.threshold));
+        let is_above = floor
+            .binary(Elementary::Less, self.values.clone().into())
+            .storage;
+        let mut operation = is_above.start(Opcode::Reduce(Reduction::Sum));
+        operation.check(check_parameter("the threshold", self.threshold));
+        DeviceScalar::produce(operation.input(1, &is_above))
     }
 
     /// Starts finding, among the X with the least residual in A·X = B, the shortest.

@@ -99,6 +99,14 @@ pub(crate) struct Items {
     pub statuses: Option<Statuses>,
 }
 
+impl Items {
+    /// So many items, none of which can have failed.
+    pub fn sound(count: u32) -> Arc<Self> {
+        let statuses = None;
+        Arc::new(Self { count, statuses })
+    }
+}
+
 impl<T: Scalar> DeviceMatrix<T> {
     /// A matrix for a command to write. Unless the shape is known to be good, that command must
     /// fail when [`check_shape`] does.
@@ -153,6 +161,12 @@ impl<T: Scalar> DeviceMatrix<T> {
     pub(crate) fn repeated(self, items: Arc<Items>) -> Self {
         let items = Some(items);
         Self { items, ..self }
+    }
+
+    /// The future of all that has been written so far.
+    pub(crate) fn into_op(self) -> Op<Self> {
+        let waiter = self.handle.written();
+        Op::new(self, waiter)
     }
 
     /// The items of a batch, or one.

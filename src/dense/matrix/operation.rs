@@ -50,7 +50,13 @@ impl<'a> Operation<'a> {
     #[inline]
     pub fn input<T: Scalar>(&mut self, index: usize, matrix: &DeviceMatrix<T>) -> &mut Self {
         self.command.read(index, &matrix.handle, &matrix.view);
-        if let Some(items) = &matrix.items {
+        self.for_each(matrix.items.as_ref())
+    }
+
+    /// Makes the results a batch of these `items`, if there are any, which passes their statuses on.
+    #[inline]
+    pub fn for_each(&mut self, items: Option<&Arc<Items>>) -> &mut Self {
+        if let Some(items) = items {
             self.join(items);
         }
         self
@@ -190,7 +196,7 @@ impl<'a> Operation<'a> {
 
     /// Launches nothing if there is nothing to write. Otherwise gives a batch its statuses.
     #[inline]
-    fn arm(&mut self, is_empty: bool) {
+    pub fn arm(&mut self, is_empty: bool) {
         if is_empty || self.items.as_ref().is_some_and(|items| items.count == 0) {
             self.command.skip_launch();
         } else if self.items.is_some() && self.command.opcode().can_fail() {
@@ -216,7 +222,7 @@ impl<'a> Operation<'a> {
     pub fn submit(&mut self) -> Waiter {
         let waiter = self.command.submit();
         if let Some([earlier, own, merged]) = self.merge.as_deref() {
-            merge(earlier, own, merged);
+            merge(Some(earlier), own, merged, false);
         }
         waiter
     }
@@ -287,16 +293,25 @@ impl DerefMut for Operation<'_> {
 /// Starts making a column that has, for each item, the first of two statuses that is not zero.
 pub(crate) fn merged(first: &Statuses, second: &Statuses) -> Statuses {
     let merged = Statuses::unwritten(first.handle.device(), first.view.rows);
-    merge(first, second, &merged);
+    merge(Some(first), second, &merged, false);
     merged
 }
 
-fn merge(first: &Statuses, second: &Statuses, merged: &Statuses) {
+/// Starts writing such a column. If it `is_lenient`, a singular matrix in the `second` counts as no failure.
+pub(crate) fn merge(
+    first: Option<&Statuses>,
+    second: &Statuses,
+    merged: &Statuses,
+    is_lenient: bool,
+) {
     let mut operation = Operation::new::<Word>(
         merged.handle.device(),
         Opcode::Combine(Combine::FirstFailure),
     );
-    operation.integers(1, first).integers(2, second);
+    first.inspect(|first| _ = operation.integers(1, first));
+    operation
+        .integers(2, second)
+        .constant(1, (is_lenient.into(), 0.0));
     operation.arm(merged.view.rows == 0);
     operation.write(0, &merged.handle, &merged.view);
     operation.submit();

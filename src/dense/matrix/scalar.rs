@@ -9,7 +9,7 @@ use super::device_matrix::DeviceMatrix;
 use super::operation::Operation;
 use crate::ir::{Opcode, Reduction};
 use crate::runtime::{Payload, Waiter};
-use crate::{Device, Error, ErrorKind, Result, Scalar};
+use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
 
 /// A reduction's result, left on the device, and the future of its value.
 ///
@@ -43,19 +43,22 @@ impl<T: Scalar> DeviceScalar<T> {
     /// Submits an operation that has its inputs, and whose result is a value.
     #[inline]
     pub(crate) fn produce(operation: &mut Operation<'_>) -> Self {
-        operation.return_value();
-        let storage = operation.create(0, (1, 1));
-        let waiter = operation.submit();
-        Self { storage, waiter }
+        Self::produce_each(operation, (1, 1))
     }
 
     /// As [`produce`](Self::produce), for a scalar that is wide unless the result is one element.
+    #[inline]
     pub(crate) fn produce_each(operation: &mut Operation<'_>, shape: (usize, usize)) -> Self {
         if shape == (1, 1) && operation.items().is_none() {
-            return Self::produce(operation);
+            operation.return_value();
         }
         let (storage, waiter) = (operation.create(0, shape), operation.submit());
         Self { storage, waiter }
+    }
+
+    /// The future of the storage of a scalar that was [produced](Self::produce).
+    pub(crate) fn into_op(self) -> Op<DeviceMatrix<T>> {
+        Op::new(self.storage, self.waiter)
     }
 
     /// The scalar that stands for each element of a matrix.

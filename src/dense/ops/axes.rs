@@ -8,11 +8,6 @@ use crate::dense::matrix::device_matrix::{check_shape, clamp};
 use crate::ir::{Elementary, View};
 use crate::{DeviceMatrix, DeviceScalar, Error, ErrorKind, MatrixView, Op, Scalar};
 
-fn started<T: Scalar>(matrix: DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
-    let waiter = matrix.handle.written();
-    Op::new(matrix, waiter)
-}
-
 /// The reductions of each column give a row, and those of each row a column.
 /// [`cwise_zip`](Self::cwise_zip) repeats such a result to the matrix's shape.
 ///
@@ -99,35 +94,33 @@ impl<T: Scalar<Real = T>> DeviceMatrix<T> {
     /// Starts finding the least element of each column.
     #[track_caller]
     pub fn col_minima(&self) -> Op<Self> {
-        started(self.extremes(Elementary::Min))
+        self.extremes(Elementary::Min).into_op()
     }
 
     /// Starts finding the greatest element of each column.
     #[track_caller]
     pub fn col_maxima(&self) -> Op<Self> {
-        started(self.extremes(Elementary::Max))
+        self.extremes(Elementary::Max).into_op()
     }
 
     /// Starts finding the least element of each row.
     #[track_caller]
     pub fn row_minima(&self) -> Op<Self> {
-        started(
-            self.transpose()
-                .extremes(Elementary::Min)
-                .transpose()
-                .into(),
-        )
+        self.transpose()
+            .extremes(Elementary::Min)
+            .transpose()
+            .into_inner()
+            .into_op()
     }
 
     /// Starts finding the greatest element of each row.
     #[track_caller]
     pub fn row_maxima(&self) -> Op<Self> {
-        started(
-            self.transpose()
-                .extremes(Elementary::Max)
-                .transpose()
-                .into(),
-        )
+        self.transpose()
+            .extremes(Elementary::Max)
+            .transpose()
+            .into_inner()
+            .into_op()
     }
 
     /// Starts finding the place of the first least element, counted column after column from zero. It is a number of the

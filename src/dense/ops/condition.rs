@@ -67,9 +67,12 @@ impl<T: Scalar> Condition<T> {
 }
 
 impl<T: Scalar> DeviceMatrix<T> {
-    /// Whether nothing that this was computed from met a numerical failure.
+    /// Starts finding whether nothing that the matrix was computed from has met a numerical failure, as a solve by
+    /// [`Qr`](crate::Qr) does if the rank is short. Outside a program, the answer passes through the host.
+    ///
+    /// [`Condition::select`] has an example.
     #[track_caller]
-    pub(crate) fn succeeded(&self) -> Condition<T::Real> {
+    pub fn succeeded(&self) -> Condition<T::Real> {
         Condition(DeviceScalar::of(Condition::of_success(
             &self.handle,
             self.view,

@@ -72,6 +72,9 @@ impl<T: Scalar> DeviceMatrix<T> {
         if let Some(traced) = parts.iter().find(|part| trace::has_written(&part.handle)) {
             operation.input(1, traced);
         }
+        parts
+            .iter()
+            .for_each(|part| _ = operation.for_each(part.items.as_ref()));
         operation.produce(shape)
     }
 
@@ -114,7 +117,7 @@ impl<T: Scalar> DeviceMatrix<T> {
 
     /// Starts stacking matrices. `along` is 0 for rows and 1 for columns.
     #[track_caller]
-    fn stack(device: &Device, parts: Vec<Self>, along: usize) -> Op<Self> {
+    pub(crate) fn stack(device: &Device, parts: Vec<Self>, along: usize) -> Op<Self> {
         let sizes = |part: &Self| <[usize; 2]>::from(part.shape());
         let mut shape = parts.first().map_or([0; 2], sizes);
         shape[along] = parts.iter().map(|part| sizes(part)[along]).sum();

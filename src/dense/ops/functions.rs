@@ -75,6 +75,12 @@ impl<T: Scalar> DeviceScalar<T> {
         sinh Sinh "the hyperbolic sine",
         cosh Cosh "the hyperbolic cosine",
         tanh Tanh "the hyperbolic tangent",
+        asin Asin "the arcsine",
+        acos Acos "the arccosine",
+        atan Atan "the arctangent",
+        asinh Asinh "the inverse hyperbolic sine",
+        acosh Acosh "the inverse hyperbolic cosine",
+        atanh Atanh "the inverse hyperbolic tangent",
     }
 
     functions! {
@@ -129,12 +135,6 @@ impl<T: Scalar<Real = T>> DeviceScalar<T> {
         cbrt Cbrt "the cube root",
         exp_m1 ExpM1 "eˣ − 1, which is accurate near zero",
         ln_1p Ln1p "ln(1 + x), which is accurate near zero",
-        asin Asin "the arcsine",
-        acos Acos "the arccosine",
-        atan Atan "the arctangent",
-        asinh Asinh "the inverse hyperbolic sine",
-        acosh Acosh "the inverse hyperbolic cosine",
-        atanh Atanh "the inverse hyperbolic tangent",
         signum Signum "one with this sign, even that of a zero",
         floor Floor "the nearest whole number that is not above this",
         ceil Ceil "the nearest whole number that is not below this",

@@ -3,10 +3,13 @@
 //! Invariant: a write has turned its operands into handles of their own before it asks whether the
 //! matrix is shared. So an input that overlaps the output makes the write go to a copy.
 
+use std::sync::Arc;
+
 use super::operand::{Coefficient, Either, Operand};
 use super::term::{Term, Weight};
 use super::triangular::Side;
-use crate::dense::matrix::operation::Operation;
+use crate::dense::matrix::device_matrix::Items;
+use crate::dense::matrix::operation::{Operation, check_batch};
 use crate::dense::matrix::views::Region;
 use crate::ir::{Combine, Opcode, Product, Space, View};
 use crate::runtime::Handle;
@@ -184,7 +187,10 @@ impl<T: Scalar> BlockMut<'_, T> {
         let is_known = |a: &DeviceMatrix<T>| a.view.is_plain() || a.adjoint().view.is_plain();
         let mut a = a.into().arranged(is_known);
         if a.ncols() == 0 {
-            a.resize(a.nrows(), 1);
+            a = DeviceMatrix::trivial(a.device(), false, (a.nrows(), 1), |operation| {
+                _ = operation.input(1, &a)
+            })
+            .into();
         }
         let (upper, shape) = (side == Side::Upper, self.shape());
         self.write(
@@ -283,7 +289,9 @@ impl<T: Scalar> BlockMut<'_, T> {
                 } else {
                     x.view
                 };
-                operation.read(1, &x.handle, &view);
+                operation
+                    .for_each(x.items.as_ref())
+                    .read(1, &x.handle, &view);
             }
             if reads {
                 operation.weight(1, beta).read(2, own.handle, &own.view);
@@ -302,12 +310,21 @@ impl<T: Scalar> BlockMut<'_, T> {
     ) {
         let (matrix, keeps) = (&mut *self.matrix, reads || self.region != Region::Whole);
         if !matrix.stays_for_write(keeps || !matrix.has_impossible_room()) {
-            *matrix = match keeps {
+            *matrix = match keeps || matrix.items.is_some() {
                 true => matrix.copy_in(matrix.memory_kind()).into_inner(),
                 false => DeviceMatrix::unwritten_in(matrix.device(), matrix.shape(), matrix.home()),
             };
         }
         let (mut operation, handle) = (matrix.start(opcode), &matrix.handle);
+        if let Some(items) = &matrix.items {
+            let own = if keeps {
+                Arc::clone(items)
+            } else {
+                Items::sound(items.count)
+            };
+            let fits = check_batch::<T>(items.count as usize, matrix.nrows(), matrix.ncols());
+            operation.for_each(Some(&own)).check(fits);
+        }
         let view = self.region.of(matrix.view).unwrap_or_else(|error| {
             operation.refuse(error);
             View::default()
@@ -326,10 +343,13 @@ impl<T: Scalar> BlockMut<'_, T> {
             true => operation.update(0, handle, &view),
             false => operation.write(0, handle, &view),
         }
-        if view.len() == 0 {
-            operation.skip_launch();
-        }
+        operation.arm(view.len() == 0);
         operation.submit();
+        if matrix.items.is_some() {
+            let items = operation.items().cloned();
+            drop(operation);
+            matrix.items = items;
+        }
     }
 }
 

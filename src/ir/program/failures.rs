@@ -21,6 +21,7 @@ impl Function {
             statuses: vec![None; count],
             lenient: vec![None; count],
             parents: Vec::new(),
+            tested: vec![None; count],
         };
         let mut body = tracker.block(nodes);
         let results = tracker.function.results.iter();
@@ -49,6 +50,8 @@ struct Tracker<'a> {
     lenient: Vec<Option<Id>>,
     /// For each status, those whose every failure it has.
     parents: Vec<[Option<Id>; 2]>,
+    /// For the truth that a status is zero, that status.
+    tested: Vec<Option<Id>>,
 }
 
 impl Tracker<'_> {
@@ -131,6 +134,7 @@ impl Tracker<'_> {
     fn test(&mut self, mut step: Step, body: &mut Vec<Node>) {
         let (out, matrix) = (step.output(), step.inputs().next());
         let status = matrix.and_then(|id| self.statuses[id as usize]);
+        self.tested[out.value as usize] = status;
         step.operands = [out]
             .into_iter()
             .chain(status.map(|id| status_at(1, id)))
@@ -142,6 +146,11 @@ impl Tracker<'_> {
     fn select(&mut self, step: Step, body: &mut Vec<Node>) {
         let [condition, then, otherwise] =
             [1, 2, 3].map(|index| self.statuses[step.operand(index)?.value as usize]);
+        // A side that is taken only if it has succeeded brings no failure.
+        let tested = step
+            .operand(1)
+            .and_then(|truth| self.tested[truth.value as usize]);
+        let then = then.filter(|&then| tested != Some(then));
         let mut chosen = then;
         if then != otherwise {
             let to = *chosen.insert(self.new_status());
@@ -188,10 +197,13 @@ impl Tracker<'_> {
         if !self.may_fail(&inner) {
             return body.push(Node::Loop(inner));
         }
-        let none = self.merge(|to| Merge::new(to, None, None), body);
         for input in &inner.inputs {
             self.statuses[input.part as usize] = self.statuses[input.whole as usize];
         }
+        if let Some(inner) = self.without_statuses(&inner) {
+            return body.push(Node::Loop(inner));
+        }
+        let none = self.merge(|to| Merge::new(to, None, None), body);
         for state in &inner.states {
             self.statuses[state.current as usize] = Some(self.new_status());
         }
@@ -221,6 +233,22 @@ impl Tracker<'_> {
             });
         }
         body.push(Node::Loop(inner));
+    }
+
+    /// The loop with its failures tracked, if it is an innermost one that recovers from them all.
+    fn without_statuses(&mut self, inner: &Loop) -> Option<Loop> {
+        if inner.body.iter().any(|node| matches!(node, Node::Loop(_))) {
+            return None;
+        }
+        (inner.states.iter()).for_each(|state| self.statuses[state.current as usize] = None);
+        let body = self.block(inner.body.clone());
+        let mut ends = (inner.states.iter())
+            .flat_map(|state| state.first.into_iter().chain([state.next]))
+            .chain(inner.outputs.iter().map(|output| output.part));
+        (ends.all(|id| self.statuses[id as usize].is_none())).then(|| Loop {
+            body,
+            ..inner.clone()
+        })
     }
 
     /// Whether anything that a loop does or reads can fail.

@@ -2,7 +2,7 @@ use ::nalgebra_0_35::{
     DMatrix, DMatrixView, DMatrixViewMut, DVector, Dyn, Matrix2x3, Matrix3, Matrix3xX, MatrixView,
     RowDVector, Vector3,
 };
-use linflow::{DeviceMatrix, HostMatrix, Lu, Result};
+use linflow::{Batch, BatchLu, DeviceMatrix, ErrorKind, HostBatch, HostMatrix, Lu, Result};
 
 use super::{SHAPES, assert_refused, mark, marked};
 use crate::common::{C64, devices, from_fn};
@@ -83,4 +83,36 @@ async fn a_download_converts() -> Result<()> {
 fn a_refused_matrix_is_handed_back() {
     super::assert_handed_back::<::nalgebra_0_35::DVector<f64>>();
     super::assert_handed_back::<::nalgebra_0_35::Matrix2<f64>>();
+}
+
+#[tokio::test]
+async fn slices_of_matrices_go_to_a_batch_and_back() -> Result<()> {
+    let items = [1.0, 2.0, 0.0].map(|k| Matrix2x3::from_fn(|i, j| k * (1 + i + 2 * j) as f64));
+    let batch = Batch::from_host(&devices()[0], items[..].into());
+    let host = batch.to_host().await?;
+    assert_eq!(Vec::<Matrix2x3<f64>>::try_from(&host)?, items);
+    let mut dynamic = Vec::<DMatrix<f64>>::try_from(&host)?;
+    assert_eq!(
+        HostBatch::try_from(&dynamic[..])?.as_slice(),
+        host.as_slice()
+    );
+
+    dynamic.push(DMatrix::zeros(3, 2));
+    assert_eq!(
+        HostBatch::try_from(&dynamic[..]).unwrap_err().kind(),
+        ErrorKind::Shape
+    );
+    assert_eq!(
+        Vec::<Matrix3<f64>>::try_from(&host).unwrap_err().kind(),
+        ErrorKind::Shape
+    );
+    let inverses = BatchLu::compute(batch.block(0, 0, 2, 2))
+        .inverse()
+        .to_host()
+        .await?;
+    assert_eq!(
+        Vec::<DMatrix<f64>>::try_from(&inverses).unwrap_err().kind(),
+        ErrorKind::Singular { pivot: 0 }
+    );
+    Ok(())
 }

@@ -2,8 +2,8 @@
 
 use futures::future::try_join_all;
 use linflow::{
-    Arg, Device, DeviceMatrix, DeviceScalar, ErrorKind, Llt, Lu, Program, Qr, Result, Side, Svd,
-    jacobian, repeat, repeat_while, scan_back,
+    Arg, Device, DeviceMatrix, DeviceScalar, ErrorKind, Llt, Lu, Program, Qr, Result,
+    SelfAdjointEigen, Side, Svd, jacobian, repeat, repeat_while, scan_back,
 };
 
 use crate::common::*;
@@ -52,13 +52,20 @@ fn cases() -> Vec<Case> {
         |a| a.triangular(Side::Upper).unit_diagonal().to_dense();
         |a| Qr::compute(tall(&a)).solve(tall(&(&a * &a)).cwise_map(|x| x.cos()));
         |a| Qr::compute(tall(&a).transpose()).solve(&a);
+        |a| { let lu = Lu::compute(a.transpose() * 0.1 - &a * &a); lu.p() * lu.l().transpose() * lu.u() };
+        |a| { let qr = Qr::compute(tall(&a)); qr.q().cwise_mul(qr.q()) * qr.r().cwise_mul(qr.r()) };
+        |a| { let qr = Qr::compute(tall(&a).transpose()); qr.q().cwise_mul(qr.q()) * qr.r().cwise_mul(qr.r()) };
+        |a| { let eigen = SelfAdjointEigen::compute(&a, Side::Upper); eigen.vectors().cwise_mul(eigen.vectors()) * eigen.values() };
+        |a| SelfAdjointEigen::compute_values(&a, Side::Lower) + Svd::compute_values(tall(&a).transpose());
+        |a| { let svd = Svd::compute(tall(&a)); svd.u() * svd.v().transpose() + svd.solve_tikhonov(tall(&a), 0.3).row(0).transpose().row(0).sum() * tall(&a) };
+        |a| Svd::compute(&a).solve_truncated(a.transpose(), 1);
         |a| Matrix::vstack(a.device(), [a.col_maxima(), a.row_means().reshape(1, 2).copy()]);
         |a| tall(&a).col(0).cross(tall(&a).col(1));
         |a| repeat(3, Matrix::identity(a.device(), 2), |x| repeat(2, x, |x| (&a * x).cwise_map(|x| x.sin())));
         |a| scan_back(2, a.col(0), &a, |x, u| (x.cwise_mul(&u), x * u.norm())).1;
         |a| repeat_while(9, &a, |x| x.norm().gt(0.5), |x| &x * &a * 0.7);
         |a| { let llt = Llt::compute(-&a, Side::Lower); llt.succeeded().select(llt.inverse(), &a * &a) };
-        |a| Svd::compute_values(&a).sum().gt(0.0).select(&a * &a, &a);
+        |a| Qr::compute(tall(&a)).full_q().norm().gt(0.0).select(&a * &a, &a);
         |a| jacobian(&a, |a| Llt::compute(a, Side::Lower).l()).1;
         |a| jacobian(&a, |a| (&a * &a).cwise_map(|x| x.exp())).1;
     }.into()
@@ -126,7 +133,7 @@ async fn what_is_captured_is_a_constant_and_rows_follow_each_other() -> Result<(
 #[tokio::test]
 async fn a_step_with_no_rule_is_an_error_at_its_line() {
     let at = Matrix::identity(&devices()[0], 2);
-    let (result, line) = (jacobian(&at, |a| Svd::compute_values(a).sum()), line!());
+    let (result, line) = (jacobian(&at, |a| a.cast::<f32>().cast::<f64>()), line!());
     let error = result.1.to_host().await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::InvalidInput && error.message().contains("no rule"),

@@ -44,7 +44,7 @@ fn real_cases<T: Scalar<Real = T>>() -> Vec<Case<T, f64>> {
 
 fn complex_cases<T: Scalar>() -> Vec<Case<T, Complex<f64>>> {
     cases! {
-        sqrt exp exp2 ln log2 log10 sin cos tan sinh cosh tanh;
+        sqrt exp exp2 ln log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh;
         "powf" |x, y| x.powf(y), x.powc(y);
         "abs" |x, y| x.abs().sqrt().cast::<T>() * y, x.norm().sqrt() * y;
         "select" |x, y| x.abs().lt(y.abs()).select(x.conjugate(), y), if x.norm() < y.norm() { x.conj() } else { y };

@@ -1,8 +1,10 @@
 //! Functions of numbers, branches, derivatives and fits.
 
 mod arrays;
+mod batches;
 mod branches;
 mod derivatives;
 mod fits;
 mod functions;
+mod jobs;
 mod nist;

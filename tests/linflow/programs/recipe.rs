@@ -5,14 +5,14 @@
 use fastrand::Rng;
 use linflow::{
     Arg, Device, DeviceMatrix, DeviceScalar, Llt, Lu, Qr, Scalar, SelfAdjointEigen, Side, Svd,
-    repeat, scan, scan_back,
+    repeat, repeat_while, scan, scan_back,
 };
 
 pub type Inputs<T> = ([DeviceMatrix<T>; 3], DeviceScalar<T>);
 pub type Outputs<T> = ([DeviceMatrix<T>; 3], DeviceScalar<<T as Scalar>::Real>);
 
 /// The kinds of step.
-const KINDS: u32 = 26;
+const KINDS: u32 = 29;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Recipe {
@@ -329,7 +329,27 @@ impl<T: Scalar> Pool<T> {
                 first.col_mut(0).fill(beta);
                 (first + second.copy()).into()
             }
+            26 => {
+                let (row, scale) = (self.small(1, n), self.small(1, 1).sum());
+                (self.small(m, n).cwise_zip([row], |x, [y]| {
+                    (x.sin() * &scale + y).exp() / (x * alpha + real::<T>(2.0))
+                }))
+                .into()
+            }
+            27 => {
+                let (llt, other) = (Llt::compute(self.definite(m), side), self.shaped(m, n));
+                let holds = llt.succeeded()
+                    & self
+                        .small(m, 1)
+                        .norm()
+                        .lt(<T::Real as Scalar>::from_re_im(0.6, 0.0));
+                holds.select(llt.solve(&other), other)
+            }
             _ if self.depth == 2 => self.any(),
+            28 => {
+                let (a, bound) = (self.small(m, m), <T::Real as Scalar>::from_re_im(0.05, 0.0));
+                repeat_while(4, self.small(m, n), |x| x.norm().gt(bound), |x| &a * x)
+            }
             22 => {
                 let first = (self.shaped(m, n), self.shaped(m, n), self.switch.clone());
                 let inner = self.inner();

@@ -73,11 +73,62 @@ pub(super) fn apply<N: Number>(step: &Operands<'_, N>, function: Elementary) -> 
         Elementary::Abs => of_reals!(|x, _| x.abs()),
         Elementary::Sqrt => of_reals!(|x, _| x.sqrt()),
         Elementary::Less => of_reals!(|x, y| y.if_above(x, zero.splat(1.0), zero)),
+        Elementary::LessOrEqual => of_reals!(|x, y| x.if_above(y, zero, are_ordered(x, y))),
+        Elementary::Equal => {
+            of_reals!(|x, y| x.if_above(y, zero, y.if_above(x, zero, are_ordered(x, y))))
+        }
+        Elementary::IsFinite => {
+            of_reals!(|x, _| zero
+                .splat(f64::INFINITY)
+                .if_above(x.abs(), zero.splat(1.0), zero))
+        }
+        Elementary::Min => of_reals!(|x, y| y.if_above(x, x, unless_nan(y, y, x))),
+        Elementary::Max => of_reals!(|x, y| x.if_above(y, x, unless_nan(y, y, x))),
+        Elementary::Exp => of_reals!(|x, _| exp(x)),
         // A NaN is not above zero, and must stay.
         Elementary::Weighted => of_reals!(|x, y| x.abs().if_above(zero, x * y, x.abs())),
         _ => of_reals!(|x, y| each_lane(function, x, y)),
     }
     0
+}
+
+#[inline(always)]
+fn unless_nan<R: Real>(x: R, then: R, otherwise: R) -> R {
+    x.abs().if_above(x.splat(-1.0), then, otherwise)
+}
+
+/// One, or zero if either is a NaN.
+#[inline(always)]
+fn are_ordered<R: Real>(x: R, y: R) -> R {
+    unless_nan(x.abs() + y.abs(), x.splat(1.0), x.splat(0.0))
+}
+
+/// eˣ as 2ⁿ·eʳ, with r at most ln(2) / 2 and its Taylor series.
+#[inline(always)]
+fn exp<R: Real>(x: R) -> R {
+    /// The part of ln(2) whose multiples are exact, and the rest.
+    const LN_2: [f64; 2] = [0.693_145_751_953_125, 1.428_606_820_309_417_3e-6];
+    let (limit, degree) = if size_of::<R::Lane>() == 4 {
+        (110.0, 7)
+    } else {
+        (760.0, 13)
+    };
+    let (low, high, one) = (x.splat(-limit), x.splat(limit), x.splat(1.0));
+    let x = x.if_above(high, high, low.if_above(x, low, x));
+    let n = (x * x.splat(std::f64::consts::LOG2_E)).round();
+    let r = x
+        .sub_product(n, x.splat(LN_2[0]))
+        .sub_product(n, x.splat(LN_2[1]));
+    let (mut series, mut coefficients) = (x.splat(0.0), [1.0; 14]);
+    for k in 2..=degree {
+        coefficients[k] = coefficients[k - 1] / k as f64;
+    }
+    for k in (1..=degree).rev() {
+        series = x.splat(coefficients[k]).add_product(series, r);
+    }
+    // 2ⁿ itself may be out of range.
+    let half = (n * x.splat(0.5)).round();
+    one.add_product(series, r) * half.power_of_two() * (n - half).power_of_two()
 }
 
 #[inline(always)]

@@ -82,6 +82,11 @@ pub(super) trait Real: Number<Real = Self> + Div<Output = Self> {
     /// In each lane, `then` if this is greater than `other`, and `otherwise` if not, as with a NaN.
     fn if_above(self, other: Self, then: Self, otherwise: Self) -> Self;
 
+    /// The nearest whole number, for a moderate one.
+    fn round(self) -> Self;
+    /// Two to this power, which is whole and gives a normal number.
+    fn power_of_two(self) -> Self;
+
     /// A bit for each lane that is not zero.
     #[inline(always)]
     fn bits(self) -> u32 {
@@ -176,6 +181,22 @@ macro_rules! real {
             #[inline(always)]
             fn sqrt(self) -> Self {
                 Self(self.1.$sqrt(self.0), self.1)
+            }
+
+            #[inline(always)]
+            fn round(self) -> Self {
+                let shift = self.splat(1.5 / <$lane>::EPSILON as f64);
+                self + shift - shift
+            }
+
+            #[inline(always)]
+            fn power_of_two(self) -> Self {
+                // The sum has the biased exponent in its last bits.
+                let mut sum = self + self.splat(1.0 / <$lane>::EPSILON as f64 + f64::from(<$lane>::MAX_EXP - 1));
+                for lane in sum.lanes_mut() {
+                    *lane = <$lane>::from_bits(lane.to_bits() << (<$lane>::MANTISSA_DIGITS - 1));
+                }
+                sum
             }
 
             #[inline(always)]

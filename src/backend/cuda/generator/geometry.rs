@@ -188,8 +188,8 @@ pub(super) fn item_threads(code: &Code, bytes: usize) -> u32 {
     }
 }
 
-/// About the registers that a thread needs to keep what its steps hold.
-pub(super) fn registers(code: &Code) -> usize {
+/// About the registers that a thread needs for what its steps hold, and for so many bytes that it keeps between them.
+pub(super) fn registers(code: &Code, kept: usize) -> usize {
     let mut most = 0;
     code.each_step(|step, _| {
         let call = step.call();
@@ -206,5 +206,5 @@ pub(super) fn registers(code: &Code) -> usize {
         };
         most = most.max(bytes / 4);
     });
-    (most + 40).max(64 + 16 * (code.dtype.size() / 8))
+    (most + kept / 4 + 40).clamp(64 + 16 * (code.dtype.size() / 8), 255)
 }

@@ -1,6 +1,7 @@
 //! Places a program's matrices in a kernel's memory.
 
 use super::geometry::{Geometry, TENSOR_THREADS, Target, check, item_threads, scratch_bytes};
+use super::registers;
 use crate::ir::View;
 use crate::ir::program::{Code, Home, Id, Operand, Storage};
 
@@ -15,6 +16,8 @@ const STATIC_BYTES: usize = 4 << 10;
 /// Which memory a piece of storage lies in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Memory {
+    /// Each thread's own registers.
+    Registers,
     /// The item's shared memory.
     Own,
     /// The item's device memory.
@@ -40,6 +43,10 @@ pub(super) struct Layout {
     /// The captured matrices, which numbers may follow.
     pub data: Vec<u8>,
     pub item_threads: u32,
+    /// Whether a problem is one thread's, and all loops over its matrices are unrolled.
+    pub is_unrolled: bool,
+    /// The most bytes that a thread keeps in registers from one step to another.
+    pub register_bytes: usize,
     item_bytes: usize,
     spill_bytes: usize,
 }
@@ -81,10 +88,18 @@ impl Layout {
                     stays_in_columns(operand, &code.storage[operand.value as usize]);
             }
         });
+        let lone =
+            registers::of_lone_thread(code).filter(|_| std::env::var_os("X_NOLONE").is_none());
+        let is_unrolled = lone.is_some();
+        let mut in_registers = lone.unwrap_or_else(|| registers::of_group(code));
+        if std::env::var_os("X_NOREG").is_some() && !is_unrolled {
+            in_registers.fill(false);
+        }
         let place = |homes: &[Home], lds: &dyn Fn(Id) -> u32| {
             code.place(|id, Storage { shape, home, .. }| {
                 let bytes = lds(id) as usize * shape.cols as usize * shape.dtype.size();
-                homes.contains(home).then(|| bytes.next_multiple_of(size))
+                (homes.contains(home) && !in_registers[id as usize])
+                    .then(|| bytes.next_multiple_of(size))
             })
         };
         let rows = |id: Id| code.storage[id as usize].shape.rows;
@@ -93,7 +108,10 @@ impl Layout {
             place(&[Home::Problem, Home::Sequence], &rows).1,
         );
         let spills = with - without.min(with) > without.max(SEQUENCE_BYTES.0);
-        let item_threads = item_threads(code, if spills { without } else { with } + scratch[0]);
+        let item_threads = match is_unrolled {
+            true => 1,
+            false => item_threads(code, if spills { without } else { with } + scratch[0]),
+        };
 
         // Columns a multiple of eight elements apart would fall into the same banks.
         let padding = match item_threads {
@@ -116,6 +134,7 @@ impl Layout {
         let mut data = Vec::new();
         let places = (code.storage.iter().zip(0..)).map(|(storage, id): (_, Id)| {
             let (memory, offset) = match storage.home {
+                _ if in_registers[id as usize] => (Memory::Registers, 0),
                 Home::Status => (Memory::Status, statuses[id as usize]),
                 Home::Sequence if spills => (Memory::Spill, spilled[id as usize]),
                 Home::Problem | Home::Sequence => (Memory::Own, own[id as usize]),
@@ -152,6 +171,8 @@ impl Layout {
             statuses: status_count,
             data,
             item_threads,
+            is_unrolled,
+            register_bytes: registers::bytes(code, |id| in_registers[id]),
             item_bytes: elements * size,
             spill_bytes: spill_bytes.next_multiple_of(16),
         })

@@ -5,6 +5,7 @@
 
 mod geometry;
 mod layout;
+mod registers;
 mod source;
 mod steps;
 mod tiles;

@@ -1,13 +1,13 @@
 //! Puts the steps of a program together into one source.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::geometry::{Geometry, Target, is_orthogonal, registers};
 use super::layout::{Layout, Memory};
-use super::steps::Writer;
+use super::steps::{Writer, register};
 use crate::base::scalar::Dtype;
 use crate::ir::program::{Code, Id, Instruction, Merge, Operand, Role, Step, Transfer};
 use crate::ir::{Opcode, Solve};
@@ -38,6 +38,7 @@ pub(crate) fn generate(
             layout,
             target,
             depth: 0,
+            named: Default::default(),
         },
         functions: Vec::new(),
         headers: BTreeSet::new(),
@@ -52,20 +53,18 @@ pub(crate) fn generate(
         .status
         .map_or("0".into(), |id| source.writer.status(id));
     body.push(format!("return unsigned({status});"));
-    source
-        .functions
-        .push(function("INLINE unsigned run_item", &body));
+    source.add_function("INLINE unsigned run_item".into(), body, 0);
+    let (functions, kept) = source.declare_registers();
 
     let Source {
         writer: Writer { mut layout, .. },
-        functions,
         headers,
         deepest,
         ..
     } = source;
     let geometry = layout.finish(target)?;
     let by_memory = target.shared_limit / (geometry.shared_bytes(geometry.threads) as usize + 1024);
-    let by_registers = 65536 / (geometry.threads as usize * registers(code));
+    let by_registers = 65536 / (geometry.threads as usize * registers(code, layout.register_bytes));
     let defines = [
         ("IS_DOUBLE", (code.dtype.real() == Dtype::F64).into()),
         ("IS_COMPLEX", code.dtype.is_complex().into()),
@@ -80,8 +79,9 @@ pub(crate) fn generate(
         ("PORTS", code.results.len() + code.arguments.len()),
         ("STATUSES", layout.statuses),
         ("DEPTH", deepest),
+        ("UNROLLED", layout.is_unrolled.into()),
     ];
-    let mut text = String::new();
+    let mut text = format!("#define KEPT_LOCALS {kept}\n");
     defines
         .iter()
         .for_each(|(name, value)| _ = writeln!(text, "#define {name} {value}"));
@@ -106,16 +106,16 @@ fn indented(lines: &[String]) -> impl Iterator<Item = String> {
     lines.iter().map(|line| format!("    {line}"))
 }
 
-fn function(head: &str, body: &[String]) -> String {
-    format!(
-        "{head}(Frame& frame) {{\n{}\n}}\n",
-        Vec::from_iter(indented(body)).join("\n")
-    )
+struct Function {
+    head: String,
+    body: Vec<String>,
+    /// The pieces in registers that it names.
+    locals: BTreeSet<Id>,
 }
 
 struct Source<'a> {
     writer: Writer<'a>,
-    functions: Vec<String>,
+    functions: Vec<Function>,
     /// The headers that the steps need.
     headers: BTreeSet<&'static str>,
     /// How often each piece of storage is read, since a Cholesky factorization wrote it if one did.
@@ -133,6 +133,40 @@ fn factor_of(step: &Step) -> Option<&Operand> {
 }
 
 impl Source<'_> {
+    /// Adds a function, before which so many pieces in registers had been `named`.
+    fn add_function(&mut self, head: String, body: Vec<String>, named: usize) {
+        let locals = self.writer.named.get_mut().drain(named..).collect();
+        self.functions.push(Function { head, body, locals });
+    }
+
+    /// Gives the functions' texts, and the members of the frame for the pieces in registers that several name.
+    fn declare_registers(&self) -> (Vec<String>, String) {
+        let mut users = BTreeMap::<Id, usize>::new();
+        (self.functions.iter().flat_map(|function| &function.locals))
+            .for_each(|&id| *users.entry(id).or_default() += 1);
+        let code = self.writer.code;
+        let declare = |id: Id| {
+            let len = code.storage[id as usize]
+                .shape
+                .bytes()
+                .div_ceil(code.dtype.size());
+            format!("T {}[{len}];", register(id))
+        };
+        let text = |Function { head, body, locals }: &Function| {
+            let locals = Vec::from_iter(locals.iter().map(|&id| match users[&id] {
+                1 => declare(id),
+                _ => format!("auto& {0} = frame.{0};", register(id)),
+            }));
+            let lines = Vec::from_iter(indented(&locals).chain(indented(body)));
+            format!("{head}(Frame& frame) {{\n{}\n}}\n", lines.join("\n"))
+        };
+        let kept = users
+            .iter()
+            .filter(|(_, users)| **users > 1)
+            .map(|(&id, _)| declare(id));
+        (self.functions.iter().map(text).collect(), kept.collect())
+    }
+
     /// Fills in `readers`.
     fn count_readers(&mut self, instructions: &[Instruction]) {
         for instruction in instructions {
@@ -168,7 +202,12 @@ impl Source<'_> {
     fn block(&mut self, instructions: &[Instruction]) -> (Vec<String>, u64) {
         let (mut calls, mut lines, mut size) = (Vec::new(), Vec::new(), 0);
         // The solves to come that have their factor in registers, each with the name of that.
-        let mut solves = FxHashMap::default();
+        let (mut solves, named) = (FxHashMap::default(), self.writer.named.borrow().len());
+        let limit = if self.writer.layout.is_unrolled {
+            u64::MAX
+        } else {
+            FUNCTION_SIZE
+        };
         for (index, instruction) in instructions.iter().enumerate() {
             let (before, after) = (
                 index.checked_sub(1).map(|index| &instructions[index]),
@@ -210,12 +249,9 @@ impl Source<'_> {
                 } => self.repeat(*count, (*is_backward, *running), body, &mut lines),
             };
             let is_last = after.is_empty() && !calls.is_empty();
-            if solves.is_empty() && (is_last || (size > FUNCTION_SIZE && !after.is_empty())) {
+            if solves.is_empty() && (is_last || (size > limit && !after.is_empty())) {
                 let name = format!("part{}", self.functions.len());
-                self.functions.push(function(
-                    &format!("__device__ __noinline__ void {name}"),
-                    &lines,
-                ));
+                self.add_function(format!("__device__ __noinline__ void {name}"), lines, named);
                 calls.push(format!("{name}(frame);"));
                 (lines, size) = (Vec::new(), 0);
             }
@@ -311,7 +347,20 @@ impl Source<'_> {
         );
         lines.push("{".into());
         lines.extend(indented(&statements));
-        lines.push("} barrier();".into());
+        let is_shared = |operand: &Operand| {
+            matches!(
+                self.writer.layout.places[operand.value as usize].memory,
+                Memory::Own | Memory::Spill
+            )
+        };
+        lines.push(
+            if step.operands.iter().any(is_shared) {
+                "} barrier();"
+            } else {
+                "}"
+            }
+            .into(),
+        );
         match step.opcode {
             opcode if is_orthogonal(opcode) => FUNCTION_SIZE / 2,
             Opcode::Map(_)
@@ -357,7 +406,7 @@ impl Source<'_> {
         let apart = match writer.layout.places[transfer.storage as usize].memory {
             Memory::Own => "ITEM_BYTES",
             Memory::Spill => "SPILL_BYTES",
-            Memory::Data | Memory::Status => "0",
+            Memory::Data | Memory::Status | Memory::Registers => "0",
         };
         format!(
             "store<{apart}, {}>(frame, {view}, {port}, {slice});",

@@ -1,5 +1,7 @@
 //! Writes the statements of one step.
 
+use std::cell::RefCell;
+
 use num_complex::Complex;
 
 use super::geometry::{TENSOR_THREADS, Target, is_small_cholesky};
@@ -21,6 +23,8 @@ pub(super) struct Writer<'a> {
     pub target: Target,
     /// The loops that are open.
     pub depth: usize,
+    /// The pieces in registers that have been named, in turn.
+    pub named: RefCell<Vec<Id>>,
 }
 
 /// A coefficient in the source.
@@ -67,18 +71,22 @@ fn fill(value: &str) -> String {
     format!("fill(out, [&](int i, int j) {{ return {value}; }});")
 }
 
-/// The statement that has one thread store a value that all compute.
-fn publish(value: &str) -> String {
-    format!("if (const T value = {value}; rank() == 0) out.set(0, 0, value);")
+/// The name of a piece of storage that is in registers.
+pub(super) fn register(storage: Id) -> String {
+    format!("local{storage}")
 }
 
 impl Writer<'_> {
     /// The expression for the address of a piece of storage's memory.
-    fn memory(&self, storage: Id) -> &'static str {
+    fn memory(&self, storage: Id) -> String {
         match self.layout.places[storage as usize].memory {
-            Memory::Own => "own()",
-            Memory::Spill => "frame.spill",
-            Memory::Data => "data()",
+            Memory::Registers => format!(
+                "(char*){}",
+                register(*self.named.borrow_mut().push_mut(storage))
+            ),
+            Memory::Own => "own()".into(),
+            Memory::Spill => "frame.spill".into(),
+            Memory::Data => "data()".into(),
             Memory::Status => unreachable!("a status is no operand"),
         }
     }
@@ -109,7 +117,9 @@ impl Writer<'_> {
             "Real"
         };
         let conjugated = if view.conjugated { ", true" } else { "" };
-        format!("View<{element}, {rows}, {cols}, {down}, {across}{conjugated}>({address})")
+        let is_local = self.layout.places[operand.value as usize].memory == Memory::Registers;
+        let kind = if is_local { "Local" } else { "View" };
+        format!("{kind}<{element}, {rows}, {cols}, {down}, {across}{conjugated}>({address})")
     }
 
     /// The expression for all of a piece of storage.
@@ -258,13 +268,14 @@ impl Writer<'_> {
                 let View { rows, cols, .. } = call.args[1];
                 let sum =
                     |term| format!("sum<{rows}, {cols}>([&](int i, int j) {{ return {term}; }})");
-                publish(&match kind {
+                let value = match kind {
                     Reduction::Dot => sum("conj(a(i, j)) * b(i, j)"),
                     Reduction::Sum => sum("a(i, j)"),
                     Reduction::MaxAbs => "max_abs(a)".into(),
                     Reduction::SquaredNorm => "program::squared_norm(a)".into(),
                     Reduction::Norm => "program::norm(a)".into(),
-                })
+                };
+                format!("const T value = {value}; {}", fill("value"))
             }
             Opcode::Llt { upper } => match factor {
                 Some((name, is_stored)) => {
@@ -337,6 +348,8 @@ impl Writer<'_> {
     fn tiling(&self, call: &Call, on_tensor_cores: bool) -> tiles::Choice {
         let sizes = (call.args[0].rows, call.args[0].cols, call.args[1].cols);
         match on_tensor_cores {
+            // One tile takes each column of a and row of b once, so that those need not be kept.
+            _ if self.layout.is_unrolled && sizes.0 * sizes.1 <= 64 => ((sizes.0, sizes.1), 0),
             true => tiles::for_warps(sizes, self.layout.item_threads),
             false => tiles::for_threads(sizes, self.layout.item_threads, self.code.dtype),
         }

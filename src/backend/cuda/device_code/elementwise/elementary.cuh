@@ -68,6 +68,20 @@ INLINE T complex_tanh(T z) {
     const double t = tan(z.im), s = sinh(z.re), beta = 1 + t * t, divisor = 1 + beta * s * s;
     return make(beta * cosh(z.re) * s / divisor, t / divisor);
 }
+
+// The inverse sine, cosine or hyperbolic cosine, in Kahan's forms, which are accurate near the branch points.
+INLINE T complex_inverse(unsigned function, T z) {
+    const T below = make(z.re - 1, z.im), high = principal_root(make(z.re + 1, z.im));
+    const T low = principal_root(function == Elementary::Acosh ? below : -below), mixed = conj(low) * high;
+    if (function == Elementary::Asin) return make(atan2(z.re, (low * high).re), asinh(mixed.im));
+    if (function == Elementary::Acos) return make(2 * atan2(low.re, high.re), -asinh(mixed.im));
+    return make(asinh(mixed.re), 2 * atan2(low.im, high.re));
+}
+
+INLINE T complex_atanh(T z) {
+    const double x = fabs(z.re), y = z.im, distance = hypot(1 - x, y);
+    return make(copysign(log1p(4 * (x / distance) / distance) / 4, double(z.re)), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2);
+}
 #endif
 
 // With `is_real`, and for a function that has no complex form, only the operands' real parts count.
@@ -87,6 +101,12 @@ INLINE T elementary(unsigned function, T x, T y, T z, bool is_real) {
         case Elementary::Sinh: return complex_sinh(x);
         case Elementary::Cosh: return complex_cosh(x);
         case Elementary::Tanh: return complex_tanh(x);
+        case Elementary::Asin:
+        case Elementary::Acos:
+        case Elementary::Acosh: return complex_inverse(function, x);
+        case Elementary::Asinh: return -turned(complex_inverse(Elementary::Asin, turned(x)));
+        case Elementary::Atan: return -turned(complex_atanh(turned(x)));
+        case Elementary::Atanh: return complex_atanh(x);
         case Elementary::Add: return x + y;
         case Elementary::Sub: return x - y;
         case Elementary::Mul: return x * y;

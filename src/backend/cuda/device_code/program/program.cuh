@@ -3,7 +3,8 @@
 // An item group of ITEM_THREADS threads runs all steps of one item: a run of lanes in a warp, or the whole block.
 // Its matrices lie in ITEM_BYTES of shared memory, which end with BYTES of scratch, and in SPILL_BYTES of device
 // memory. A block serves one entry, which is one call. All item groups of a warp take the same steps, and one
-// that has no item repeats the last. Each step ends with a barrier. A status is right only in thread 0 of its group.
+// that has no item repeats the last. A step ends with a barrier, unless all its operands are `Local`. A status is right only
+// in thread 0 of its group. With UNROLLED, a group is one thread, and the steps that take a `Local` have only constant indices.
 #pragma once
 #include "common.cuh"
 #include "program.h"
@@ -30,6 +31,7 @@ __shared__ Entry entry;
 namespace program {
 
 constexpr int G = ITEM_THREADS;
+constexpr bool IS_UNROLLED = UNROLLED;
 // The threads that meet at a barrier, and the items that they have.
 constexpr int MEETING = G > 32 ? G : 32, TOGETHER = MEETING / G;
 constexpr int SCRATCH_BYTES = BYTES ? (BYTES / sizeof(T) | 1) * sizeof(T) : 0;
@@ -43,6 +45,8 @@ struct Frame {
     unsigned failures;
     // The index of the slices in each loop that is open.
     unsigned slices[DEPTH + 1];
+    // The `Local` matrices that several functions use.
+    KEPT_LOCALS
 };
 
 INLINE unsigned rank() { return threadIdx.x % G; }
@@ -86,11 +90,17 @@ struct View {
     INLINE auto adjoint() const { return View<E, COLS, ROWS, ACROSS, DOWN, !CONJUGATED>((char*)first); }
 };
 
+// A matrix of which each thread has its own copy, in registers.
+template <class E, int ROWS, int COLS, int DOWN, int ACROSS, bool CONJUGATED = false>
+struct Local : View<E, ROWS, COLS, DOWN, ACROSS, CONJUGATED> {
+    INLINE explicit Local(char* address) : View<E, ROWS, COLS, DOWN, ACROSS, CONJUGATED>(address) {}
+};
+
 // Sets each element of `out` to `value(i, j)`. A thread reads a few before it writes any, which hides their latency.
 template <class Out, class Value>
 INLINE void fill(Out out, Value value) {
     constexpr int LEN = Out::M * Out::N, ROUNDS = (LEN + G - 1) / G, AHEAD = ROUNDS < 6 ? ROUNDS : 6;
-    _Pragma("unroll (ROUNDS <= 72 ? 12 : 1)") for (int round = 0; round < ROUNDS; round += AHEAD) {
+    _Pragma("unroll (IS_UNROLLED ? ROUNDS : ROUNDS <= 72 ? 12 : 1)") for (int round = 0; round < ROUNDS; round += AHEAD) {
         T values[AHEAD];
         UNROLL for (int d = 0; d < AHEAD; ++d) {
             const unsigned e = (round + d) * G + rank();
@@ -101,6 +111,11 @@ INLINE void fill(Out out, Value value) {
             if (e < LEN) out.set(e % Out::M, e / Out::M, values[d]);
         }
     }
+}
+
+template <class E, int ROWS, int COLS, int DOWN, int ACROSS, class Value>
+INLINE void fill(Local<E, ROWS, COLS, DOWN, ACROSS> out, Value value) {
+    UNROLL for (int e = 0; e < ROWS * COLS; ++e) out.set(e % ROWS, e / ROWS, value(e % ROWS, e / ROWS));
 }
 
 // α·x, where a zero α leaves even a NaN out.

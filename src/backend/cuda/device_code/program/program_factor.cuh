@@ -73,12 +73,13 @@ struct Cholesky {
             }
         }
         if (passes) return;
-        T copy[N * N];
+        T copy[N * N], diagonal[N];
         Finding worst = SOUND;
         UNROLL for (int j = 0; j < N; ++j) {
+            diagonal[j] = a(j, j);
             UNROLL for (int i = j; i < N; ++i) copy[i + j * N] = (*this)(i, j);
         }
-        _Pragma("unroll 1") for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real(copy[j * (N + 1)]), a(j, j), j, lenient));
+        _Pragma("unroll 1") for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real(copy[j * (N + 1)]), diagonal[j], j, lenient));
         status = judge_cholesky<N>(copy, N, worst);
     }
 
@@ -96,7 +97,7 @@ struct Cholesky {
     // A thread takes a column at a time.
     template <class X, class B>
     INLINE void solve(X x, B b) const {
-        _Pragma("unroll (X::N * N * N <= 256 * G ? 16 : 1)") for (int first = 0; first < X::N; first += G) {
+        _Pragma("unroll (IS_UNROLLED ? X::N : X::N * N * N <= 256 * G ? 16 : 1)") for (int first = 0; first < X::N; first += G) {
             const int c = first + rank();
             if (c >= X::N) break;
             T y[N];
@@ -235,7 +236,7 @@ struct Triangle {
     template <class X, class B>
     INLINE void by_columns(X x, B b) const {
         constexpr bool IS_SHORT = N * sizeof(T) <= COLUMN_REGISTER_BYTES;
-        _Pragma("unroll 1") for (int c = rank(); c < X::N; c += G) {
+        _Pragma("unroll (IS_UNROLLED ? X::N : 1)") for (int c = rank(); c < X::N; c += G) {
             T y[IS_SHORT ? N : 1];
             _Pragma("unroll (IS_SHORT ? N : 1)") for (int step = 0; step < N; ++step) {
                 const int i = at(step);

@@ -26,8 +26,8 @@ INLINE Mirrored<A> mirrored(A a) { return {a}; }
 template <int ROWS, int COLS, class A, class B, class Finish>
 INLINE void multiply(A a, B b, Finish finish) {
     constexpr int M = A::M, N = B::N, K = A::N, DOWN = (M + ROWS - 1) / ROWS, ACROSS = (N + COLS - 1) / COLS;
-    constexpr int ROUNDS = (DOWN * ACROSS + G - 1) / G, AHEAD = K * ROWS * COLS <= 256 ? K : 4;
-    _Pragma("unroll (ROUNDS * K * ROWS * COLS <= 256 ? ROUNDS : 1)") for (int round = 0; round < ROUNDS; ++round) {
+    constexpr int ROUNDS = (DOWN * ACROSS + G - 1) / G, AHEAD = IS_UNROLLED || K * ROWS * COLS <= 256 ? K : 4;
+    _Pragma("unroll (IS_UNROLLED || ROUNDS * K * ROWS * COLS <= 256 ? ROUNDS : 1)") for (int round = 0; round < ROUNDS; ++round) {
         const unsigned tile = round * G + rank();
         if (tile >= DOWN * ACROSS) break;
         const int top = tile % DOWN, left = tile / DOWN;
@@ -93,11 +93,11 @@ INLINE void multiply_tiles(A a, B b, Finish finish) {
 }
 #endif
 
-// Combines `term(i, j)` over an M×N matrix. Thread 0 of the item group gets the result.
+// Combines `term(i, j)` over an M×N matrix. Each thread of the item group gets the result.
 template <int M, int N, class Value, class Term, class Join>
 INLINE Value fold(Value value, Term term, Join join) {
     constexpr int LANES = M * N <= 8 ? 1 : G < 32 ? G : 32;
-    _Pragma("unroll (M * N <= 32 * LANES ? 32 : 4)") for (int first = 0; first < M * N; first += LANES) {
+    _Pragma("unroll (IS_UNROLLED ? M * N : M * N <= 32 * LANES ? 32 : 4)") for (int first = 0; first < M * N; first += LANES) {
         const unsigned e = first + threadIdx.x % LANES;
         if (e < M * N) value = join(value, term(e % M, e / M));
     }
