@@ -108,11 +108,9 @@ impl<T: Scalar<Real = T>> Method<T> {
 
     /// One over the root of each of some `squares`, or zero for an unknown that presses against its bound.
     fn scales(&self, [x, _, gradient, _]: &[Matrix<T>; 4], squares: &Matrix<T>) -> Matrix<T> {
-        let scales = squares.cwise_map(|square| {
-            square
-                .gt(T::ZERO)
-                .select(square.sqrt().recip(), square.powi(0))
-        });
+        let one = DeviceScalar::new(x.device(), T::ONE);
+        let scales =
+            squares.cwise_map(|square| square.gt(T::ZERO).select(&square, one).sqrt().recip());
         let Some([lower, upper]) = &self.bounds else {
             return scales.into();
         };
@@ -138,7 +136,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         let mut lowered = damped.clone();
         let diagonal = damped
             .diagonal()
-            .cwise_map(|x| x.eq(T::ZERO).select(x.powi(0), x - damping));
+            .cwise_map(|x| x.eq(T::ZERO).select(constant(1.0), x - damping));
         lowered.diagonal_mut().assign(diagonal);
         let is_undamped = Llt::compute_lenient(lowered, Side::Lower).succeeded();
         damped.diagonal_mut().add_scalar(damping);

@@ -13,6 +13,15 @@ pub(super) enum Partial<T: Scalar> {
     Value(Weight<T>),
 }
 
+/// Whether a function's derivatives are finite wherever its value is. If not, a tangent of zero must hide them.
+pub(super) fn is_smooth(function: Elementary) -> bool {
+    use Elementary as E;
+    matches!(
+        function,
+        E::Neg | E::Sub | E::Mul | E::Exp | E::Sin | E::Cos
+    )
+}
+
 /// The derivative of `function` by its operand with this `index`. `operand` gives those, and with 2 the function's value.
 #[track_caller]
 pub(super) fn partial<T: Scalar<Real = T>>(

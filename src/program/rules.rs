@@ -1,7 +1,7 @@
 //! The derivative of each kind of step, written with the ordinary operators.
 
 use super::factor_rules::{self, each, triangle};
-use super::partials::{Partial, partial};
+use super::partials::{Partial, is_smooth, partial};
 use super::tangents::{Tangent, Tangents};
 use crate::dense::{Operation, Term, Weight, apply, select};
 use crate::ir::program::{Operand, Role, Sources, Step};
@@ -55,6 +55,11 @@ fn elementary<T: Scalar<Real = T>>(
             .and_then(|x| tangents.within(x.value, x.view, k))
     };
     let (mut partials, mut is_first) = ([None, None], None);
+    let product = if is_smooth(function) {
+        Elementary::Mul
+    } else {
+        Elementary::Weighted
+    };
     let all = (0..tangents.directions).map(|k| {
         let first = usize::from(function == Elementary::Select);
         let given =
@@ -87,13 +92,7 @@ fn elementary<T: Scalar<Real = T>>(
                             ..
                         }) if is_one => value.clone(),
                         Partial::Value(value) => {
-                            apply(
-                                device,
-                                Elementary::Weighted,
-                                &[tangent.into(), value.clone()],
-                                (1, 1),
-                            )
-                            .storage
+                            apply(device, product, &[tangent.into(), value.clone()], (1, 1)).storage
                         }
                     },
                 )

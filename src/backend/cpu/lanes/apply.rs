@@ -1,37 +1,99 @@
 //! Functions of single elements, on all lanes.
+//!
+//! Most steps of a nonlinear program are such, and of few elements. So their operands are decoded once, and a run of them
+//! chooses its instructions once.
 
-use super::matrix::{Matrix, Operands};
+use num_complex::Complex;
+
+use super::matrix::{Matrix, Place};
 use super::vector::{Number, Real};
 use crate::Scalar;
 use crate::backend::cpu::formula::real;
-use crate::ir::Elementary;
+use crate::ir::{Call, Combine, Elementary, Opcode};
 
-/// An operand that is repeated to the output's shape, or else the constant that stands in for it.
-#[derive(Clone, Copy)]
-struct Input<'a, N>(Result<Matrix<'a, N>, N>);
+/// One function, for each element of its output.
+pub(super) struct Application {
+    function: Elementary,
+    shape: (usize, usize),
+    out: Place,
+    /// Each operand, or else the constant that stands in for it.
+    operands: [Result<Place, Complex<f64>>; 3],
+}
 
-impl<'a, N: Number> Input<'a, N> {
-    #[inline(always)]
-    fn new(step: &Operands<'a, N>, index: usize) -> Self {
-        Self(match step.has(index) {
-            true => Ok(step.matrix(index).repeated(&step.call.args[0])),
-            false => Err(step.constant(index % 2)),
+impl Application {
+    /// The step as a function of single elements, if it is one that has vector code.
+    pub fn of(call: &Call) -> Option<Self> {
+        use Elementary as E;
+        let [out, x, y, alpha, _] = call.operands();
+        let function = match call.opcode {
+            Opcode::Apply(function) => function,
+            Opcode::Combine(Combine::Product) => E::Mul,
+            Opcode::Combine(Combine::Sum)
+                if call.constants[0] == Complex::ONE
+                    && x.is_present()
+                    && !y.is_present()
+                    && !alpha.is_present() =>
+            {
+                E::Copy
+            }
+            _ => return None,
+        };
+        let has_complex_form = matches!(
+            function,
+            E::Copy | E::Neg | E::Conj | E::Add | E::Sub | E::Mul | E::Select
+        );
+        let views = [0, 1, 2, 3].map(|index| {
+            Some(call.args[index]).filter(|view| view.is_present() && index <= function.arity())
+        });
+        let is_flat = (views.iter().flatten())
+            .all(|view| view.len() == 1 || (view.len() == out.len() && view.is_packed(1)));
+        let [_, operands @ ..] = std::array::from_fn::<_, 4, _>(|index| {
+            views[index]
+                .map(|view| Place::new(view, is_flat))
+                .ok_or(call.constants[index % 2])
+        });
+        (has_complex_form || !call.dtype.is_complex()).then(|| Self {
+            function,
+            shape: if is_flat {
+                (out.len(), 1)
+            } else {
+                (out.rows as usize, out.cols as usize)
+            },
+            out: Place::new(out, is_flat),
+            operands,
         })
-    }
-
-    #[inline(always)]
-    fn get(&self, i: usize, j: usize) -> N {
-        match self.0 {
-            Ok(matrix) => matrix.get(i, j),
-            Err(constant) => constant,
-        }
     }
 }
 
-/// Gives the lanes that the ordinary routine must do instead.
+/// # Safety
+///
+/// As for [`Operands::new`](super::matrix::Operands::new), for the call that this was made of.
 #[inline(always)]
-pub(super) fn apply<N: Number>(step: &Operands<'_, N>, function: Elementary) -> u32 {
-    let (out, y, zero) = (step.matrix(0), Input::new(step, 2), step.zero);
+pub(super) unsafe fn apply<N: Number>(
+    step: &Application,
+    zero: N::Real,
+    memory: *mut u8,
+    iteration: u32,
+) {
+    let (function, mut constants) = (step.function, [N::real(zero); 3]);
+    let constants = constants.as_mut_ptr();
+    macro_rules! operand {
+        ($index:literal) => {
+            // SAFETY: the caller's promise, and the constants outlive the matrices. A condition is never a constant.
+            unsafe {
+                match step.operands[$index] {
+                    Ok(place) => place.matrix(step.shape, memory, iteration),
+                    Err(value) => {
+                        constants.add($index).write(N::new(zero.splat(value.re), zero.splat(value.im)));
+                        Matrix::filled(step.shape, constants.add($index).cast())
+                    }
+                }
+            }
+        };
+    }
+    // SAFETY: the caller's promise.
+    let out: Matrix<'_, N> = unsafe { step.out.matrix(step.shape, memory, iteration) };
+    let y: Matrix<'_, N> = operand!(1);
     macro_rules! fill {
         (|$i:ident, $j:ident| $value:expr) => {
             out.fill(
@@ -41,18 +103,16 @@ pub(super) fn apply<N: Number>(step: &Operands<'_, N>, function: Elementary) -> 
         };
     }
     if function == Elementary::Select {
-        let condition = step.of::<N::Real>(1).repeated(&step.call.args[0]);
-        let z = Input::new(step, 3);
-        fill!(|i, j| {
+        let (condition, z): (Matrix<'_, N::Real>, Matrix<'_, N>) = (operand!(0), operand!(2));
+        return fill!(|i, j| {
             let (holds, y, z) = (condition.get(i, j), y.get(i, j), z.get(i, j));
             N::new(
                 holds.if_above(zero, y.re(), z.re()),
                 holds.if_above(zero, y.im(), z.im()),
             )
         });
-        return 0;
     }
-    let x = Input::new(step, 1);
+    let x: Matrix<'_, N> = operand!(0);
     macro_rules! of_reals {
         (|$x:ident, $y:pat_param| $value:expr) => {
             fill!(|i, j| {
@@ -68,7 +128,7 @@ pub(super) fn apply<N: Number>(step: &Operands<'_, N>, function: Elementary) -> 
         Elementary::Add => fill!(|i, j| x.get(i, j) + y.get(i, j)),
         Elementary::Sub => fill!(|i, j| x.get(i, j) - y.get(i, j)),
         Elementary::Mul => fill!(|i, j| x.get(i, j) * y.get(i, j)),
-        _ if N::IS_COMPLEX => return !0,
+        _ if N::IS_COMPLEX => unreachable!("the ordinary routine has that step"),
         Elementary::Div => of_reals!(|x, y| x / y),
         Elementary::Abs => of_reals!(|x, _| x.abs()),
         Elementary::Sqrt => of_reals!(|x, _| x.sqrt()),
@@ -89,7 +149,6 @@ pub(super) fn apply<N: Number>(step: &Operands<'_, N>, function: Elementary) -> 
         Elementary::Weighted => of_reals!(|x, y| x.abs().if_above(zero, x * y, x.abs())),
         _ => of_reals!(|x, y| each_lane(function, x, y)),
     }
-    0
 }
 
 #[inline(always)]

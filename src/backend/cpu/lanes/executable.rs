@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pulp::Arch;
 
+use super::apply::Application;
 use super::steps::{is_vectorized, vector_bytes};
 use crate::backend::interface::Compiled;
 use crate::base::scalar::Dtype;
@@ -26,6 +27,8 @@ const LEAST_ITEMS: u32 = 4;
 #[expect(clippy::large_enum_variant, reason = "most instructions are steps")]
 pub(super) enum Instruction {
     Step(Call, Option<usize>),
+    /// Steps of one type, in several lanes.
+    Apply(Dtype, Vec<Application>),
     Merge(Merge),
     /// Writes, at this offset, whether a status is zero.
     Test {
@@ -148,7 +151,11 @@ pub(crate) fn compile(code: Code, contents: &[Vec<u8>]) -> Compiled {
                 .map(u64::from_ne_bytes),
         ),
         bytes: builder.bytes,
-        instructions,
+        instructions: if lanes.unwrap_or(1) > 1 {
+            join_runs(instructions)
+        } else {
+            instructions
+        },
         statuses: (
             status_count,
             code.status.map(|id| builder.offsets[id as usize]),
@@ -161,6 +168,26 @@ pub(crate) fn compile(code: Code, contents: &[Vec<u8>]) -> Compiled {
         source: None,
         method,
     }
+}
+
+/// Makes each run of functions of single elements one instruction.
+fn join_runs(instructions: Vec<Instruction>) -> Vec<Instruction> {
+    let mut joined = Vec::new();
+    for mut instruction in instructions {
+        if let Instruction::Loop { body, .. } = &mut instruction {
+            *body = join_runs(std::mem::take(body));
+        } else if let Instruction::Step(call, _) = &instruction
+            && let Some(step) = Application::of(call)
+        {
+            match joined.last_mut() {
+                Some(Instruction::Apply(dtype, run)) if *dtype == call.dtype => run.push(step),
+                _ => joined.push(Instruction::Apply(call.dtype, vec![step])),
+            }
+            continue;
+        }
+        joined.push(instruction);
+    }
+    joined
 }
 
 struct Builder<'a> {

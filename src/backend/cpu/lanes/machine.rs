@@ -151,6 +151,9 @@ impl Machine<'_> {
             unsafe {
                 match *instruction {
                     Instruction::Step(ref call, status) => self.step(call, status, iteration),
+                    Instruction::Apply(dtype, ref run) => {
+                        _ = steps::run(self.executable.arch, dtype, run, self.memory, iteration)
+                    }
                     Instruction::Merge(rule) => {
                         let [earlier, later] = [rule.earlier, rule.later]
                             .map(|id| self.status(id.map(|id| id as usize)));
@@ -277,11 +280,13 @@ impl Machine<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             let again = if lanes > 1 {
-                steps::run(arch, call, self.memory, iteration)
+                steps::run(arch, call.dtype, call, self.memory, iteration)
             } else {
                 1
             };
-            for lane in (0..self.items.len()).filter(|lane| again >> lane & 1 == 1) {
+            for lane in (0..self.items.len().min(32 - again.leading_zeros() as usize))
+                .filter(|lane| again >> lane & 1 == 1)
+            {
                 codes[lane] = self.run_apart(call, lane, iteration).into();
             }
         }

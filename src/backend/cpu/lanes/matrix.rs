@@ -97,6 +97,53 @@ impl<'a, N: Number> Operands<'a, N> {
     }
 }
 
+/// Where an operand lies in one problem's memory. A lone row or column is repeated.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// The offset in bytes, and the bytes from one iteration of the innermost loop to the next.
+    offset: (u32, u32),
+    steps: (u32, u32),
+    conjugated: bool,
+}
+
+impl Place {
+    /// With `is_flat`, all of the view is taken as one column.
+    pub fn new(view: View, is_flat: bool) -> Self {
+        let ((down, across), moves) = (view.steps(), |len: u32| u32::from(len > 1));
+        Self {
+            offset: (view.address as u32, view.stride),
+            steps: match is_flat {
+                true => (moves(view.rows * view.cols), 0),
+                false => (
+                    down as u32 * moves(view.rows),
+                    across as u32 * moves(view.cols),
+                ),
+            },
+            conjugated: view.conjugated,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Operands::new`], where the operand has elements of `N`, and this shape or one that is repeated to it.
+    #[inline(always)]
+    pub unsafe fn matrix<'a, N: Number>(
+        self,
+        shape: (usize, usize),
+        memory: *mut u8,
+        iteration: u32,
+    ) -> Matrix<'a, N> {
+        let offset = (self.offset.0 + self.offset.1 * iteration) as usize * N::Real::LANES;
+        Matrix {
+            down: self.steps.0 as isize,
+            across: self.steps.1 as isize,
+            conjugated: self.conjugated,
+            // SAFETY: the caller's promise.
+            ..unsafe { Matrix::filled(shape, memory.wrapping_add(offset).cast()) }
+        }
+    }
+}
+
 /// An operand, of any form. It is read and written through a pointer, since an input may be the output.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a, N> {
@@ -110,6 +157,24 @@ pub(super) struct Matrix<'a, N> {
 }
 
 impl<N: Number> Matrix<'_, N> {
+    /// The matrix whose elements are all one number.
+    ///
+    /// # Safety
+    ///
+    /// `first` points to a number for as long as the matrix is used.
+    #[inline(always)]
+    pub unsafe fn filled((rows, cols): (usize, usize), first: *mut N) -> Self {
+        Self {
+            first,
+            rows,
+            cols,
+            down: 0,
+            across: 0,
+            conjugated: false,
+            memory: PhantomData,
+        }
+    }
+
     #[inline(always)]
     fn place(&self, i: usize, j: usize) -> *mut N {
         debug_assert!(i < self.rows && j < self.cols);
@@ -186,18 +251,6 @@ impl<N: Number> Matrix<'_, N> {
             down: self.across,
             across: self.down,
             conjugated: !self.conjugated,
-            ..self
-        }
-    }
-
-    /// The matrix with the shape of `out`, which repeats a lone row or column.
-    #[inline(always)]
-    pub fn repeated(self, out: &View) -> Self {
-        Self {
-            rows: out.rows as usize,
-            cols: out.cols as usize,
-            down: if self.rows > 1 { self.down } else { 0 },
-            across: if self.cols > 1 { self.across } else { 0 },
             ..self
         }
     }

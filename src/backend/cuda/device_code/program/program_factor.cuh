@@ -73,13 +73,19 @@ struct Cholesky {
             }
         }
         if (passes) return;
-        T copy[N * N], diagonal[N];
         Finding worst = SOUND;
+        // A lenient factorization has no suspects to examine, and may be expected to fail.
+        if (lenient) {
+            UNROLL for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real((*this)(j, j)), a(j, j), j, true));
+            status = status_of(worst, true);
+            return;
+        }
+        T copy[N * N], diagonal[N];
         UNROLL for (int j = 0; j < N; ++j) {
             diagonal[j] = a(j, j);
             UNROLL for (int i = j; i < N; ++i) copy[i + j * N] = (*this)(i, j);
         }
-        _Pragma("unroll 1") for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real(copy[j * (N + 1)]), diagonal[j], j, lenient));
+        _Pragma("unroll 1") for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real(copy[j * (N + 1)]), diagonal[j], j, false));
         status = judge_cholesky<N>(copy, N, worst);
     }
 
