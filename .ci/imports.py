@@ -19,7 +19,7 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 
 # The parts of a folder, from the top down. Each imports only from later groups.
 LAYERS: dict[Module, str] = {
-    (): "tests > fit > convert custom fft iterative matrix_market program > sparse > dense "
+    (): "tests > convert fit > custom fft iterative matrix_market program > sparse > dense "
     "> runtime > backend > ir > base",
     ("dense",): "batch > decomposition > ops > transfer > matrix",
     ("runtime",): "api > scheduler > execute > channel > completion > memory > sync",

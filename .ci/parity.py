@@ -17,10 +17,24 @@ TWINS = {
 }
 
 # These are about one matrix's memory, which a batch reaches through `to_matrix` and `from_matrix`.
-STORAGE = """
-    capacity reserve resize zeros_in copy_in memory_kind is_host_visible read write
-    from_rows to_host_into copy_from_host lend lend_mut view_raw adopt_raw
-""".split()
+STORAGE = [
+    "capacity",
+    "reserve",
+    "resize",
+    "zeros_in",
+    "copy_in",
+    "memory_kind",
+    "is_host_visible",
+    "read",
+    "write",
+    "from_rows",
+    "to_host_into",
+    "copy_from_host",
+    "lend",
+    "lend_mut",
+    "view_raw",
+    "adopt_raw",
+]
 
 
 def methods(folder: Path, name: str) -> set[str]:

@@ -345,6 +345,83 @@ def riccati(peer: Compiler, count: int) -> Work:
     return lambda: call(*on_device), near(expected, 1e-8)
 
 
+def ekf(peer: Jax, count: int) -> Work:
+    """The step of `examples/ekf.rs`. Each tenth reading is gated, and the others shrink the variance."""
+    jnp, k = peer.jax.numpy, np.arange(count)
+    f, r = np.eye(4) + 0.1 * np.eye(4, k=2), np.diag([0.25, 1e-4])
+    far, bearing, ones = 100.0 + k % 997, 1.0 * k, np.ones(count)
+    targets = [
+        np.stack([far * np.cos(bearing), far * np.sin(bearing), 3 * ones, -2 * ones], 1),
+        np.eye(4) * ones[:, None, None],
+        np.stack([far + np.where(k % 10, 0.5, 40.0), bearing + 0.005], 1),
+    ]
+
+    def measure(x: Array) -> Array:
+        return jnp.stack([jnp.hypot(x[0], x[1]), jnp.arctan2(x[1], x[0])])
+
+    def update(x: Array, p: Array, reading: Array) -> Array:
+        x, p = f @ x, f @ p @ f.T + 1e-3 * np.eye(4)
+        h, error = peer.jax.jacfwd(measure)(x), reading - measure(x)
+        error = error.at[1].set((error[1] + np.pi) % (2 * np.pi) - np.pi)
+        solved = peer.solve(h @ p @ h.T + r, jnp.column_stack([h @ p, error]))
+        gain, passes = solved[:, :4].T, error @ solved[:, 4] < 9.21
+        kept = np.eye(4) - gain @ h
+        return jnp.where(passes, x + gain @ error, x), jnp.where(
+            passes, kept @ p @ kept.T + gain @ r @ gain.T, p
+        )
+
+    on_device = list(map(peer.upload, targets))
+    call = peer.compile(update, on_device)
+    return lambda: call(*on_device)[1], lambda p: bool(((p[:, 0, 0] > 1) == (k % 10 == 0)).all())
+
+
+def peaks(peer: Jax, count: int) -> Work:
+    """The fits of `examples/peaks.rs`, by its plain loop."""
+    jnp, (ys, xs) = peer.jax.numpy, np.indices((5, 5), np.float32).reshape(2, 25)
+    truth = np.float32([500, 2, 2, 1, 10]) + np.float32([0, 1, 1, 0, 0]) * (
+        rng.random((count, 5), np.float32) - 0.5
+    )
+
+    def bell(exp: Callable[[Array], Array], p: Array) -> Array:
+        return p[0] * exp(-0.5 * ((xs - p[1]) ** 2 + (ys - p[2]) ** 2) / p[3] ** 2) + p[4]
+
+    def fit(start: Array, samples: Array) -> Array:
+        def evaluate(p: Array) -> Array:
+            j, r = peer.jax.jacfwd(partial(bell, jnp.exp))(p), samples - bell(jnp.exp, p)
+            return p, (j[:, :, None] * j[:, None]).sum(0), (j * r[:, None]).sum(0), (r * r).sum()
+
+        def step(state: Array) -> Array:
+            steps, _, damping, best = state
+            p, normal, gradient, cost = best
+            trial = evaluate(
+                p + peer.solve(normal + damping * jnp.diag(jnp.diag(normal)), gradient)
+            )
+            goes_on = (abs(trial[3] - cost) >= 1e-4 * jnp.maximum(trial[3], 1)) & (steps < 19)
+            choose = partial(jnp.where, trial[3] < cost)
+            return (
+                steps + 1,
+                goes_on,
+                choose(damping / 10, damping * 10),
+                tuple(map(choose, trial, best)),
+            )
+
+        first = (0, True, np.float32(1e-3), evaluate(start))
+        return peer.jax.lax.while_loop(lambda state: state[1], step, first)[3][0]
+
+    samples = bell(np.exp, truth.T[:, :, None]) + 5 * rng.standard_normal((count, 25), np.float32)
+    on_device = [
+        peer.upload(truth * (0.8 + 0.4 * rng.random((count, 5), np.float32))),
+        peer.upload(samples),
+    ]
+    call = peer.compile(fit, on_device)
+    return lambda: call(*on_device), lambda p: bool(abs(p - truth)[:, 1].mean() < 0.007)
+
+
+NONLINEAR: dict[str, Callable[[Jax], Work]] = {
+    "ekf/65536": partial(ekf, count=65536),
+    "fit/gauss": partial(peaks, count=1 << 20),
+}
+
 PROGRAMS: dict[str, Callable[[Compiler], Work]] = {
     **{f"kalman/{count}": partial(kalman, count=count) for count in (1, 4096, 65536)},
     **{f"riccati/{count}": partial(riccati, count=count) for count in (4096, 65536)},
@@ -397,7 +474,7 @@ def main() -> int:
     # Each library, and the rows that it can do.
     kinds: dict[str, tuple[Callable[[], Library], dict[str, Callable[[Any], Work]]]] = {
         "PyTorch": (Torch, {**ROWS, **PROGRAMS}),
-        "JAX": (Jax, {**PROGRAMS}),
+        "JAX": (Jax, {**PROGRAMS, **NONLINEAR}),
         "CuPy": (Cupy, {**ROWS}),
     }
     results: dict[str, dict[str, object]] = {}

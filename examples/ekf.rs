@@ -2,6 +2,8 @@
 //!
 //! [`compile`] is the whole filter, and [`plain`] is the same with nalgebra and a Jacobian by hand.
 
+use std::f64::consts::{PI, TAU};
+
 use linflow::{Arg, Batch, Device, DeviceMatrix, Llt, Program, Result, Side, jacobian};
 use nalgebra_0_35::{Matrix2, Matrix2x4, Matrix4, Vector2, Vector4};
 
@@ -30,7 +32,9 @@ pub(crate) async fn compile(device: &Device) -> Result<Filter> {
             let (east, north) = (x.element(0, 0), x.element(1, 0));
             DeviceMatrix::from_scalars(device, [[east.hypot(&north)], [north.atan2(&east)]])
         });
-        let (error, hp) = (reading - expected, &h * &p);
+        let (mut error, hp) = (reading - expected, &h * &p);
+        let turn = (error.element(1, 0) + PI).rem_euclid(TAU) - PI;
+        error.row_mut(1).fill(turn);
         let spread = Llt::compute(&hp * h.transpose() + &r, Side::Lower);
         let (gain, distance) = (
             spread.solve(&hp).transpose(),
@@ -65,7 +69,8 @@ pub(crate) fn plain((x, p, reading): &Target) -> (Vector4<f64>, Matrix4<f64>) {
         0.0,
         0.0,
     );
-    let (error, hp) = (reading - Vector2::new(range, x.y.atan2(x.x)), h * p);
+    let turn = (reading.y - x.y.atan2(x.x) + PI).rem_euclid(TAU) - PI;
+    let (error, hp) = (Vector2::new(reading.x - range, turn), h * p);
     let spread = (hp * h.transpose() + r)
         .cholesky()
         .expect("the noise is positive");
@@ -80,10 +85,10 @@ pub(crate) fn plain((x, p, reading): &Target) -> (Vector4<f64>, Matrix4<f64>) {
     )
 }
 
-/// Targets to the east of the radar. Each tenth has a reading that is far off.
+/// Targets all round the radar. Each tenth has a reading that is far off.
 pub(crate) fn targets(count: usize) -> Vec<Target> {
     let target = |k: usize| {
-        let (range, bearing) = (100.0 + (k % 997) as f64, (k as f64).sin());
+        let (range, bearing) = (100.0 + (k % 997) as f64, k as f64);
         let x = Vector4::new(range * bearing.cos(), range * bearing.sin(), 3.0, -2.0);
         let miss = if k.is_multiple_of(10) { 40.0 } else { 0.5 };
         (

@@ -1,12 +1,13 @@
 //! To and from nalgebra 0.35.
 
 use ::nalgebra_0_35::{
-    ArrayStorage, Const, DMatrix, DMatrixView, DMatrixViewMut, Dim, Dyn, Matrix, MatrixView,
-    MatrixViewMut, RawStorage, SMatrix, VecStorage,
+    ArrayStorage, Const, DMatrix, DMatrixView, DMatrixViewMut, Dim, Dyn, IsContiguous, Matrix,
+    MatrixView, MatrixViewMut, RawStorage, SMatrix, VecStorage,
 };
 
 use super::gather::{adopt, gather};
-use crate::{Error, ErrorKind, HostBatch, HostMatrix, Result, Scalar};
+use crate::program::{Given, Givens};
+use crate::{Arguments, DeviceMatrix, Error, ErrorKind, HostBatch, HostMatrix, Result, Scalar};
 
 /// Copies a matrix, a vector or a view, of any size and strides.
 impl<T: Scalar, R: Dim, C: Dim, S: RawStorage<T, R, C>> From<&Matrix<T, R, C, S>>
@@ -166,32 +167,52 @@ impl<T: Scalar> TryFrom<&[DMatrix<T>]> for HostBatch<T> {
     }
 }
 
+fn items<T: Scalar, M>(batch: &HostBatch<T>, convert: impl Fn(&[T]) -> M) -> Result<Vec<M>> {
+    match batch.failures().next() {
+        Some((k, cause)) => Err(Error::new(
+            cause.kind(),
+            format!("item {k} has failed: {cause}"),
+        )),
+        None => batch.iter().map(|item| item.map(&convert)).collect(),
+    }
+}
+
 /// Copies the items. Fails with the first that has failed, or if they have another shape.
-impl<T: Scalar, const R: usize, const C: usize> TryFrom<&HostBatch<T>> for Vec<SMatrix<T, R, C>> {
+impl<T: Scalar, const R: usize, const C: usize> TryFrom<HostBatch<T>> for Vec<SMatrix<T, R, C>> {
     type Error = Error;
 
-    fn try_from(batch: &HostBatch<T>) -> Result<Self> {
+    fn try_from(batch: HostBatch<T>) -> Result<Self> {
         let (rows, cols) = batch.shape();
         if (rows, cols) != (R, C) {
             let message = format!("{rows}×{cols} items do not fit nalgebra's {R}×{C} type");
             return Err(Error::new(ErrorKind::Shape, message));
         }
-        batch
-            .iter()
-            .map(|item| item.map(SMatrix::from_column_slice))
-            .collect()
+        items(&batch, SMatrix::from_column_slice)
     }
 }
 
 /// Copies the items. Fails with the first that has failed.
-impl<T: Scalar> TryFrom<&HostBatch<T>> for Vec<DMatrix<T>> {
+impl<T: Scalar> TryFrom<HostBatch<T>> for Vec<DMatrix<T>> {
     type Error = Error;
 
-    fn try_from(batch: &HostBatch<T>) -> Result<Self> {
+    fn try_from(batch: HostBatch<T>) -> Result<Self> {
         let (rows, cols) = batch.shape();
-        batch
-            .iter()
-            .map(|item| Ok(DMatrix::from_column_slice(rows, cols, item?)))
-            .collect()
+        items(&batch, |item| DMatrix::from_column_slice(rows, cols, item))
+    }
+}
+
+/// Passes a matrix or a vector to a program.
+impl<T: Scalar, R: Dim, C: Dim, S: RawStorage<T, R, C> + IsContiguous, M>
+    Arguments<DeviceMatrix<T>, M> for &Matrix<T, R, C, S>
+{
+    #[inline]
+    fn give<'a>(self, given: &mut Givens<'a>)
+    where
+        Self: 'a,
+    {
+        given.push(Given::Host(
+            bytemuck::cast_slice(self.as_slice()),
+            Some(self.shape()),
+        ));
     }
 }

@@ -368,6 +368,7 @@ shared! {
         /// x·y, but zero where `x` is, whatever `y` is.
         Weighted,
         Div,
+        Rem,
         Pow,
         Atan2,
         Hypot,

@@ -1,5 +1,6 @@
 //! The derivatives of a decomposition's factors, given the `change` of its matrix.
 
+use crate::dense::{Weight, select};
 use crate::ir::{Elementary, Map};
 use crate::{DeviceMatrix, DeviceScalar, Scalar, Side};
 
@@ -16,7 +17,7 @@ pub(super) fn triangle<T: Scalar>(a: &Matrix<T>, upper: bool, is_strict: bool) -
 }
 
 /// A scalar that stands for each element.
-pub(super) fn each<T: Scalar>(matrix: impl Into<Matrix<T>>) -> DeviceScalar<T> {
+fn each<T: Scalar>(matrix: impl Into<Matrix<T>>) -> DeviceScalar<T> {
     DeviceScalar::of(matrix.into())
 }
 
@@ -57,18 +58,27 @@ pub(super) fn qr<T: Scalar>(q: &Matrix<T>, r: &Matrix<T>, change: &Matrix<T>) ->
     [(moved + q * (turn - inner)).into(), of_r]
 }
 
-/// Divides element (i, j) by the jth of some `values` less the ith, and has zeros on the diagonal. Zeros stay.
-fn over_gaps<T: Scalar>(elements: DeviceScalar<T>, values: &Matrix<T>) -> Matrix<T> {
+/// Divides element (i, j) by the jth of some `values` less the ith, and has zeros on the diagonal. Zeros stay. Otherwise a gap
+/// that would lose half of the digits gives a NaN, since huge terms may be meant to cancel.
+fn over_gaps<T: Scalar<Real = T>>(elements: DeviceScalar<T>, values: &Matrix<T>) -> Matrix<T> {
+    let number = |x: f64| T::from_re_im(x, 0.0);
     let gaps = each(values.transpose()) - each(values);
+    let is_wide = gaps
+        .abs()
+        .gt(values.max_abs() * number(T::DTYPE.epsilon().sqrt()));
+    let inverses = select(
+        &is_wide.0.storage,
+        [gaps.recip().operand(), Weight::host(number(f64::NAN))],
+    );
     let mut quotients = elements
-        .binary(Elementary::Weighted, gaps.recip().operand())
+        .binary(Elementary::Weighted, inverses.operand())
         .storage;
     quotients.diagonal_mut().fill(T::ZERO);
     quotients
 }
 
 /// Those of the eigenvectors and of the eigenvalues.
-pub(super) fn eigen<T: Scalar>(
+pub(super) fn eigen<T: Scalar<Real = T>>(
     values: &Matrix<T>,
     vectors: &Matrix<T>,
     change: &Matrix<T>,
@@ -81,27 +91,29 @@ pub(super) fn eigen<T: Scalar>(
 }
 
 /// Those of the singular values, of the thin U and of V, for a matrix that is not wide.
-pub(super) fn svd<T: Scalar>(
+pub(super) fn svd<T: Scalar<Real = T>>(
     values: &Matrix<T>,
     [u, v]: [&Matrix<T>; 2],
     change: &Matrix<T>,
 ) -> [Matrix<T>; 3] {
-    let (moved, squares) = (change * v, values.cwise_mul(values));
+    let (moved, across, half) = (
+        change * v,
+        each(values.transpose()),
+        T::from_re_im(0.5, 0.0),
+    );
     let inner = u.transpose() * &moved;
-    let (down, across) = (each(values), each(values.transpose()));
-    let turn = |own: &DeviceScalar<T>, other: &DeviceScalar<T>| {
-        over_gaps(
-            each(&inner) * own + each(inner.transpose()) * other,
-            &squares,
-        )
-    };
-    let mut of_u = (u * turn(&across, &down)).into_inner();
+    let common = over_gaps(each((&inner + inner.transpose()) * half), values);
+    let sums = each(values) + &across;
+    let opposed = each((&inner - inner.transpose()) * half)
+        .binary(Elementary::Weighted, sums.recip().operand())
+        .storage;
+    let mut of_u = (u * (&common + &opposed)).into_inner();
     if u.nrows() > u.ncols() {
         of_u += (each(&moved - u * &inner) / &across).storage;
     }
     [
         inner.diagonal().into(),
         of_u,
-        (v * turn(&down, &across)).into(),
+        (v * (common - opposed)).into(),
     ]
 }

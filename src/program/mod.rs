@@ -23,6 +23,8 @@ mod tangents;
 mod untyped;
 mod values;
 
+#[cfg(feature = "nalgebra-0_35")]
+pub(crate) use arguments::{Given, Givens};
 pub(crate) use iteration::Iteration;
 pub(crate) use values::{Owned, parts_of, values_of};
 

@@ -37,7 +37,7 @@ pub(super) fn partial<T: Scalar<Real = T>>(
     // 1 − x², without cancellation.
     let complement = || -(x() - T::ONE) * (x() + T::ONE);
     let partial = match (function, index) {
-        (E::Copy | E::Conj | E::Add, _) | (E::Sub, 0) => return Partial::One,
+        (E::Copy | E::Conj | E::Add, _) | (E::Sub | E::Rem, 0) => return Partial::One,
         (E::Neg | E::Sub, _) => return Partial::Value(Weight::host(-T::ONE)),
         (E::Signum | E::Floor | E::Ceil | E::Round | E::Trunc, _)
         | (E::IsFinite | E::Succeeded | E::Less | E::LessOrEqual | E::Equal, _)
@@ -67,6 +67,7 @@ pub(super) fn partial<T: Scalar<Real = T>>(
         (E::Mul | E::Weighted, _) => operand(1 - index),
         (E::Div, 0) => y().recip(),
         (E::Div, _) => -(value() / y()),
+        (E::Rem, _) => ((value() - x()) / y()).round(),
         (E::Pow, 0) => weighted(y(), x().powf(y() - T::ONE)),
         (E::Pow, _) => weighted(value(), x().ln()),
         (E::Atan2, _) => {

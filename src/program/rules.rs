@@ -1,6 +1,6 @@
 //! The derivative of each kind of step, written with the ordinary operators.
 
-use super::factor_rules::{self, each, triangle};
+use super::factor_rules::{self, triangle};
 use super::partials::{Partial, is_smooth, partial};
 use super::tangents::{Tangent, Tangents};
 use crate::dense::{Operation, Term, Weight, apply, select};
@@ -298,7 +298,8 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
                 ]);
                 change.map(|change| change.divide(&self.weight(0)).into())
             }
-            Combine::Filter => self.filter(out.rows as usize),
+            // By way of the vectors, a matrix's own would be lost where two singular values meet.
+            Combine::Filter if self.of(2).is_none() => self.filter(),
             _ => return Err(NoRule),
         })
     }
@@ -447,28 +448,22 @@ impl<T: Scalar<Real = T>> Direction<'_, T> {
         Some(Tangent::Outputs(tangents.filter(fits).collect()))
     }
 
-    /// The tangent of so many rows, each of which is scaled by s / (s² + λ²) or left out.
-    fn filter(&self, rows: usize) -> Option<Matrix<T>> {
-        let own = self.of(1).map(|x| {
-            let mut operation = Operation::new::<T>(&self.tangents.device, self.step.opcode);
-            [0, 1]
-                .into_iter()
-                .for_each(|which| operation.constant(which, self.constant(which.into()).re_im()));
+    /// The tangent of a solve by an SVD of a constant matrix.
+    fn filter(&self) -> Option<Matrix<T>> {
+        let (x, mut operation) = (
+            self.of(1)?,
+            Operation::new::<T>(&self.tangents.device, self.step.opcode),
+        );
+        [0, 1]
+            .into_iter()
+            .for_each(|which| operation.constant(which, self.constant(which.into()).re_im()));
+        Some(
             operation
                 .input(1, &x)
                 .input(2, &self.primal(2))
                 .produce(x.shape())
-                .into()
-        });
-        let by_values = self.of(2).map(|change| {
-            let [s, change] =
-                [self.primal(2), change].map(|column| each(column.block(0, 0, rows, 1)));
-            let slope = s.recip() - (&s + &s) / (&s * &s + self.constant(0) * self.constant(0));
-            each(self.primal(0))
-                .binary(Elementary::Weighted, (slope * change).operand())
-                .storage
-        });
-        sum([own, by_values])
+                .into(),
+        )
     }
 
     /// The tangent of x in A·x = b, from the `change` of A. The step's own factors serve again.

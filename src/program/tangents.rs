@@ -53,8 +53,8 @@ fn matrix<T: Scalar>(id: Id, view: View) -> DeviceMatrix<T> {
 
 /// Fails the trace, since a result depends on the step at this place.
 fn fail(site: CallSite) {
-    let message = "`jacobian` has no rule for this step: it takes dense, real matrices in one precision, but not `rcond` \
-                   or the extra columns of a full Q or U";
+    let message = "`jacobian` has no rule for this step: it takes dense, real matrices in one precision, but not `rcond`, \
+                   a solve by `Svd`, or a full Q or U";
     trace::fail(Error::new(ErrorKind::InvalidInput, message), site);
 }
 

@@ -156,7 +156,7 @@ fn both_solvers_bring_a_scene_down_to_its_noise() {
             };
             for (key, bundle) in [("initial_cost", &bundle), ("final_cost", &solved)] {
                 assert!(
-                    (number(key) / Linearized::new(&bundle).cost() - 1.0).abs() < 1e-10,
+                    (number(key) / Linearized::new(bundle).cost() - 1.0).abs() < 1e-10,
                     "{json}"
                 );
             }

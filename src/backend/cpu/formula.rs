@@ -52,6 +52,7 @@ pub(super) fn real(function: Elementary, x: f64, y: f64, z: f64) -> f64 {
         E::Weighted if x == 0.0 => 0.0,
         E::Mul | E::Weighted => x * y,
         E::Div => x / y,
+        E::Rem => x % y,
         E::Pow => x.powf(y),
         E::Atan2 => x.atan2(y),
         E::Hypot => x.hypot(y),
@@ -99,7 +100,10 @@ fn inverse(function: Elementary, z: Wide) -> Wide {
 
 fn atanh(z: Wide) -> Wide {
     let (x, y, distance) = (z.re.abs(), z.im, (1.0 - z.re.abs()).hypot(z.im));
-    let re = (4.0 * (x / distance) / distance).ln_1p() / 4.0;
+    let re = match distance < 0.5 {
+        true => ((1.0 + x).hypot(y).ln() - distance.ln()) / 2.0,
+        false => (4.0 * (x / distance) / distance).ln_1p() / 4.0,
+    };
     Wide::new(
         re.copysign(z.re),
         (2.0 * y).atan2((1.0 - x) * (1.0 + x) - y * y) / 2.0,

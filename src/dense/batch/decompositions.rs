@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::device_batch::Batch;
 use super::forward::for_each_item;
+use super::operators::BatchOperand;
 use crate::dense::matrix::device_matrix::{Items, Statuses};
 use crate::dense::matrix::operation::merge;
 use crate::{Llt, Lu, Op, Qr, Scalar, SelfAdjointEigen, Side, Svd, Triangular};

@@ -29,7 +29,7 @@ macro_rules! for_each_item {
     ($of:ident, |$this:ident| $inner:expr; $($name:ident$([$operand:ident])?($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
         #[doc = concat!("As [`", stringify!($of), "::", stringify!($name), "`](crate::", stringify!($of), "::", stringify!($name), "), for each item.")]
         #[track_caller]
-        pub fn $name(&self, $($operand: impl $crate::BatchOperand<T>,)? $($argument: $type),*) -> $result {
+        pub fn $name(&self, $($operand: impl BatchOperand<T>,)? $($argument: $type),*) -> $result {
             let $this = self;
             $crate::dense::batch::forward::IntoBatch::into_batch($inner.$name($($operand.into_items(),)? $($argument),*))
         }

@@ -82,8 +82,17 @@ impl<T: Scalar<Real = T>> Batch<T> {
         then: impl BatchOperand<S>,
         otherwise: impl BatchOperand<S>,
     ) -> Op<Batch<S>> {
-        let (_site, condition) = (call_site::hold(), scalars(self.0.clone()));
+        let (_site, mut condition) = (call_site::hold(), scalars(self.0.clone()));
         let sides = [then.into_items(), otherwise.into_items()];
+        if self.len() == 1 {
+            // A selection of one whole matrix would pass over a side that has failed as a whole.
+            let inputs = |operation: &mut Operation<'_>| {
+                _ = operation
+                    .input(1, &unchecked(&sides[0]))
+                    .input(2, &unchecked(&sides[1]))
+            };
+            condition += DeviceMatrix::<T>::trivial(self.device(), false, (1, 1), inputs);
+        }
         let mut checks = condition.start(Opcode::Nop);
         checks
             .input(1, &condition)

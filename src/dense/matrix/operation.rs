@@ -110,7 +110,13 @@ impl<'a> Operation<'a> {
         (c, d): (usize, usize),
     ) -> &mut Self {
         self.require((a, b) == (c, d), || {
-            format!("{name} needs equal shapes, not {a}×{b} and {c}×{d}")
+            let repeats = (a == c && b.min(d) == 1) || (b == d && a.min(c) == 1);
+            let remedy = if repeats {
+                "; `cwise_zip` repeats a row or a column"
+            } else {
+                ""
+            };
+            format!("{name} needs equal shapes, not {a}×{b} and {c}×{d}{remedy}")
         })
     }
 

@@ -1,6 +1,7 @@
 //! The usual functions of numbers, on device scalars.
 
 use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
+use std::ops::Rem;
 
 use super::apply::{apply, select};
 use super::operand::Coefficient;
@@ -105,6 +106,24 @@ impl<T: Scalar> DeviceScalar<T> {
         self.real_or(Elementary::Log10, |number| self.ln() * number(LOG10_E))
     }
 
+    /// Starts computing the logarithm to a `base`.
+    #[track_caller]
+    pub fn log(&self, base: impl Coefficient<T>) -> Self {
+        self.ln()
+            / apply(
+                self.device(),
+                Elementary::Ln,
+                &[base.into_operand()],
+                (1, 1),
+            )
+    }
+
+    /// Starts computing the sine and the cosine.
+    #[track_caller]
+    pub fn sin_cos(&self) -> (Self, Self) {
+        (self.sin(), self.cos())
+    }
+
     /// Starts computing one over this.
     #[track_caller]
     pub fn recip(&self) -> Self {
@@ -150,6 +169,40 @@ impl<T: Scalar<Real = T>> DeviceScalar<T> {
         copysign(sign) Copysign "this magnitude with the sign of another number",
     }
 
+    /// Starts computing the remainder of a division that is not negative, as for an angle. `%` gives that with this sign.
+    #[track_caller]
+    pub fn rem_euclid(&self, divisor: impl Coefficient<T>) -> Self {
+        let size = apply(
+            self.device(),
+            Elementary::Abs,
+            &[divisor.into_operand()],
+            (1, 1),
+        );
+        let rest = self % &size;
+        select(
+            &rest.lt(T::ZERO).0.storage,
+            [(&rest + size).operand(), rest.operand()],
+        )
+    }
+
+    /// Starts computing what is left without the whole part.
+    #[track_caller]
+    pub fn fract(&self) -> Self {
+        self - self.trunc()
+    }
+
+    /// Starts converting radians to degrees.
+    #[track_caller]
+    pub fn to_degrees(&self) -> Self {
+        self * T::from_re_im(1.0_f64.to_degrees(), 0.0)
+    }
+
+    /// Starts converting degrees to radians.
+    #[track_caller]
+    pub fn to_radians(&self) -> Self {
+        self * T::from_re_im(1.0_f64.to_radians(), 0.0)
+    }
+
     /// Starts computing the nearest number from `low` to `high`. A NaN stays, and if `low` is the greater, `high` wins.
     #[track_caller]
     pub fn clamp(&self, low: impl Coefficient<T>, high: impl Coefficient<T>) -> Self {
@@ -161,3 +214,18 @@ impl<T: Scalar<Real = T>> DeviceScalar<T> {
         select(&is_high.storage, operands)
     }
 }
+
+macro_rules! remainder {
+    ($($scalar:ty),*) => {$(
+        impl<T: Scalar<Real = T>, R: Coefficient<T>> Rem<R> for $scalar {
+            type Output = DeviceScalar<T>;
+
+            #[track_caller]
+            fn rem(self, divisor: R) -> DeviceScalar<T> {
+                self.binary(Elementary::Rem, divisor.into_operand())
+            }
+        }
+    )*};
+}
+
+remainder!(DeviceScalar<T>, &DeviceScalar<T>);

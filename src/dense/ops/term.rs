@@ -78,9 +78,10 @@ impl Operation<'_> {
         (m, k): (usize, usize),
         (rows, n): (usize, usize),
     ) -> &mut Self {
+        let scales = self.items().is_some() && [(m, k), (rows, n)].contains(&(1, 1));
         self.require(k == rows, || {
-            let needed = counted(k, "row");
-            format!("a {m}×{k} matrix cannot multiply a {rows}×{n} one, which would need {needed}")
+            let (needed, remedy) = (counted(k, "row"), if scales { "; `scaled_by` takes a scalar for each item" } else { "" });
+            format!("a {m}×{k} matrix cannot multiply a {rows}×{n} one, which would need {needed}{remedy}")
         })
     }
 }

@@ -2,7 +2,9 @@ use ::nalgebra_0_35::{
     DMatrix, DMatrixView, DMatrixViewMut, DVector, Dyn, Matrix2x3, Matrix3, Matrix3xX, MatrixView,
     RowDVector, Vector3,
 };
-use linflow::{Batch, BatchLu, DeviceMatrix, ErrorKind, HostBatch, HostMatrix, Lu, Result};
+use linflow::{
+    Arg, Batch, BatchLu, DeviceMatrix, ErrorKind, HostBatch, HostMatrix, Lu, Program, Result,
+};
 
 use super::{SHAPES, assert_refused, mark, marked};
 use crate::common::{C64, devices, from_fn};
@@ -90,11 +92,25 @@ async fn slices_of_matrices_go_to_a_batch_and_back() -> Result<()> {
     let items = [1.0, 2.0, 0.0].map(|k| Matrix2x3::from_fn(|i, j| k * (1 + i + 2 * j) as f64));
     let batch = Batch::from_host(&devices()[0], items[..].into());
     let host = batch.to_host().await?;
-    assert_eq!(Vec::<Matrix2x3<f64>>::try_from(&host)?, items);
-    let mut dynamic = Vec::<DMatrix<f64>>::try_from(&host)?;
+    assert_eq!(Vec::<Matrix2x3<f64>>::try_from(host.clone())?, items);
+    let mut dynamic = Vec::<DMatrix<f64>>::try_from(host.clone())?;
     assert_eq!(
         HostBatch::try_from(&dynamic[..])?.as_slice(),
         host.as_slice()
+    );
+
+    let double = Program::compile(&devices()[0], Arg::<f64>::matrix(2, 3), |a| a * 2.0).await?;
+    assert_eq!(
+        double.call_host(&items[0]).await?,
+        double.call_host(&dynamic[0]).await?
+    );
+    assert_eq!(
+        double
+            .call_host(&items[0].transpose())
+            .await
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Shape
     );
 
     dynamic.push(DMatrix::zeros(3, 2));
@@ -103,7 +119,9 @@ async fn slices_of_matrices_go_to_a_batch_and_back() -> Result<()> {
         ErrorKind::Shape
     );
     assert_eq!(
-        Vec::<Matrix3<f64>>::try_from(&host).unwrap_err().kind(),
+        Vec::<Matrix3<f64>>::try_from(host.clone())
+            .unwrap_err()
+            .kind(),
         ErrorKind::Shape
     );
     let inverses = BatchLu::compute(batch.block(0, 0, 2, 2))
@@ -111,7 +129,7 @@ async fn slices_of_matrices_go_to_a_batch_and_back() -> Result<()> {
         .to_host()
         .await?;
     assert_eq!(
-        Vec::<DMatrix<f64>>::try_from(&inverses).unwrap_err().kind(),
+        Vec::<DMatrix<f64>>::try_from(inverses).unwrap_err().kind(),
         ErrorKind::Singular { pivot: 0 }
     );
     Ok(())

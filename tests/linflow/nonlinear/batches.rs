@@ -130,7 +130,12 @@ async fn a_failed_item_stays_so_until_it_is_overwritten_or_passed_over() -> Resu
         wide.col_mut(0).add_assign(lu.inverse());
         assert_eq!(failed(&wide).await?, [1]);
 
+        let (one, failed) = (
+            Batch::filled(device, 1, 1, 1, 1.0),
+            DeviceMatrix::<f64>::zeros(device, 1, 1).col(1),
+        );
         let misfits = [
+            one.select(&one, &failed),
             a.scaled_by(&wide),
             wide.select(&a, &a),
             a.select(&a, &wide),

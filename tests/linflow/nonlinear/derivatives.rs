@@ -36,6 +36,7 @@ fn cases() -> Vec<Case> {
     cases! {
         sqrt cbrt exp exp2 exp_m1 ln log2 log10 ln_1p sin cos tan asin acos atan sinh cosh tanh asinh atanh floor recip;
         |a| a.cwise_map(|x| (x + 2.0).acosh());
+        |a| a.cwise_zip([a.row(0)], |x, [y]| (x * 5.3).rem_euclid(y).fract());
         |a| a.cwise_zip([a.transpose()], |x, [y]| x.abs().powf(&y) + x.atan2(&y) * x.hypot(&y) - y.copysign(&x) / 3.0);
         |a| a.cwise_zip([a.row(0)], |x, [y]| x.min(&y * 0.5) + x.max(0.5) * y.clamp(-0.1, &x + 2.0));
         |a| a.cwise_map(|x| x.gt(0.0).select(x.sqrt(), x.powi(2)));
@@ -57,8 +58,8 @@ fn cases() -> Vec<Case> {
         |a| { let qr = Qr::compute(tall(&a).transpose()); qr.q().cwise_mul(qr.q()) * qr.r().cwise_mul(qr.r()) };
         |a| { let eigen = SelfAdjointEigen::compute(&a, Side::Upper); eigen.vectors().cwise_mul(eigen.vectors()) * eigen.values() };
         |a| SelfAdjointEigen::compute_values(&a, Side::Lower) + Svd::compute_values(tall(&a).transpose());
-        |a| { let svd = Svd::compute(tall(&a)); svd.u() * svd.v().transpose() + svd.solve_tikhonov(tall(&a), 0.3).row(0).transpose().row(0).sum() * tall(&a) };
-        |a| Svd::compute(&a).solve_truncated(a.transpose(), 1);
+        |a| { let svd = Svd::compute(tall(&a)); svd.u() * svd.v().transpose() };
+        |a| Svd::compute(Matrix::from_slice(a.device(), 2, 2, &POINT)).solve_tikhonov(&a * &a, 0.3);
         |a| Matrix::vstack(a.device(), [a.col_maxima(), a.row_means().reshape(1, 2).copy()]);
         |a| tall(&a).col(0).cross(tall(&a).col(1));
         |a| repeat(3, Matrix::identity(a.device(), 2), |x| repeat(2, x, |x| (&a * x).cwise_map(|x| x.sin())));
@@ -133,7 +134,7 @@ async fn what_is_captured_is_a_constant_and_rows_follow_each_other() -> Result<(
 #[tokio::test]
 async fn a_step_with_no_rule_is_an_error_at_its_line() {
     let at = Matrix::identity(&devices()[0], 2);
-    let (result, line) = (jacobian(&at, |a| a.cast::<f32>().cast::<f64>()), line!());
+    let (result, line) = (jacobian(&at, |a| Svd::compute(&a).solve(&a)), line!());
     let error = result.1.to_host().await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::InvalidInput && error.message().contains("no rule"),
@@ -161,4 +162,13 @@ async fn a_loop_hides_no_step_without_a_rule() {
         failure(slope.to_host().await),
         Some(ErrorKind::InvalidInput)
     );
+}
+
+#[tokio::test]
+async fn vectors_of_values_that_meet_have_no_finite_derivative() -> Result<()> {
+    let (sin, cos) = 0.3_f64.sin_cos();
+    let at = Matrix::from_rows(&devices()[0], &[[cos, -sin], [sin, cos]]);
+    let (_, slope) = jacobian(at, |a| Svd::compute(a).u().clone());
+    assert!(slope.sum().await?.is_nan());
+    Ok(())
 }

@@ -26,7 +26,10 @@ macro_rules! cases {
 fn real_cases<T: Scalar<Real = T>>() -> Vec<Case<T, f64>> {
     cases! {
         abs signum sqrt cbrt exp exp2 exp_m1 ln log2 log10 ln_1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
-        floor ceil round trunc recip;
+        floor ceil round trunc recip fract to_degrees to_radians;
+        "rem" |x, y| x % y, x % y;
+        "rem_euclid" |x, y| x.rem_euclid(y), x.rem_euclid(y);
+        "log" |x, y| x.log(y), x.log(y);
         "powf" |x, y| x.powf(y), x.powf(y);
         "powi" |x, _| x.powi(-5) + x.powi(0), x.powi(-5) + 1.0;
         "atan2" |x, y| x.atan2(y), x.atan2(y);

@@ -39,6 +39,7 @@ INLINE Real real_function(unsigned function, Real x, Real y, Real z) {
         case Elementary::Mul: return x * y;
         case Elementary::Weighted: return x == 0 ? Real(0) : x * y;
         case Elementary::Div: return x / y;
+        case Elementary::Rem: return fmod(x, y);
         case Elementary::Pow: return pow(x, y);
         case Elementary::Atan2: return atan2(x, y);
         case Elementary::Hypot: return hypot(x, y);
@@ -80,7 +81,8 @@ INLINE T complex_inverse(unsigned function, T z) {
 
 INLINE T complex_atanh(T z) {
     const double x = fabs(z.re), y = z.im, distance = hypot(1 - x, y);
-    return make(copysign(log1p(4 * (x / distance) / distance) / 4, double(z.re)), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2);
+    const double re = distance < 0.5 ? (log(hypot(1 + x, y)) - log(distance)) / 2 : log1p(4 * (x / distance) / distance) / 4;
+    return make(copysign(re, double(z.re)), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2);
 }
 #endif
 
