@@ -372,7 +372,9 @@ def ekf(peer: Jax, count: int) -> Work:
 
     on_device = list(map(peer.upload, targets))
     call = peer.compile(update, on_device)
-    return lambda: call(*on_device)[1], lambda p: bool(((p[:, 0, 0] > 1) == (k % 10 == 0)).all())
+    return lambda: call(*on_device)[1], lambda p: bool(
+        ((p[:, 0, 0] + p[:, 1, 1] > 2) == (k % 10 == 0)).all()
+    )
 
 
 def peaks(peer: Jax, count: int) -> Work:

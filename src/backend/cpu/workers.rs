@@ -182,14 +182,7 @@ impl Workers {
             work = work.saturating_add(each.saturating_mul(call.count.into()));
             let mut step = (WORK_PER_HELPER / each).max(1) as u32;
             if let Method::InLanes = method {
-                let share = call.count
-                    / (self.threads as u32 * {
-                        static X: std::sync::LazyLock<u32> = std::sync::LazyLock::new(|| {
-                            std::env::var("X_PIECES")
-                                .map_or(PIECES_PER_THREAD, |x| x.parse().unwrap())
-                        });
-                        *X
-                    });
+                let share = call.count / (self.threads as u32 * PIECES_PER_THREAD);
                 step = step.max(share).next_multiple_of(lanes::width(call));
             }
             let firsts = (0..call.count).step_by(step as usize);
@@ -212,19 +205,10 @@ impl Workers {
             panicked: AtomicBool::new(false),
             owner: thread::current(),
         });
-        static X_FAN: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| std::env::var_os("X_FAN").is_some());
-        if *X_FAN {
-            for _ in 0..helpers {
-                let job = Arc::clone(&job);
-                pool.spawn(move || job.work());
-            }
-        } else {
-            pool.spawn({
-                let job = Arc::clone(&job);
-                move || job.recruit(helpers - 1)
-            });
-        }
+        pool.spawn({
+            let job = Arc::clone(&job);
+            move || job.recruit(helpers - 1)
+        });
         job.work();
         job.wait()
     }

@@ -179,10 +179,7 @@ pub(super) fn scratch_bytes(call: &Call, is_shared: bool) -> usize {
 pub(super) fn item_threads(code: &Code, bytes: usize) -> u32 {
     let mut has_orthogonal = false;
     code.each_step(|step, _| has_orthogonal |= is_orthogonal(step.opcode));
-    let threads = ((32 * bytes)
-        .div_ceil(std::env::var("X_WARP").map_or(WARP_BYTES, |x| x.parse().unwrap()))
-        .next_power_of_two() as u32)
-        .min(MOST_THREADS);
+    let threads = ((32 * bytes).div_ceil(WARP_BYTES).next_power_of_two() as u32).min(MOST_THREADS);
     match threads {
         // Those routines take a thread, a warp or a block.
         2 if has_orthogonal => 1,

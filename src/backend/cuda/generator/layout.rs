@@ -88,13 +88,9 @@ impl Layout {
                     stays_in_columns(operand, &code.storage[operand.value as usize]);
             }
         });
-        let lone =
-            registers::of_lone_thread(code).filter(|_| std::env::var_os("X_NOLONE").is_none());
+        let lone = registers::of_lone_thread(code);
         let is_unrolled = lone.is_some();
-        let mut in_registers = lone.unwrap_or_else(|| registers::of_group(code));
-        if std::env::var_os("X_NOREG").is_some() && !is_unrolled {
-            in_registers.fill(false);
-        }
+        let in_registers = lone.unwrap_or_else(|| registers::of_group(code));
         let place = |homes: &[Home], lds: &dyn Fn(Id) -> u32| {
             code.place(|id, Storage { shape, home, .. }| {
                 let bytes = lds(id) as usize * shape.cols as usize * shape.dtype.size();

@@ -70,15 +70,7 @@ pub(super) fn route(call: &Call) -> Route {
     let is_within = |(each, all): (u64, u64)| call.work() <= each && call.total_work() <= all;
     let cost = match () {
         // A short call takes no device scratch.
-        () if is_within({
-            static X: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
-                std::env::var("X_SHORT").map_or(SHORT_WORK.0, |x| x.parse().unwrap())
-            });
-            (*X, SHORT_WORK.1)
-        }) && program.geometry.spill_bytes == 0 =>
-        {
-            Cost::Short
-        }
+        () if is_within(SHORT_WORK) && program.geometry.spill_bytes == 0 => Cost::Short,
         () if is_within(GROUPED_WORK) => Cost::Grouped,
         () => Cost::Solo,
     };
