@@ -30,6 +30,13 @@ impl Args {
         }
         self[index] = view;
     }
+
+    /// Makes all operands absent.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0.truncate(LISTED_ARGS);
+        self[..LISTED_ARGS].fill(View::default());
+    }
 }
 
 impl From<[View; LISTED_ARGS]> for Args {

@@ -8,15 +8,49 @@ use super::mock_backend::Controlled;
 use super::recipe::Recipe;
 use super::runtime::wait;
 use crate::backend::cuda::driver::toolkit::Major;
-use crate::backend::cuda::generator::{Target, generate};
+use crate::backend::cuda::generator::{Target, formula_source, generate};
 use crate::backend::cuda::kernels::Compiler;
+use crate::backend::cuda::kernels::formula::{InputForm, RecordInput};
 use crate::backend::open::open_cpu;
+use crate::base::scalar::Dtype;
+use crate::ir::{Elementary, Formula, Place};
 use crate::{Arg, Complex, Device, Fit, Program, Scalar};
 
 fn compile<T: Scalar>(device: &Device, seed: u64) {
     let recipe = Recipe::new(seed);
     let program = Program::compile(device, recipe.signature::<T>(), |x| recipe.apply(x));
     wait(program).unwrap();
+}
+
+#[test]
+#[ignore = "needs NVRTC on the library search path"]
+fn the_kernels_of_formulas_compile() {
+    let mut formula = Formula {
+        constants: [Complex::ONE].as_slice().into(),
+        ..Formula::default()
+    };
+    let [x, y, z] = [0, 1, 2].map(|index| Place::Input.at(index));
+    formula.push(Elementary::Select, false, 1, [x, y, z]);
+    let operands = [
+        Place::Slot.at(1),
+        Place::Constant.at(0),
+        Place::Constant.at(0),
+    ];
+    formula.push(Elementary::Pow, false, 0, operands);
+    let inputs = [InputForm::Flat, InputForm::Single, InputForm::Any].map(|form| RecordInput {
+        form: form as u32,
+        ..RecordInput::default()
+    });
+    let (new, old) = (Major::Cuda13, Major::Cuda12);
+    for (dtype, len, majors) in [
+        (Dtype::F32, 1 << 40, [old, new]),
+        (Dtype::C64, 9, [new, old]),
+    ] {
+        let source = formula_source(&formula, dtype, &inputs, len, dtype.is_complex());
+        let cubin =
+            Compiler::first_of(majors).compile_own("formula.cu", &source, 90, iter::empty());
+        assert!(cubin.unwrap().starts_with(b"\x7fELF"), "{dtype:?}");
+    }
 }
 
 /// The types, the compilers and the cards take turns.

@@ -1,7 +1,11 @@
 //! A CUDA stream as a queue of groups.
 
 use std::mem;
+use std::sync::Arc;
 
+use super::kernels::program_cache::Module;
+use super::launch::copiers::Copiers;
+use super::launch::primary::CudaEvent;
 use super::launch::streams::StreamState;
 use super::launch::{Context, Group};
 use super::ops;
@@ -18,6 +22,21 @@ pub(crate) struct CudaQueue {
     state: StreamState,
     /// The calls that were refused in the last launch.
     refused: Refusals,
+    /// The kernels that the next event keeps loaded.
+    modules: Vec<Arc<Module>>,
+    copiers: Copiers,
+}
+
+/// An event, with the kernels that the work before it needs.
+struct Recorded(
+    CudaEvent,
+    #[expect(dead_code, reason = "keeps them loaded")] Vec<Arc<Module>>,
+);
+
+impl Event for Recorded {
+    fn is_complete(&self) -> Result<bool> {
+        self.0.is_complete()
+    }
 }
 
 impl CudaQueue {
@@ -36,6 +55,8 @@ impl CudaQueue {
             context,
             state,
             refused: Refusals::default(),
+            modules: Vec::new(),
+            copiers: Copiers::default(),
         })
     }
 
@@ -47,7 +68,10 @@ impl CudaQueue {
     ) -> Result<u64> {
         let _permit = self.context.enter()?;
         let mut group = Group::new(self.context, &mut self.state, scratch);
-        run(&mut group)?;
+        group.copiers = Some(&self.copiers);
+        let outcome = run(&mut group);
+        self.modules.append(&mut group.modules);
+        outcome?;
         self.refused = group.refused;
         Ok(group.launches)
     }
@@ -90,6 +114,7 @@ impl Queue for CudaQueue {
 
     fn record(&mut self) -> Result<Box<dyn Event>> {
         let _permit = self.context.enter()?;
-        Ok(Box::new(self.context.record(self.state.stream)?))
+        let event = self.context.record(self.state.stream)?;
+        Ok(Box::new(Recorded(event, mem::take(&mut self.modules))))
     }
 }

@@ -39,6 +39,8 @@ pub(crate) type Outcomes = Vec<(u64, Result<Payload>)>;
 pub(crate) struct CompletionBlock {
     /// The commands that are complete. It changes only under the lock, as `abandoned` does.
     completed: AtomicU64,
+    /// The commands whose futures have been woken early, until those have seen that.
+    woken_early: AtomicU64,
     /// The downloads whose futures are gone.
     abandoned: CachePadded<AtomicU64>,
     contents: Mutex<Contents>,
@@ -76,6 +78,21 @@ impl Completer {
 
     pub fn is_abandoned(&self, bit: u64) -> bool {
         self.block.abandoned.load(Ordering::Relaxed) & bit != 0
+    }
+
+    /// Wakes one waiting future, to spin for the rest of its wait. Returns whether there was one.
+    pub fn wake_early(&self) -> bool {
+        let mut contents = self.block.contents.lock();
+        let mut waiting = contents.wakers.iter_mut().map(|(_, waiting)| waiting);
+        let Some((bit, waker)) = waiting.find(|(bit, _)| bit & self.bits != 0) else {
+            return false;
+        };
+        // The future will be polled again, and leaves a new waker before it sleeps.
+        let waker = mem::replace(waker, Waker::noop().clone());
+        self.block.woken_early.fetch_or(*bit, Ordering::Relaxed);
+        drop(contents);
+        wake_all([waker]);
+        true
     }
 
     /// Publishes the outcomes and wakes the waiting futures.
@@ -157,6 +174,8 @@ pub(crate) struct Waiter {
     key: Option<u32>,
     /// Whether the future has yet to take a download's memory.
     collects: bool,
+    /// Whether the future has not slept since it was made or woken early.
+    may_spin: bool,
     permit: SpinPermit,
 }
 
@@ -167,6 +186,7 @@ impl Waiter {
             bit,
             key: None,
             collects,
+            may_spin: true,
             permit: SpinPermit::default(),
         }
     }
@@ -193,7 +213,12 @@ impl Waiter {
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Payload>> {
         self.block.process.check()?;
-        if !self.is_complete() && self.key.is_none() && self.permit.spins() {
+        let woken_early = &self.block.woken_early;
+        if !self.may_spin && woken_early.load(Ordering::Relaxed) & self.bit != 0 {
+            woken_early.fetch_and(!self.bit, Ordering::Relaxed);
+            (self.may_spin, self.permit) = (true, SpinPermit::default());
+        }
+        if !self.is_complete() && self.may_spin && self.permit.spins() {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -212,6 +237,7 @@ impl Waiter {
                     Some(key) => mem::swap(&mut contents.wakers[key as usize].1, &mut waker),
                     None => self.key = Some(contents.wakers.insert((self.bit, waker)) as u32),
                 }
+                self.may_spin = false;
                 return Poll::Pending;
             }
         }

@@ -23,13 +23,22 @@ pub(crate) const FUTURE_SPIN: Duration = Duration::from_micros(400);
 pub(crate) const COLLECTION_LIMIT: Duration = Duration::from_micros(100);
 /// How long the calls of a group wait for the first of them to wake them, before the reactor does.
 pub(crate) const HANDOVER_LIMIT: Duration = Duration::from_micros(200);
+/// How often threads are woken around the predicted end of long work. They spin for longer than this.
+pub(crate) const EARLY_WAKE_INTERVAL: Duration = Duration::from_micros(200);
 /// The number of commands in a row that shows that a caller is submitting a burst.
 pub(crate) const BURST: usize = 8;
 
-/// Whether a waiting future may spin at all.
+/// Whether a waiting future may spin at all, and a thread be woken before it has work.
 #[inline]
-pub(crate) fn futures_spin() -> bool {
+pub(crate) fn has_spare_cores() -> bool {
     !*FEW_CORES
+}
+
+/// How long before and after the predicted end of work the threads are kept awake, unless it takes so little time that
+/// they never sleep. The margin grows with that time, since a card's clock varies.
+pub(crate) fn early_wake_margin(predicted: Duration) -> Option<Duration> {
+    let margin = (predicted / 8).clamp(EARLY_WAKE_INTERVAL, Duration::from_millis(1));
+    (predicted > 2 * EARLY_WAKE_INTERVAL).then_some(margin)
 }
 
 /// How long a thread spins on its mailbox before it sleeps.

@@ -48,7 +48,7 @@ impl SpinPermit {
     /// Whether this future has the permit, which it takes if no other has it. A job's thread stays awake
     /// anyway, so it leaves the permit to the future that waits for the job.
     pub fn spins(&mut self) -> bool {
-        if !policy::futures_spin() || in_job::is_set() {
+        if !policy::has_spare_cores() || in_job::is_set() {
             return false;
         }
         let now = now();

@@ -3,8 +3,11 @@
 //! Invariant: memory is released only once the work is known to have stopped. An [`InFlight`] that is
 //! dropped before then, which takes a lost device, leaks its own, and the buffer table leaks the rest.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::{mem, ptr, slice};
+
+use rustc_hash::FxBuildHasher;
 
 use crate::backend::interface::Event;
 use crate::ir::{Call, Report};
@@ -116,13 +119,18 @@ impl InFlight {
         (self.reports.as_ref()).map_or(0, |block| block.address() + offset)
     }
 
-    /// Adds the call of the command at this position in the list, and gives it its report.
+    /// Adds a copy of the call of the command at this position in the list. The copy gets its report, and takes its procedure.
     #[inline]
-    pub fn push(&mut self, position: usize, call: Call, uses: &[Use]) -> &mut Call {
+    pub fn push(&mut self, position: usize, call: &mut Call, uses: &[Use]) -> &mut Call {
         let (report, (all, ranges)) = (self.report_address(position), &mut self.uses);
         ranges[position] = all.len() as u32..(all.len() + uses.len()) as u32;
         all.extend_from_slice(uses);
-        self.calls.push_mut(Call { report, ..call })
+        self.calls.push_mut(Call {
+            report,
+            procedure: call.procedure.take(),
+            args: call.args.clone(),
+            ..*call
+        })
     }
 
     /// The position in the list of one of the calls.
@@ -158,6 +166,23 @@ impl InFlight {
         let complete = (event.is_complete()).map(|done| done || is_disabled(Mechanism::Event));
         self.running &= matches!(complete, Ok(false));
         complete
+    }
+
+    /// A number that lists share if they are likely to take as long.
+    pub fn signature(&self) -> u64 {
+        let ends = [self.calls.first(), self.calls.last()].map(|call| call.map(Call::total_work));
+        let key = self.list.entries.first().map(|entry| entry.key);
+        FxBuildHasher.hash_one((key, self.calls.len(), ends))
+    }
+
+    /// Whether the list has downloads, once its completions have taken them.
+    pub fn has_downloads(&self) -> bool {
+        (self.completions.iter()).any(|completion| !completion.outcomes.is_empty())
+    }
+
+    /// Wakes one of the waiting futures, to spin for the rest of its wait.
+    pub fn wake_early(&self) {
+        (self.completions.iter()).any(|completion| completion.completer.wake_early());
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The launch of work on a queue, and the reactor that waits for its end.
 
+mod forecast;
 pub(super) mod in_flight;
 mod job_queue;
 pub(super) mod job_threads;

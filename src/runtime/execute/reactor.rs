@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Instant;
 
+use super::forecast::{Forecast, Timing};
 use super::in_flight::InFlight;
 use super::shared::{QUEUES, Shared, URGENT};
 use crate::runtime::completion::block::{complete_all, wake_all};
@@ -46,6 +47,7 @@ fn fire_timers() -> bool {
 pub(crate) fn run(shared: &Arc<Shared>) {
     let mut queues: [VecDeque<InFlight>; QUEUES] = Default::default();
     let (mut inbox, mut open, mut last_news) = (Vec::new(), true, Instant::now());
+    let (mut forecast, mut timings) = (Forecast::new(), [const { None::<Timing> }; QUEUES]);
     loop {
         if !fire_timers() && queues.iter().all(VecDeque::is_empty) {
             if !open {
@@ -61,10 +63,26 @@ pub(crate) fn run(shared: &Arc<Shared>) {
             last_news = Instant::now();
         }
         let mut progressed = false;
-        for queue in &mut queues {
+        for (queue, timing) in queues.iter_mut().zip(&mut timings) {
             if let Some(work) = queue.pop_front_if(|work| is_over(shared, work)) {
                 finish(shared, work);
                 progressed = true;
+                if let Some(timing) = timing.take() {
+                    forecast.learn(&timing, Instant::now());
+                    // A download that ends a long chain may be too quick for the forecast.
+                    (queue.front().filter(|next| next.has_downloads()))
+                        .inspect(|next| next.wake_early());
+                }
+            } else if let Some(work) = queue.front().filter(|work| work.list.queue != URGENT)
+                && policy::has_spare_cores()
+            {
+                let now = Instant::now();
+                let timing = timing.get_or_insert_with(|| forecast.begin(work.signature(), now));
+                if timing.is_due(now) {
+                    work.wake_early();
+                    (shared.progress[work.list.queue].is_ending).store(true, Ordering::Relaxed);
+                    shared.submissions.notify();
+                }
             }
         }
         if progressed {

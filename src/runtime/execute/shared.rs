@@ -37,6 +37,8 @@ pub(crate) struct Progress {
     pub unpropagated: AtomicUsize,
     /// The lists in which a command failed. It goes up before `unpropagated` goes down.
     pub failed: AtomicU64,
+    /// Whether the oldest list is predicted to finish soon, until the scheduler has woken the lane's thread.
+    pub is_ending: AtomicBool,
 }
 
 #[derive(Default)]

@@ -30,7 +30,8 @@ pub(super) fn admit(
             unreachable!("a submission ends with its header")
         };
         count += 1;
-        let (mut record, mut gate) = (Record::new(header, blocks.next_slot(&mut begun)), None);
+        let mut record = graph.new_record(header, blocks.next_slot(&mut begun));
+        let mut gate = None;
         decode(parts, &mut record, &mut named);
         if header.has_extra {
             let mut extra = extras.next().unwrap_or_default();
@@ -40,6 +41,7 @@ pub(super) fn admit(
             take_extra(extra, &named, &mut record, buffers);
         }
         if gate.is_none() && inline_download(&mut record, &named, buffers, graph) {
+            graph.discard(record);
             continue;
         }
         let before = join_buffers(&named, &mut record, buffers, graph);

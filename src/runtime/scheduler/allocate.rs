@@ -9,7 +9,7 @@ use super::group::Groups;
 use super::record::Record;
 use super::retire::retire;
 use super::slots::PendingBlocks;
-use crate::ir::{Call, Opcode, Space};
+use crate::ir::{Opcode, Space};
 use crate::runtime::channel::submission::{Access, Returns};
 use crate::runtime::execute::in_flight::{BufferId, InFlight, LaunchList};
 use crate::runtime::execute::shared::{Shared, URGENT};
@@ -162,12 +162,7 @@ impl<'a> Allocator<'a> {
                 (self.downloads).allocate(self.shared, &mut self.supply, &mut record.call, bytes)
             })
             .transpose()?;
-        let call = Call {
-            procedure: record.call.procedure.take(),
-            args: record.call.args.clone(),
-            ..record.call
-        };
-        let call = work.push(position, call, &record.uses);
+        let call = work.push(position, &mut record.call, &record.uses);
         for used in record.operand_uses() {
             let view = &mut call.args[usize::from(used.operand)];
             view.address = view.address.wrapping_add(self.buffers[used.buffer].address);

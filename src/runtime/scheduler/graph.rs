@@ -14,9 +14,13 @@ use smallvec::SmallVec;
 
 use super::hazards::{Link, Links};
 use super::record::Record;
+use super::slots::Slot;
 use crate::backend::interface::{Cost, Plan};
-use crate::runtime::channel::submission::Key;
+use crate::runtime::channel::submission::{Header, Key};
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
+
+/// The most records that are kept for later commands.
+const SPARE_RECORDS: usize = 1 << 14;
 
 /// Where a command was placed.
 #[derive(Clone, Copy)]
@@ -54,7 +58,10 @@ struct Node {
 pub(super) struct Graph {
     nodes: Slab<Node>,
     /// The records, under the same ids. They are apart because most passes need only the smaller nodes.
-    records: Slab<Record>,
+    records: Slab<Box<Record>>,
+    /// Cleared records. One is large, and moving it would cost as much as the rest of its admission.
+    #[expect(clippy::vec_box, reason = "a record stays in its place")]
+    spare: Vec<Box<Record>>,
     admitted: u64,
     /// The weight of the commands that have retired.
     pub done: u64,
@@ -106,9 +113,28 @@ impl Graph {
         Link { id, serial }
     }
 
+    /// Gives a record that has no operands yet.
+    #[inline]
+    pub fn new_record(&mut self, header: &Header, slot: Slot) -> Box<Record> {
+        let Some(mut record) = self.spare.pop() else {
+            return Box::new(Record::new(header, slot));
+        };
+        record.renew(header, slot);
+        record
+    }
+
+    /// Takes back a record that is of no more use.
+    #[inline]
+    pub fn discard(&mut self, mut record: Box<Record>) {
+        if self.spare.len() < SPARE_RECORDS {
+            record.clear();
+            self.spare.push(record);
+        }
+    }
+
     /// Adds the next command in program order, which follows those `before` it.
     #[inline]
-    pub fn admit(&mut self, record: Record, plan: Plan, before: Links, gate: Option<Key>) {
+    pub fn admit(&mut self, record: Box<Record>, plan: Plan, before: Links, gate: Option<Key>) {
         let (id, order, mut unissued) = (self.next_link().id, self.admitted, 0);
         self.admitted += 1;
         self.from_jobs += usize::from(record.is_from_job);
@@ -302,6 +328,7 @@ impl Graph {
         }
         self.from_jobs -= usize::from(record.is_from_job);
         self.done += u64::from(record.weight);
+        self.discard(record);
         for &next in &node.after {
             if let Some(Node {
                 stage: Stage::Parked,

@@ -153,7 +153,14 @@ impl Scheduler {
                 (&*self.shared, &mut self.placement, &mut self.buffers);
             retire(shared, &mut placement.graph, buffers);
             for (queue, progress) in shared.progress.iter().enumerate() {
-                placement.set_retired(queue, progress.retired.load(Ordering::Relaxed));
+                let is_idle =
+                    placement.set_retired(queue, progress.retired.load(Ordering::Relaxed));
+                let is_ending = progress.is_ending.load(Ordering::Relaxed)
+                    && progress.is_ending.swap(false, Ordering::Relaxed);
+                // A result is often followed by more work, which should find the lane's thread awake.
+                if (is_idle || is_ending) && policy::has_spare_cores() {
+                    self.lanes[queue].iter().for_each(|lane| lane.notify());
+                }
             }
             let (capacity, cache) = (shared.pools.capacity(), shared.backend.info().cache_limit);
             (placement.run_ahead).update(capacity, cache, &mut placement.graph, buffers);

@@ -108,9 +108,10 @@ impl Placement {
         }
     }
 
-    /// Notes how many of a queue's launch lists have retired.
-    pub fn set_retired(&mut self, queue: usize, count: u64) {
-        self.queues[queue].retired = count;
+    /// Notes how many of a queue's launch lists have retired. Returns whether that has just left it idle.
+    pub fn set_retired(&mut self, queue: usize, count: u64) -> bool {
+        let queue = &mut self.queues[queue];
+        mem::replace(&mut queue.retired, count) != count && queue.is_idle()
     }
 
     /// Closes a launch list that has commands. The urgent queue's is last, because this thread may

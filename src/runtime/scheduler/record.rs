@@ -76,6 +76,44 @@ impl Record {
         }
     }
 
+    /// Does what [`new`](Self::new) does, in a record that has been [cleared](Self::clear).
+    #[inline]
+    pub fn renew(&mut self, header: &Header, slot: Slot) {
+        let Self {
+            uses: _,
+            weight,
+            slot: own_slot,
+            download,
+            may_inline,
+            is_from_job,
+            always_runs,
+            returns,
+            output_bytes,
+            refusal: _,
+            kept: _,
+            profile: _,
+            members: _,
+            location,
+            call,
+        } = self;
+        (*weight, *returns, *location) = (header.weight, header.returns, header.location);
+        (*own_slot, *download, *may_inline, *output_bytes) = (slot, None, false, 0);
+        *is_from_job = header.marks & FROM_JOB != 0;
+        *always_runs = header.marks & ALWAYS_RUNS != 0;
+        (call.opcode, call.dtype) = (header.opcode, header.dtype);
+        (call.count, call.has_status) = (header.count, header.has_status);
+        (call.constants, call.download, call.report) = Default::default();
+        call.args.clear();
+    }
+
+    /// Drops all that the record owns.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.uses.clear();
+        (self.refusal, self.kept, self.profile, self.members) = Default::default();
+        self.call.procedure = None;
+    }
+
     /// The bytes of the command's download or inline download, if it has either.
     #[inline]
     pub fn download_bytes(&self) -> Option<usize> {

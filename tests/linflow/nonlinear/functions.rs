@@ -165,6 +165,26 @@ async fn a_map_takes_any_layout_and_repeats_rows_and_columns<T: Scalar>() -> Res
     Ok(())
 }
 
+for_every_scalar!(a_large_map_is_like_a_small_one);
+
+/// On a GPU, such a map has a kernel of its own.
+async fn a_large_map_is_like_a_small_one<T: Scalar>() -> Result<()> {
+    let (mut rng, m, n) = (Rng::with_seed(4), 2051, 2049);
+    let [row, col] = [(1, n), (m, 1)].map(|(m, n)| random::<T>(m, n, &mut rng));
+    for device in devices() {
+        let [on_row, on_col] = [&row, &col].map(|x| laid_out(device, x, 1));
+        let factor = DeviceScalar::new(device, real::<T>(3.0));
+        let sums = on_col.cwise_zip([on_row], |col, [row]| col * &factor - row);
+        let doubled = sums.cwise_map(|x| x.abs().lt(x.abs()).select(-&x, &x + &x));
+        let corner = doubled.block(m - 40, n - 3, 40, 3).to_host().await?;
+        let expected = from_fn(40, 3, |i, j| {
+            (col[(m - 40 + i, 0)] * real(3.0) - row[(0, n - 3 + j)]) * real(2.0)
+        });
+        assert_close(&corner, &expected, &device.to_string());
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_map_is_one_command_unless_it_is_long() -> Result<()> {
     for device in own_devices().await? {

@@ -1,8 +1,10 @@
-//! Writes the CUDA source of a program: a call of one of the templates in `device_code/program` for each step.
+//! Writes the CUDA source of a program: a call of one of the templates in `device_code/program` for each step. `formula.rs`
+//! does the like for a function of the elements of a large matrix.
 //!
 //! The source holds only shapes, offsets and the names of our own functions. Numbers and captured matrices reach
 //! the kernel as data, so programs that differ only in those share it.
 
+mod formula;
 mod geometry;
 mod layout;
 mod registers;
@@ -10,5 +12,6 @@ mod source;
 mod steps;
 mod tiles;
 
+pub(crate) use formula::formula_source;
 pub(crate) use geometry::{Geometry, Target};
 pub(crate) use source::generate;

@@ -1,4 +1,4 @@
-//! The record from which `formula.cu` reads a formula and its inputs.
+//! The record from which `formula.cu` reads a formula and its inputs, and the parameters of `formula_kernel.cuh`.
 
 use crate::ir::{Instruction, MOST_INPUTS, MOST_INSTRUCTIONS, shared};
 
@@ -10,6 +10,18 @@ shared! {
         + MOST_INPUTS * size_of::<RecordInput>()
         + MOST_INSTRUCTIONS * (size_of::<Instruction>() + 32)
         + 16;
+
+    /// The threads in a block of a formula's own kernel, and the elements of each.
+    pub(crate) const FORMULA_THREADS: u32 = 256;
+    pub(crate) const FORMULA_DEPTH: u32 = 4;
+
+    /// An output that has no gaps: so many elements, in items of m×n.
+    pub(crate) struct FormulaOutput {
+        pub first: u64 as "void*",
+        pub len: u64 as "unsigned long long",
+        pub m: u32 as "unsigned",
+        pub n: u32 as "unsigned",
+    }
 
     /// How many of each part follow.
     pub(crate) struct RecordHead {

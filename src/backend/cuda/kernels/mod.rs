@@ -9,7 +9,7 @@ pub(super) mod chain;
 mod class;
 mod compile;
 pub(crate) mod direct;
-pub(super) mod formula;
+pub(crate) mod formula;
 pub(super) mod fourier;
 pub(super) mod generated;
 pub(super) mod helpers;

@@ -55,8 +55,15 @@ impl Default for ProgramCache {
 }
 
 impl ProgramCache {
-    /// The kernel of this source, which may have so many bytes of `shared` memory. The caller has entered the context.
-    pub fn load(&self, kernels: &Kernels, source: &str, shared: u32) -> Result<Arc<Module>> {
+    /// The kernel of this source, which may have so many bytes of `shared` memory. If it `contracts`, a product and a sum
+    /// may be rounded as one. The caller has entered the context.
+    pub fn load(
+        &self,
+        kernels: &Kernels,
+        source: &str,
+        shared: u32,
+        contracts: bool,
+    ) -> Result<Arc<Module>> {
         let (mut slots, key) = (self.slots.lock(), source.to_owned());
         let slot = slots.get(&key).cloned().unwrap_or_else(|| {
             let slot = Slot::default();
@@ -73,10 +80,10 @@ impl ProgramCache {
             "program.cu",
             source,
             kernels.architecture,
-            iter::empty(),
+            iter::once(format!("--fmad={contracts}")),
         )?;
         let retired = std::mem::take(&mut *self.retired.lock());
-        // SAFETY: a call keeps its module until its work is done, so none uses these. The image is a whole cubin,
+        // SAFETY: a call or an event keeps each module until its work is done, so none uses these. The image is a whole cubin,
         // which the driver copies.
         let module = unsafe {
             retired

@@ -55,7 +55,8 @@ headers! {
     generated::HEADER, ir::FORMULA_HEADER, formula::HEADER, sparse::HEADER;
     "chain": "chain_rows.cuh";
     "common": "common.cuh" "power.cuh" "status.cuh";
-    "elementwise": "arithmetic.cuh" "combine.cuh" "elementary.cuh" "reduce.cuh";
+    "elementwise": "arithmetic.cuh" "combine.cuh" "elementary.cuh" "formula_input.cuh" "formula_kernel.cuh"
+        "reduce.cuh";
     "factor": "determinant.cuh" "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
         "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
     "orthogonal": "column_groups.cuh" "eigen.cuh" "elimination.cuh" "householder.cuh" "qr.cuh"

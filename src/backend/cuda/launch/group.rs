@@ -1,15 +1,18 @@
 //! The launch of one group: what its operation's module has to work with.
 
+use std::sync::Arc;
 use std::{mem, ptr, slice};
 
 use cudarc::driver::sys;
 
 use super::context::Context;
+use super::copiers::Copiers;
 use super::streams::{ReductionScratch, StreamState};
 use crate::backend::cuda::bindings::Handles;
 use crate::backend::cuda::bindings::dense::Handle;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::backend::cuda::kernels::helpers::COPY;
+use crate::backend::cuda::kernels::program_cache::Module;
 use crate::backend::cuda::kernels::{Helper, Item, Kernel, Launch};
 use crate::backend::interface::{Refusals, Scratch};
 use crate::base::scalar::Dtype;
@@ -36,6 +39,9 @@ pub(crate) struct Group<'a> {
     /// the stream.
     pub(crate) launches: u64,
     pub(crate) refused: Refusals,
+    /// The kernels that must stay loaded until the launches are done, and that no call keeps.
+    pub(crate) modules: Vec<Arc<Module>>,
+    pub(crate) copiers: Option<&'a Copiers>,
     is_urgent: bool,
 }
 
@@ -53,6 +59,8 @@ impl<'a> Group<'a> {
             scratch,
             launches: 0,
             refused: Refusals::default(),
+            modules: Vec::new(),
+            copiers: None,
             is_urgent: state.urgent,
         }
     }

@@ -3,6 +3,7 @@
 pub(super) mod allocator;
 pub(crate) mod context;
 mod cooperative;
+pub(super) mod copiers;
 pub(super) mod group;
 pub(super) mod primary;
 mod residency;

@@ -51,7 +51,7 @@ pub(crate) fn compile(
     let executable = Executable {
         module: context
             .programs
-            .load(&context.kernels, &kernel.source, shared)?,
+            .load(&context.kernels, &kernel.source, shared, true)?,
         geometry,
         results: code.results,
         arguments: code.arguments,

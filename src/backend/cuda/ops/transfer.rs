@@ -4,9 +4,8 @@
 //! The copy engine is fast only with pinned memory, and one thread's `memcpy` is far slower than
 //! the bus. So ordinary memory goes in chunks through small pinned buffers, on several threads.
 
-use std::sync::LazyLock;
+use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{ptr, thread};
 
 use cudarc::driver::sys;
 
@@ -15,6 +14,7 @@ use crate::Result;
 use crate::backend::cuda::driver::{Raw, call};
 use crate::backend::cuda::kernels::helpers::COPY;
 use crate::backend::cuda::kernels::{Helper, Item};
+use crate::backend::cuda::launch::copiers::{COPY_THREADS, Copiers};
 use crate::backend::cuda::launch::primary::CudaEvent;
 use crate::backend::cuda::launch::{Context, Group};
 use crate::ir::{Call, Space};
@@ -25,11 +25,8 @@ const KERNEL_COPY: usize = 256 << 10;
 const SHORT_STAGING: usize = 16 << 10;
 /// The largest transfer that is grouped with others.
 const GROUPED_COPY: usize = 4 << 20;
-const CHUNK: usize = 1 << 20;
-/// The chunks for which a thread is worth starting.
-const CHUNKS_PER_THREAD: usize = 3;
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, |n| (n.get() / 2).clamp(1, 8)));
+/// The least and the most bytes in a chunk. A chunk costs two calls of the driver, and the bus idles while the first is filled.
+const CHUNK: (usize, usize) = (256 << 10, 1 << 20);
 
 #[derive(Clone, Copy)]
 struct Chunk {
@@ -82,7 +79,11 @@ pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
 ///
 /// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
-    let mut chunks = Vec::new();
+    let share = calls.iter().map(Call::bytes).sum::<usize>() / (2 * *COPY_THREADS);
+    let (mut chunks, chunk) = (
+        Vec::new(),
+        share.next_power_of_two().clamp(CHUNK.0, CHUNK.1),
+    );
     for call in calls {
         let ([to, from, ..], bytes) = (call.operands(), call.bytes());
         group.launches += 1;
@@ -92,15 +93,17 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
             unsafe { call!(cuMemcpyAsync(to.address, from.address, bytes, stream)) }?;
             continue;
         }
-        chunks.extend((0..bytes).step_by(CHUNK).map(|offset| Chunk {
+        chunks.extend((0..bytes).step_by(chunk).map(|offset| Chunk {
             to: to.address + offset as u64,
             from: from.address + offset as u64,
-            bytes: CHUNK.min(bytes - offset),
+            bytes: chunk.min(bytes - offset),
             upload: from.space == Space::Heap,
         }));
     }
-    let threads = chunks.len().div_ceil(CHUNKS_PER_THREAD).min(*THREADS);
-    let buffers = (0..threads).map(|_| group.scratch.take(Space::Pinned, 2 * CHUNK));
+    let threads = chunks.len().div_ceil(2).min(*COPY_THREADS);
+    let pool = (group.copiers.filter(|_| threads > 1)).and_then(Copiers::pool);
+    let threads = pool.map_or(threads.min(1), |_| threads);
+    let buffers = (0..threads).map(|_| group.scratch.take(Space::Pinned, 2 * chunk));
     let buffers = buffers.collect::<Result<Vec<u64>>>()?;
     let Some((&first, others)) = buffers.split_first() else {
         return Ok(());
@@ -110,32 +113,30 @@ unsafe fn copy(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
         context: group.context,
         stream: group.stream,
         chunks,
+        chunk_bytes: chunk,
         next,
     };
     // SAFETY: the caller vouches for the chunks, and each thread has a buffer of its own.
     let work = move |buffer: u64| unsafe { staged.work(buffer) };
-    thread::scope(|scope| {
-        // If a thread cannot start, the others take its chunks.
-        let spawn = |&buffer| {
-            thread::Builder::new()
-                .spawn_scoped(scope, move || work(buffer))
-                .ok()
-        };
-        let helpers: Vec<_> = others.iter().filter_map(spawn).collect();
-        let join = |helper: thread::ScopedJoinHandle<'_, Result<()>>| {
-            helper
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        let own = work(first);
-        helpers.into_iter().map(join).fold(own, Result::and)
-    })
+    let Some(pool) = pool else {
+        return work(first);
+    };
+    let mut outcomes = vec![Ok(()); others.len()];
+    let own = pool.in_place_scope(|scope| {
+        for (outcome, &buffer) in outcomes.iter_mut().zip(others) {
+            scope.spawn(move |_| *outcome = work(buffer));
+        }
+        work(first)
+    });
+    outcomes.into_iter().fold(own, Result::and)
 }
 
 struct StagedCopy {
     context: &'static Context,
     stream: Raw<sys::CUstream_st>,
     chunks: Vec<Chunk>,
+    /// The most bytes in a chunk.
+    chunk_bytes: usize,
     next: AtomicUsize,
 }
 
@@ -150,7 +151,7 @@ impl StagedCopy {
         let _permit = self.context.enter()?;
         let mut halves: [Option<(Chunk, CudaEvent)>; 2] = [None, None];
         for half in [0, 1].into_iter().cycle() {
-            let staging = buffer + (half * CHUNK) as u64;
+            let staging = buffer + (half * self.chunk_bytes) as u64;
             let chunk = self.chunks.get(self.next.fetch_add(1, Ordering::Relaxed));
             // SAFETY: the event says that the bus is done with this half before the host touches
             // it, and the copies stay within one chunk.

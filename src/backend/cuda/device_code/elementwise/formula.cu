@@ -4,7 +4,7 @@
 // then its inputs, constants and instructions. The blocks of a grid column share an item.
 #include "elementary.cuh"
 #include "formula.h"
-#include "formula_record.h"
+#include "formula_input.cuh"
 
 // The elements that a thread takes at a time, so that they share the cost of decoding an instruction.
 constexpr int DEPTH = sizeof(T) == 16 ? 2 : 4;
@@ -15,15 +15,8 @@ constexpr int FAST_SLOTS = 4;
 
 using Index = unsigned long long;
 
-// Any element of any input.
 __device__ __noinline__ T read(const RecordInput& input, Index element, unsigned m, unsigned n) {
-    const Index column = element / m, item = column / n;
-    const Index offset = (element - column * m) * input.down + (column - item * n) * input.across;
-    const char* const first = input.first + item * input.stride;
-    if (input.real_bytes == 4) return make(reinterpret_cast<const float*>(first)[offset], 0);
-    if (input.real_bytes == 8) return make(reinterpret_cast<const double*>(first)[offset], 0);
-    const T x = reinterpret_cast<const T*>(first)[offset];
-    return input.conjugated ? conj(x) : x;
+    return input_element(input, element, m, n);
 }
 
 __device__ __noinline__ T any_function(unsigned function, T x, T y, T z, bool is_real) {
