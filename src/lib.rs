@@ -98,8 +98,8 @@ pub use dense::{
 pub use fit::{BatchFit, Fit, FitCall, FitOptions, FitStop, Fitted, Loss, Residuals};
 pub use ir::Precision;
 pub use iterative::{
-    Iterative, LinearOperator, Method, Preconditioner, Progress, Solution, Solving, Step,
-    StopReason,
+    EigenSolving, Eigenpairs, Eigenproblem, Iterative, Level, LinearOperator, Method,
+    Preconditioner, Progress, Solution, SolverPart, Solving, Step, StopReason, rigid_body_modes,
 };
 pub use num_complex::Complex;
 pub use program::{
@@ -107,7 +107,9 @@ pub use program::{
     Values, jacobian, repeat, repeat_while, scan, scan_back,
 };
 pub use runtime::{Device, Job, Op, Stats, Stream};
-pub use sparse::{ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix};
+pub use sparse::{
+    Dirichlet, ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix, SparseTriangular,
+};
 
 /// Runs the programs in the manual as tests.
 #[cfg(doctest)]

@@ -15,6 +15,8 @@ pub(crate) mod program;
 mod qr;
 pub(crate) mod report;
 mod scaling;
+pub(crate) mod script;
+pub(crate) mod sparse;
 mod view;
 mod work;
 
@@ -30,9 +32,10 @@ pub(crate) use header::{Source, shared};
 pub use opcode::Precision;
 pub(crate) use opcode::{
     Arithmetic, CgStart, Combine, Delivery, Elementary, Estimate, Fourier, Indexed, Map, NO_SIGN,
-    OPCODE_HEADER, Opcode, Product, Reduction, Solve, Sparse,
+    OPCODE_HEADER, Opcode, Product, Reduction, Solve,
 };
 pub(crate) use qr::{Factoring, QR_HEADER, notes_len, rank_tolerance};
 pub(crate) use report::{REPORT_HEADER, Report, failure};
 pub(crate) use scaling::{SCALING_HEADER, Scaling};
+pub(crate) use sparse::{Aggregation, Entries, Rule, Sparse, Symbolic};
 pub(crate) use view::{Space, View};

@@ -1,6 +1,7 @@
 //! What a call can do, and with which operands.
 
 use super::header::shared;
+use super::sparse::{Entries, Sparse, Symbolic};
 
 /// How a matrix product may be computed. It matters only to large products on a GPU.
 ///
@@ -104,6 +105,13 @@ pub(crate) enum Opcode {
     Fft { kind: Fourier, plane: bool },
     /// An operation on a sparse matrix. Never a batch.
     Sparse(Sparse),
+    /// An operation that finds a sparse matrix's pattern.
+    Symbolic(Symbolic),
+    /// An operation that finds the values for a pattern.
+    Entries(Entries),
+    /// Runs the [script](super::script) that the call has as its [procedure](super::call::Call::procedure), on any
+    /// number of operands.
+    Script,
     /// A step in finding the sizes of rows and columns. Never a batch.
     Scaling(super::scaling::Scaling),
     /// `[work, b, pattern, values, blocks]`: one slice of conjugate gradients, as
@@ -126,33 +134,6 @@ pub(crate) enum Delivery {
     Host,
     /// To the host, where each item is another caller's, and has its status in its record.
     HostGroup,
-}
-
-/// The operations on a matrix A in CSR form.
-///
-/// A `pattern` is a column of 32-bit integers: A's rows + 1 offsets, then the column of each entry,
-/// rising within a row. `values` is a column with an element for each entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Sparse {
-    /// `[y, x, pattern, values, alpha]`: y = α·A·x + β·y. `x` has any form, and `values` may be
-    /// conjugated. The same input gives the same bits.
-    Product,
-    /// `[out, from, indices]`, all columns: element `i` is `from[indices[i]]`, or zero where the index
-    /// is `u32::MAX`. `from` may be conjugated, and empty.
-    Gather,
-    /// `[out, pattern, values]`: A with its zeros. `values` may be empty.
-    Dense,
-    /// `[blocks, pattern, values]`: A's diagonal blocks of order b, the rows of `blocks`, transposed
-    /// and side by side: blocks(k, i) = A(i, i / b · b + k). `blocks` may have more columns than A
-    /// has rows, and `values` may be empty. With `padded`, the diagonal elements past the end of A
-    /// are one, and so, if b is 1, is a zero.
-    Blocks { padded: bool },
-    /// `[y, x, blocks]`: the product of such blocks with the column `x`, as far as that reaches.
-    BlockProduct,
-    /// `[c, plan, a, b]`: the values of A·B, where `a` has those of A and `b` those of Bᵀ. `plan` is a
-    /// column of integers: the row of each entry of `c`, the column of each, A's pattern and Bᵀ's.
-    /// The first constant's parts are the rows of A and of Bᵀ.
-    Multiply,
 }
 
 impl Opcode {
@@ -186,6 +167,9 @@ impl Opcode {
             | Self::Indexed(_)
             | Self::Fft { .. }
             | Self::Sparse(_)
+            | Self::Symbolic(_)
+            | Self::Entries(_)
+            | Self::Script
             | Self::Scaling(_)
             | Self::Cg { .. }
             | Self::Procedure
@@ -221,6 +205,9 @@ impl Opcode {
             | Self::Formula
             | Self::Fft { .. }
             | Self::Sparse(_)
+            | Self::Symbolic(_)
+            | Self::Entries(_)
+            | Self::Script
             | Self::Scaling(_)
             | Self::Cg { .. }
             | Self::Procedure => false,

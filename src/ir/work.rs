@@ -1,7 +1,8 @@
 //! Estimates the work in a call, by which the back ends plan it.
 
 use super::call::Call;
-use super::opcode::{Estimate, Indexed, Opcode, Sparse};
+use super::opcode::{Estimate, Indexed, Opcode};
+use super::sparse::{Entries, Rule, Sparse, Symbolic};
 
 impl Call {
     /// About how many real multiplications or element moves one item takes.
@@ -18,9 +19,19 @@ impl Call {
             Opcode::Indexed(kind) => return kind.work(self).saturating_mul(4 * cost),
             Opcode::Sparse(Sparse::BlockProduct) => third.rows.into(),
             Opcode::Scaling(_) => return 4 * (rows + u64::from(third.rows)),
-            Opcode::Sparse(Sparse::Gather) => 2,
             Opcode::Sparse(Sparse::Dense | Sparse::Blocks { .. }) => 8,
-            Opcode::Sparse(Sparse::Multiply) => 64,
+            Opcode::Script => return self.constants[0].im as u64,
+            Opcode::Symbolic(_) | Opcode::Entries(_) => {
+                let is_product = matches!(
+                    self.opcode,
+                    Opcode::Entries(Entries::Multiply | Entries::Accumulate)
+                        | Opcode::Symbolic(
+                            Symbolic::Count(Rule::Product) | Symbolic::Fill(Rule::Product)
+                        )
+                );
+                let elements: u64 = self.args.iter().map(|view| u64::from(view.rows)).sum();
+                return elements * if is_product { 64 } else { 8 };
+            }
             Opcode::Llt { .. } => rows / 6,
             Opcode::Lu => rows / 3,
             Opcode::Qr(_) => rows.min(cols),

@@ -1,8 +1,17 @@
 //! A method's view of a cycle.
 
+use std::sync::Arc;
+
+use super::scales::adjoint;
 use super::stage::Stage;
 use super::system::System;
-use crate::{DeviceMatrix, Scalar};
+use super::writer::{Operator, SLICE, Writer};
+use crate::ir::script::{Expr, Register, Vector};
+use crate::sparse::script::{Arithmetic, Run, State};
+use crate::{Result, Scalar};
+
+/// The most iterations in a slice.
+const LONGEST_SLICE: u64 = 250;
 
 /// Why a cycle ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +35,16 @@ pub(super) struct Goal {
     pub depth: f64,
 }
 
+impl End {
+    /// The code of the pause at this end.
+    pub fn code(self) -> u32 {
+        SLICE + 1 + self as u32
+    }
+}
+
 /// A method solves A·d = r from d = 0, for the stage's scaled matrix, where ‖W·r‖ = 1.
 pub(super) struct Cycle<'a, T: Scalar> {
+    pub s: Writer<T>,
     pub system: &'a mut System<T>,
     pub stage: &'a Stage<T>,
     /// The norm that r stands for, relative to that of b.
@@ -35,28 +52,132 @@ pub(super) struct Cycle<'a, T: Scalar> {
     pub goal: Goal,
     /// The factor by which r is greater than its part in the light rows, or one.
     pub excess: f64,
+    /// The iterations of this cycle.
+    pub count: Register,
+    /// The place in the log for the next iteration's residual.
+    place: Register,
 }
 
-impl<T: Scalar> Cycle<'_, T> {
-    /// M⁻¹·W⁻¹·v, which preconditions the scaled matrix as M⁻¹ does A.
-    pub fn precondition(&self, v: &DeviceMatrix<T>) -> DeviceMatrix<T> {
-        match self.stage.weights() {
-            Some(weights) => self.stage.inverse.apply(&v.cwise_div(weights)),
-            None => self.stage.inverse.apply(v),
+impl<'a, T: Scalar> Cycle<'a, T> {
+    pub fn new(
+        system: &'a mut System<T>,
+        stage: &'a Stage<T>,
+        (scale, excess): (f64, f64),
+        goal: Goal,
+    ) -> Self {
+        let mut s = Writer::new(system.b.device());
+        let (count, place) = (s.scalar(0.0), s.scalar(0.0));
+        Self {
+            s,
+            system,
+            stage,
+            scale,
+            goal,
+            excess,
+            count,
+            place,
         }
     }
 
-    /// Counts an iteration that left a residual of this norm. Gives the end, if it has come.
-    pub fn step(&mut self, norm: f64) -> Option<End> {
-        self.system.iterations += 1;
-        self.system
-            .reporter
-            .report(self.system.iterations, norm * self.scale);
-        let limit = self.system.iterations >= self.system.max_iterations;
-        if norm * self.scale <= self.goal.target || norm <= T::DTYPE.epsilon() {
-            Some(End::Reached)
-        } else {
-            limit.then_some(End::Limit)
+    /// A·x for the system as it was given, or Aᴴ·x.
+    pub fn times_given(&mut self, x: impl Into<Expr>, is_adjoint: bool) -> Expr {
+        let (a, (rows, cols)) = (Arc::clone(&self.system.a), self.system.a.shape());
+        match (&self.system.sparse, is_adjoint) {
+            (Some(a), false) => self.s.times(a, x),
+            (Some(a), true) => self.s.times(&a.adjoint(), x),
+            (None, false) => self
+                .s
+                .ask(Operator::Start(Box::new(move |x| Ok(a.apply(&x)))), x, rows)
+                .into(),
+            (None, true) => self
+                .s
+                .ask(
+                    Operator::Start(Box::new(move |x| adjoint(&*a, &x))),
+                    x,
+                    cols,
+                )
+                .into(),
         }
+    }
+
+    /// The product with the scaled matrix, or with its adjoint.
+    pub fn times(&mut self, x: impl Into<Expr>, is_adjoint: bool) -> Expr {
+        let mut scales = [&self.stage.columns, &self.stage.weights];
+        scales.rotate_left(is_adjoint.into());
+        let x = self.s.weighed(scales[0].as_ref(), x);
+        let image = self.times_given(x, is_adjoint);
+        self.s.weighed(scales[1].as_ref(), image)
+    }
+
+    /// M⁻¹·W⁻¹·v, which preconditions the scaled matrix as M⁻¹ does A. It may be `v` itself.
+    pub fn precondition(&mut self, v: Vector) -> Vector {
+        let v = match self.stage.weights() {
+            Some(weights) => v / self.s.input(weights),
+            None => v.into(),
+        };
+        self.stage.inverse.write(&mut self.s, v)
+    }
+
+    pub fn end_if(&mut self, condition: impl Into<Expr>, end: End) {
+        self.s.pause_if(condition, end.code());
+    }
+
+    /// Counts an iteration that left a residual of this norm, and ends the cycle if that is enough.
+    pub fn step(&mut self, norm: Register) {
+        let left = self.system.max_iterations - self.system.iterations;
+        self.s.log(self.place, norm * self.scale);
+        self.s.set(self.place, self.place + 1.0);
+        self.s.set(self.count, self.count + 1.0);
+        self.end_if(
+            (norm * self.scale).at_most(self.goal.target) | norm.at_most(T::DTYPE.epsilon()),
+            End::Reached,
+        );
+        self.end_if(!self.count.below(left as f64), End::Limit);
+    }
+
+    /// The iterations that take about a millisecond, so that a solve can be dropped, and other work gets its turn.
+    fn slice_length(&mut self) -> u64 {
+        let cost = self.s.cost();
+        let (bytes_a_nanosecond, barrier) = if self.s.device().is_gpu() {
+            (3000, 1500)
+        } else {
+            (20, 100)
+        };
+        let nanoseconds =
+            cost.traffic * size_of::<T>() as u64 / bytes_a_nanosecond + cost.barriers * barrier;
+        (1_000_000 / nanoseconds.max(1)).clamp(1, LONGEST_SLICE)
+    }
+
+    /// Closes the loop that begins at `top`, and runs the script to its end.
+    pub async fn run(mut self, top: usize) -> Result<(Run<T>, State, End)> {
+        let needs_host = self.s.needs_host();
+        let (length, place) = (
+            if needs_host {
+                4
+            } else {
+                self.slice_length() as usize
+            },
+            self.place,
+        );
+        self.s.jump(!place.below(length as f64), top);
+        self.s.set(place, 0.0);
+        self.s.pause_if(f64::from(!needs_host), SLICE);
+        self.s.jump(0.0, top);
+        let (system, count, mut seen) = (self.system, self.count, 0);
+        let report = |state: &State| {
+            for index in std::mem::replace(&mut seen, state.get(count) as usize)..seen {
+                system.iterations += 1;
+                system
+                    .reporter
+                    .report(system.iterations, state.log()[index % length]);
+            }
+        };
+        let (run, state) = self
+            .s
+            .run(length, if needs_host { 1 } else { length }, report)
+            .await?;
+        let ends = [End::Reached, End::Flat, End::Full, End::Limit];
+        let end = ends.into_iter().find(|end| end.code() == state.code());
+        Ok((run, state, end.unwrap_or(End::Breakdown)))
     }
 }

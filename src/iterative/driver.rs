@@ -31,8 +31,14 @@ struct Driver<T: Scalar> {
 pub(super) async fn solve<T: Scalar>(
     mut system: System<T>,
     guess: Option<DeviceMatrix<T>>,
-    rule: Rule,
+    mut rule: Rule,
+    absolute: f64,
 ) -> Result<Solution<T>> {
+    if absolute > 0.0 {
+        rule.tolerance = rule
+            .tolerance
+            .max((absolute / system.norms_of_b().await?[0]).min(f64::MAX));
+    }
     let stage = Stage::first(&mut system).await?;
     let mut driver = Driver {
         system,
@@ -211,18 +217,21 @@ impl<T: Scalar> Driver<T> {
     async fn cycle(&mut self, guess: Option<DeviceMatrix<T>>) -> Result<(Candidate<T>, End)> {
         let (goal, system, stage) = (self.goal(), &mut self.system, &self.stage);
         let (before, mut outcome) = (system.iterations, None);
-        if tuned::suits(system) {
-            let (found, end) = tuned::cycle(system, stage, guess.clone(), goal.target).await?;
-            if end != End::Breakdown || found.residual <= 1.0 || system.iterations == before {
+        if system.method == Method::Cg && system.sparse.is_some() && system.inverse.is_fixed() {
+            let (found, end) = match tuned::suits(system) {
+                true => tuned::cycle(system, stage, guess.clone(), goal.target).await?,
+                false => general::cycle(system, stage, guess.clone(), goal, (0, false)).await?,
+            };
+            if end != End::Breakdown || found.residual < 1.0 || system.iterations == before {
                 outcome = Some((found, end));
             } else {
-                // It diverged, and kept no earlier iterate. The general path finds the best of them again.
+                // It diverged, and kept no earlier iterate. Another run finds the best of them again.
                 system.iterations = before;
             }
         }
         let (found, end) = match outcome {
             Some(outcome) => outcome,
-            None => general::cycle(system, stage, guess, goal, self.idle).await?,
+            None => general::cycle(system, stage, guess, goal, (self.idle, true)).await?,
         };
         Ok((self.rule.weigh(system, stage, found).await?, end))
     }

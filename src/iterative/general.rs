@@ -1,23 +1,24 @@
 //! A cycle of any method, with any operator.
 //!
 //! The method solves for a correction, from a residual of norm one, so the scale of b is no concern
-//! of its own. It awaits once an iteration.
+//! of its own.
 
 use super::cycle::{Cycle, End, Goal};
 use super::method::Method;
+use super::methods::{bicgstab, cg, gmres, lsqr, minres};
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::vectors::{narrow, real, weighed};
-use super::{bicgstab, cg, gmres, lsqr};
 use crate::{DeviceMatrix, Result, Scalar};
 
-/// Runs one cycle from `guess`. `idle` counts the cycles just before that gained nothing.
+/// Runs one cycle from `guess`. `idle` counts the cycles just before that gained nothing. `keeps_best` is for
+/// [conjugate gradients](cg::run).
 pub(super) async fn cycle<T: Scalar>(
     system: &mut System<T>,
     stage: &Stage<T>,
     guess: Option<DeviceMatrix<T>>,
     mut goal: Goal,
-    idle: usize,
+    (idle, keeps_best): (usize, bool),
 ) -> Result<(Checked<T>, End)> {
     let [b_norm, _] = system.norms_of_b().await?;
     let x = guess
@@ -41,22 +42,30 @@ pub(super) async fn cycle<T: Scalar>(
         Some(_) => narrow::<T>(real(&weighted.norm()).await?),
         None => narrow(start.residual * b_norm),
     };
-    // Conjugate gradients need the matrix self-adjoint, so they weigh only their norms.
-    let r = (if method == Method::Cg { r } else { weighted } / norm).into_inner();
-    let cycle = &mut Cycle {
-        system,
-        stage,
-        scale,
-        goal,
-        excess: stage.weights().map_or(start.excess, |_| 1.0),
-    };
+    // Methods that need the matrix self-adjoint weigh only their norms.
+    let unit = (if method.is_self_adjoint() {
+        &r
+    } else {
+        &weighted
+    } / norm)
+        .into_inner();
+    drop((r, weighted));
+    let excess = stage.weights().map_or(start.excess, |_| 1.0);
+    let cycle = Cycle::new(system, stage, (scale, excess), goal);
     let (correction, end) = match method {
-        Method::Cg => cg::run(cycle, r).await?,
-        Method::BiCgStab => bicgstab::run(cycle, r, idle).await?,
-        Method::Gmres { restart } => gmres::run(cycle, r, restart).await?,
-        Method::Lsqr => lsqr::run(cycle, r).await?,
+        Method::Cg => cg::run(cycle, unit, keeps_best).await?,
+        Method::Minres => minres::run(cycle, unit).await?,
+        Method::BiCgStab => bicgstab::run(cycle, unit, idle).await?,
+        Method::Gmres { restart } => gmres::run(cycle, unit, restart).await?,
+        Method::Lsqr => {
+            let (correction, end, a_norm) = lsqr::run(cycle, unit).await?;
+            if stage.is_as_checked(system) {
+                system.a_norm = a_norm;
+            }
+            (correction, end)
+        }
     };
-    let correction = weighed(stage.scaled.columns.as_ref(), &correction);
+    let correction = weighed(stage.columns.as_ref(), &correction);
     let x = (&start.x + correction * norm).into_inner();
     let (mut found, _) = system.check(x).await?;
     if !found.residual.is_finite() {

@@ -1,19 +1,21 @@
-//! Iterative solvers.
+//! Iterative solvers, for linear systems and for eigenproblems.
 //!
 //! A solve is a [`Job`](crate::Job) that runs *cycles*. Each starts from the true residual, iterates
 //! until its own recurrence says to stop, and computes the true errors again (`system`). `rule` judges
-//! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling. A
-//! cycle is either the back end's own conjugate gradients (`tuned`), or a method that is written over the
-//! public operations (`general`).
+//! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling.
+//!
+//! A cycle (`general`) is a [script](crate::ir::script). One of the `methods` writes it, with the steps of the preconditioner, from
+//! `inverse`, among its own. It runs on the device in slices, and pauses for the host only where that must apply a user's operator
+//! (`writer`). Conjugate gradients with Jacobi's preconditioners have kernels of their own, which keep the system on the chip (`tuned`).
 
-mod bicgstab;
-mod cg;
+mod columns;
 mod cycle;
 mod driver;
+mod eigen;
 mod general;
-mod gmres;
-mod lsqr;
+mod inverse;
 mod method;
+mod methods;
 mod operator;
 mod preconditioner;
 mod progress;
@@ -26,10 +28,13 @@ mod stage;
 mod system;
 mod tuned;
 mod vectors;
+mod writer;
 
+pub use eigen::{EigenSolving, Eigenpairs, Eigenproblem};
+pub use inverse::rigid_body_modes;
 pub use method::Method;
 pub use operator::LinearOperator;
-pub use preconditioner::Preconditioner;
-pub use progress::{Progress, Step};
+pub use preconditioner::{Preconditioner, SolverPart};
+pub use progress::{Level, Progress, Step};
 pub use solution::{Solution, Solving, StopReason};
 pub use solver::Iterative;

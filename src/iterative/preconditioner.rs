@@ -1,16 +1,26 @@
-//! The built-in preconditioners.
+//! The choice of a preconditioner, and its set-up.
 
 use std::fmt;
 use std::sync::Arc;
 
+use futures::future::{BoxFuture, Shared};
+
+use super::inverse::{Incomplete, Inverse, Multigrid, Relaxation, jacobi};
+use super::method::Method;
 use super::operator::{Guarded, LinearOperator};
-use super::vectors::{reciprocals, row_norms};
-use crate::ir::{CG_BLOCK, Opcode, Sparse};
-use crate::{Batch, BatchLu, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
+use super::progress::{Level, Reporter};
+use super::vectors::{hypot, reciprocals, row_norms};
+use crate::ir::CG_BLOCK;
+use crate::{
+    DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseLdlt, SparseLlt, SparseLu, SparseMatrix,
+};
+
+/// The greatest degree of Chebyshev's polynomial.
+const MOST_DEGREE: usize = 32;
 
 /// An approximation M of a system's matrix A, or for LSQR of Aᴴ·A, that is easy to invert.
 ///
-/// It changes how fast a solve converges, and not which residual is tested. For conjugate gradients
+/// It changes how fast a solve converges, and not which residual is tested. For conjugate gradients and MINRES
 /// it must be self-adjoint and definite, and for LSQR positive too. Where many solutions are equally
 /// good, LSQR finds the shortest only with none. If it has had to scale the columns, that is the
 /// shortest in their scaled units.
@@ -40,46 +50,97 @@ pub enum Preconditioner<T: Scalar> {
     None,
     /// The diagonal, with ones for its zeros.
     Jacobi,
-    /// The diagonal blocks. A singular one is a failure. For LSQR this forms all of Aᴴ·A, which one
+    /// The diagonal blocks. A singular one is a failure. For LSQR, this and the next four form all of Aᴴ·A, which one
     /// long row of A makes dense.
     BlockJacobi {
         /// That of the blocks, from 1 to 64. The last may be smaller.
         order: usize,
     },
-    /// The caller's own: an operator that applies M⁻¹. [`custom`](Self::custom) makes it.
+    /// The incomplete LU factorization, without exchanges of rows. A pivot that cancels is replaced by its diagonal element. One
+    /// that is zero from the start and gets no fill is a failure. For a method that needs a definite preconditioner, it is
+    /// [`Ic`](Self::Ic).
+    ///
+    /// The host finds the fill, and for a GPU the rows that do not depend on each other. The CPU takes the rows on one thread.
+    Ilu {
+        /// The greatest level of fill that is kept. With zero, the factors have the matrix's own pattern.
+        fill: usize,
+    },
+    /// The incomplete Cholesky factorization, of a self-adjoint and definite matrix with both triangles stored. After a breakdown
+    /// it enlarges the diagonal, until there is none.
+    Ic {
+        /// As for [`Ilu`](Self::Ilu).
+        fill: usize,
+    },
+    /// Chebyshev's polynomial in D⁻¹·A, for the diagonal D of a definite matrix. It saves inner products, not products with A.
+    Chebyshev {
+        /// One more than the products with A that it takes, from 1 to 32.
+        degree: usize,
+    },
+    /// A V-cycle of algebraic multigrid, by smoothed aggregation. It suits diffusion and elasticity, and other matrices that are
+    /// definite or nearly so. They may be singular.
+    Multigrid {
+        /// The neighbouring unknowns that belong to one node of a mesh, from 1 to 32.
+        block: usize,
+        /// Up to 32 columns that the matrix would annul but for its boundary conditions, such as the
+        /// [`rigid_body_modes`](crate::rigid_body_modes). With none, a constant in each unknown of a node is taken.
+        modes: Option<DeviceMatrix<T>>,
+    },
+    /// The caller's own: an operator that applies M⁻¹. [`custom`](Self::custom) makes it, and so does `into` from a sparse
+    /// factorization.
     Custom(Arc<dyn LinearOperator<T>>),
+    /// Another solver, by [`as_preconditioner`](crate::Iterative::as_preconditioner), or its
+    /// [`preconditioner`](crate::Iterative::preconditioner).
+    Solver(SolverPart<T>),
 }
 
-/// M⁻¹.
+/// What one solver lends another as a [`Preconditioner`].
+///
+/// [`Iterative::as_preconditioner`](crate::Iterative::as_preconditioner) has an example.
 #[derive(Clone)]
-pub(super) enum Inverse<T: Scalar> {
-    Identity,
-    /// Jacobi's for LSQR, which is no more than the scaling of the columns to one size.
-    Columns,
-    /// As [`Sparse::BlockProduct`] takes them.
-    Blocks(DeviceMatrix<T>),
-    Custom(Arc<dyn LinearOperator<T>>),
+pub struct SolverPart<T: Scalar> {
+    pub(super) shape: (usize, usize),
+    pub(super) inverse: Shared<BoxFuture<'static, Result<Inverse<T>>>>,
 }
 
-impl<T: Scalar> Inverse<T> {
-    /// `x` is a column of the system's order.
-    #[track_caller]
-    pub fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
-        match self {
-            Self::Identity | Self::Columns => x.clone(),
-            Self::Custom(inverse) => inverse.apply(x),
-            Self::Blocks(blocks) => {
-                let (x, n) = (x.clone().plain(), blocks.ncols());
-                let mut operation = blocks.start(Opcode::Sparse(Sparse::BlockProduct));
-                operation.input(1, &x).input(2, blocks);
-                operation.same_shapes("a preconditioner", x.shape(), (n, 1));
-                operation.produce((n, 1)).into_inner()
-            }
-        }
+impl<T: Scalar> fmt::Debug for SolverPart<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{}", self.shape.0, self.shape.1)
+    }
+}
+
+fn invalid<V>(message: String) -> Result<V> {
+    Err(Error::new(ErrorKind::InvalidInput, message))
+}
+
+fn check_shape((rows, cols): (usize, usize), n: usize) -> Result<()> {
+    match (rows, cols) == (n, n) {
+        true => Ok(()),
+        false => Err(Error::new(
+            ErrorKind::Shape,
+            format!("the preconditioner is {rows}×{cols}, but must be {n}×{n}"),
+        )),
     }
 }
 
 impl<T: Scalar> Preconditioner<T> {
+    /// [`Ilu`](Self::Ilu) with no fill.
+    pub fn ilu() -> Self {
+        Self::Ilu { fill: 0 }
+    }
+
+    /// [`Ic`](Self::Ic) with no fill.
+    pub fn ic() -> Self {
+        Self::Ic { fill: 0 }
+    }
+
+    /// [`Multigrid`](Self::Multigrid) for one unknown at each node.
+    pub fn multigrid() -> Self {
+        Self::Multigrid {
+            block: 1,
+            modes: None,
+        }
+    }
+
     /// The preconditioner whose M⁻¹ is this operator. To keep a matrix, pass its clone.
     pub fn custom(inverse: impl LinearOperator<T>) -> Self {
         Self::Custom(Arc::new(inverse))
@@ -87,89 +148,135 @@ impl<T: Scalar> Preconditioner<T> {
 
     /// Whether it is made from the matrix's entries.
     pub(super) fn is_built_in(&self) -> bool {
-        matches!(self, Self::Jacobi | Self::BlockJacobi { .. })
+        !matches!(self, Self::None | Self::Custom(_) | Self::Solver(_))
     }
 
-    /// Inverts it for a system of `n` unknowns: that of `a` or, if `normal`, the normal equations
-    /// of `a`. A built-in one is then for `a` with its columns scaled to one size.
+    /// Inverts it for a system of `n` unknowns: that of `a` or, for LSQR, the normal equations of `a`. A built-in one is then for
+    /// `a` with its columns scaled to one size. An `earlier` inverse is of the same preconditioner, for the same pattern.
     pub(super) async fn invert(
         self,
-        a: Option<SparseMatrix<T>>,
-        n: usize,
-        normal: bool,
+        (a, n): (Option<SparseMatrix<T>>, usize),
+        method: Method,
+        earlier: Option<Inverse<T>>,
+        reporter: Reporter<Level>,
     ) -> Result<Inverse<T>> {
-        let invalid = |message: String| Err(Error::new(ErrorKind::InvalidInput, message));
-        let order = match self {
-            Self::None => return Ok(Inverse::Identity),
-            Self::Custom(inverse) if inverse.shape() == (n, n) => {
-                return Ok(Inverse::Custom(Arc::new(Guarded(inverse))));
+        let is_normal = method == Method::Lsqr;
+        let a = match (&self, a) {
+            (Self::None, _) => return Ok(Inverse::Identity),
+            (Self::Custom(inverse), _) => {
+                check_shape(inverse.shape(), n)?;
+                return Ok(Inverse::Custom(Arc::new(Guarded(Arc::clone(inverse)))));
             }
-            Self::Custom(inverse) => {
-                let (rows, cols) = inverse.shape();
-                let message = format!("the preconditioner is {rows}×{cols}, but must be {n}×{n}");
-                return Err(Error::new(ErrorKind::Shape, message));
+            (Self::Solver(part), _) => {
+                let inverse = part.inverse.clone().await?;
+                if inverse.varies() && (is_normal || method == Method::Minres) {
+                    return invalid(format!(
+                        "{} needs a fixed preconditioner, which a solver is not; use GMRES",
+                        method.name()
+                    ));
+                }
+                return check_shape(part.shape, n).map(|()| inverse);
             }
-            Self::Jacobi => 1,
-            Self::BlockJacobi {
-                order: order @ 1..=CG_BLOCK,
-            } => order.min(n.max(1)),
-            Self::BlockJacobi { order } => {
+            (Self::BlockJacobi { order }, _) if !(1..=CG_BLOCK).contains(order) => {
                 return invalid(format!(
                     "a Jacobi block's order is from 1 to {CG_BLOCK}, not {order}"
                 ));
             }
-        };
-        let Some(a) = a else {
-            return invalid(
-                "Jacobi needs a sparse matrix's entries: use `Iterative::compute`, or a custom preconditioner".into(),
-            );
-        };
-        let blocks = Sparse::Blocks { padded: true };
-        if order == 1 {
-            if normal {
+            (Self::Chebyshev { degree }, _) if !(1..=MOST_DEGREE).contains(degree) => {
+                return invalid(format!(
+                    "the degree of Chebyshev's polynomial is from 1 to {MOST_DEGREE}, not {degree}"
+                ));
+            }
+            (_, None) => {
+                return invalid(format!(
+                    "{self:?} needs a sparse matrix's entries: use `Iterative::compute`, or a custom preconditioner"
+                ));
+            }
+            (Self::Jacobi | Self::BlockJacobi { order: 1 }, _) if is_normal => {
                 return Ok(Inverse::Columns);
             }
-            let diagonal = a.expand(blocks, (1, n)).into_inner();
-            let ones = DeviceMatrix::filled(a.device(), 1, n, T::ONE);
-            return Ok(Inverse::Blocks(ones.cwise_div(diagonal).into_inner()));
-        }
-        let a = if normal {
-            let a = with_unit_columns(&a);
-            a.adjoint().product(a).await?
-        } else {
-            a
+            (_, Some(a)) if is_normal => {
+                let a = a.rescaled([None, Some(&reciprocals(&row_norms(&a.transpose()))), None]);
+                a.adjoint().product(a).await?
+            }
+            (_, Some(a)) => a,
         };
-        let blocks = a
-            .expand(blocks, (order, n.next_multiple_of(order)))
-            .into_inner();
-        let inverses = BatchLu::compute(Batch::from_squares(blocks)).inverse();
-        if let Some((block, cause)) = inverses
-            .block(0, 0, 0, 0)
-            .to_host()
-            .await?
-            .failures()
-            .next()
-        {
-            let (first, last) = (block * order, n.min((block + 1) * order) - 1);
-            let message =
-                format!("the Jacobi block of rows {first} to {last} cannot be inverted: {cause}");
-            return Err(Error::new(cause.kind(), message));
+        let earlier = earlier.filter(|_| !is_normal);
+        if !matches!(
+            self,
+            Self::Ilu { .. } | Self::Ic { .. } | Self::Multigrid { .. }
+        ) {
+            reporter.push(Level {
+                unknowns: n,
+                entries: a.nnz(),
+            });
         }
-        Ok(Inverse::Blocks(
-            inverses.side_by_side().block(0, 0, order, n).into(),
-        ))
+        Ok(match self {
+            _ if n == 0 => Inverse::Identity,
+            Self::Jacobi | Self::BlockJacobi { order: 1 } if method == Method::Minres => {
+                let moduli = hypot((1.0, &reciprocals(&a.padded_diagonal())), (0.0, None));
+                Inverse::Blocks(moduli.transpose().into_inner().plain())
+            }
+            Self::Jacobi => Inverse::Blocks(jacobi::invert(&a, 1).await?),
+            Self::BlockJacobi { order } => Inverse::Blocks(jacobi::invert(&a, order.min(n)).await?),
+            Self::Ilu { fill } | Self::Ic { fill } => {
+                let is_definite =
+                    matches!(self, Self::Ic { .. }) || is_normal || method.is_self_adjoint();
+                let earlier = if let Some(Inverse::Incomplete(earlier)) = &earlier {
+                    Some(&**earlier)
+                } else {
+                    None
+                };
+                Inverse::Incomplete(
+                    Incomplete::new(&a, (fill, is_definite), earlier, &reporter)
+                        .await?
+                        .into(),
+                )
+            }
+            Self::Chebyshev { degree } => {
+                Inverse::Chebyshev(Relaxation::new(a, "Chebyshev").await?.0.into(), degree)
+            }
+            Self::Multigrid { block, modes } => {
+                let earlier = if let Some(Inverse::Multigrid(earlier)) = &earlier {
+                    Some(&**earlier)
+                } else {
+                    None
+                };
+                Inverse::Multigrid(
+                    Multigrid::new(a, (block, modes), earlier, &reporter)
+                        .await?
+                        .into(),
+                )
+            }
+            Self::None | Self::Custom(_) | Self::Solver(_) => unreachable!("those need no matrix"),
+        })
     }
 }
 
-/// `a`, with each column divided by its norm.
-#[track_caller]
-fn with_unit_columns<T: Scalar>(a: &SparseMatrix<T>) -> SparseMatrix<T> {
-    let inverses = reciprocals(&row_norms(&a.transpose()));
-    let columns = a.pattern().block(a.nrows() + 1, 0, a.nnz(), 1);
-    let mut operation = inverses.start(Opcode::Sparse(Sparse::Gather));
-    operation.input(1, &inverses).input(2, &*columns);
-    a.with_sorted_values(a.values().cwise_mul(operation.produce::<T>((a.nnz(), 1))))
+macro_rules! factorizations {
+    ($($name:ident),*) => {$(
+        /// The preconditioner that solves with these factors, which may be those of a nearby matrix.
+        impl<T: Scalar> From<$name<T>> for Preconditioner<T> {
+            fn from(factors: $name<T>) -> Self {
+                struct Solves<T: Scalar>($name<T>);
+
+                impl<T: Scalar> LinearOperator<T> for Solves<T> {
+                    fn shape(&self) -> (usize, usize) {
+                        (self.0.order(), self.0.order())
+                    }
+
+                    fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+                        self.0.solve(x).into_inner()
+                    }
+                }
+
+                Self::custom(Solves(factors))
+            }
+        }
+    )*};
 }
+
+factorizations!(SparseLlt, SparseLdlt, SparseLu);
 
 impl<T: Scalar> fmt::Debug for Preconditioner<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -177,7 +284,14 @@ impl<T: Scalar> fmt::Debug for Preconditioner<T> {
             Self::None => f.write_str("None"),
             Self::Jacobi => f.write_str("Jacobi"),
             Self::BlockJacobi { order } => write!(f, "BlockJacobi {{ order: {order} }}"),
+            Self::Ilu { fill } => write!(f, "Ilu {{ fill: {fill} }}"),
+            Self::Ic { fill } => write!(f, "Ic {{ fill: {fill} }}"),
+            Self::Chebyshev { degree } => write!(f, "Chebyshev {{ degree: {degree} }}"),
+            Self::Multigrid { block, modes } => {
+                write!(f, "Multigrid {{ block: {block}, modes: {modes:?} }}")
+            }
             Self::Custom(_) => f.write_str("Custom(..)"),
+            Self::Solver(part) => write!(f, "Solver({part:?})"),
         }
     }
 }

@@ -14,6 +14,8 @@ const STIFF: f64 = 1e4;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
     pub tolerance: f64,
+    /// The tolerance for LSQR's gradient, which an absolute one for the residual does not loosen.
+    pub flatness: f64,
     /// Whether the caller chose the tolerance. If not, a solve may stop short of it at the limit of rounding.
     pub is_given: bool,
     /// The greatest error that passes at the limit of rounding.
@@ -54,6 +56,7 @@ impl Rule {
         };
         Self {
             tolerance: given.unwrap_or(tolerance),
+            flatness: given.unwrap_or(tolerance),
             is_given: given.is_some(),
             small,
             depth: given.unwrap_or(depth),
@@ -64,6 +67,7 @@ impl Rule {
     pub fn aiming_at(self, tolerance: f64) -> Self {
         Self {
             tolerance,
+            flatness: tolerance,
             is_given: false,
             depth: self.depth.min(tolerance),
             ..self
@@ -159,7 +163,7 @@ impl Rule {
         if residual <= self.tolerance && scaled <= slack * self.tolerance {
             return Some(StopReason::Converged);
         }
-        (found.error(slack) <= self.tolerance).then_some(StopReason::LeastSquares)
+        (found.error(slack) <= self.flatness).then_some(StopReason::LeastSquares)
     }
 
     /// The success that `found` is, if rounding allows no better. A cycle has just solved for a

@@ -35,6 +35,8 @@ pub enum StopReason {
 /// The outcome of an iterative solve. A solve that misses its tolerance gives an error instead, from
 /// which [`Error::solution`] takes this.
 ///
+/// With several columns, the residual and the reason are those of the worst.
+///
 /// [`Solving`] has an example.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -97,7 +99,7 @@ impl<T: Scalar> Solution<T> {
             _ => String::new(),
         };
         // The residual of a sound system may also grow for a while.
-        let hint = match method == Method::Cg && shortfall.has_grown {
+        let hint = match method.is_self_adjoint() && shortfall.has_grown {
             true => {
                 "; the residual grew, and if it keeps doing so, check that the matrix is \
                  self-adjoint, with both triangles stored"
@@ -118,7 +120,10 @@ fn breakdown(method: Method) -> &'static str {
     match method {
         Method::Cg => {
             ": the matrix or the preconditioner is not positive definite, nor negative definite \
-             (use BiCGSTAB or GMRES), or its scale is extreme"
+             (use MINRES, BiCGSTAB or GMRES), or its scale is extreme"
+        }
+        Method::Minres => {
+            ": the preconditioner is not definite (use Jacobi's, or GMRES), or the matrix is singular"
         }
         Method::BiCgStab => ": it would divide by zero, even after starting again; use GMRES",
         Method::Gmres { .. } | Method::Lsqr => {

@@ -4,19 +4,23 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{Shared, try_join};
+use futures::future::{BoxFuture, OptionFuture, Shared, ready, try_join};
 
+use super::inverse::{InnerSolver, Inverse};
 use super::method::Method;
 use super::operator::{Guarded, LinearOperator};
-use super::preconditioner::{Inverse, Preconditioner};
+use super::preconditioner::{Preconditioner, SolverPart};
+use super::progress::{Level, Progress};
 use super::rule::Rule;
 use super::scales::Scales;
-use super::solution::Solving;
+use super::solution::{Solution, Solving};
 use super::system::System;
-use super::{driver, progress};
+use super::{columns, driver, progress};
 use crate::dense::Operation;
 use crate::ir::Opcode;
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, SparseMatrix};
+use crate::{
+    Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Result, Scalar, SparseMatrix,
+};
 
 /// An iterative solver for one matrix: set it up once, and solve as often as you like.
 ///
@@ -49,9 +53,12 @@ pub struct Iterative<T: Scalar> {
     method: Method,
     a: Arc<dyn LinearOperator<T>>,
     sparse: Option<SparseMatrix<T>>,
+    preconditioner: Preconditioner<T>,
     setup: Shared<Job<Setup<T>>>,
+    levels: Progress<Level>,
     rule: Rule,
-    max_iterations: usize,
+    absolute: f64,
+    max_iterations: Option<usize>,
 }
 
 /// The preconditioner, and the scales of a sparse matrix.
@@ -70,19 +77,64 @@ impl<T: Scalar> Iterative<T> {
         a: impl Into<SparseMatrix<T>>,
         preconditioner: Preconditioner<T>,
     ) -> Op<Self> {
-        let a = a.into();
+        Self::of_sparse(method, a.into(), preconditioner, None)
+    }
+
+    #[track_caller]
+    fn of_sparse(
+        method: Method,
+        a: SparseMatrix<T>,
+        preconditioner: Preconditioner<T>,
+        earlier: Option<&Self>,
+    ) -> Op<Self> {
         let a = a.with_sorted_values(a.values().clone().plain());
+        let is_alike = |earlier: &&Self| {
+            earlier
+                .sparse
+                .as_ref()
+                .is_some_and(|own| own.structure.is(&a.structure))
+        };
+        let earlier = earlier
+            .filter(is_alike)
+            .map(|earlier| earlier.setup.clone());
         Self::start(
             &a.device().clone(),
             method,
-            Arc::new(a.clone()),
-            Some(a),
+            (Arc::new(a.clone()), Some(a)),
             preconditioner,
+            earlier,
         )
     }
 
+    /// Starts setting up the same solver for another matrix.
+    ///
+    /// If that has [new values](SparseMatrix::with_input_values) on this matrix's pattern, only values are computed: multigrid
+    /// keeps its aggregates, and an incomplete factorization its fill. Aggregates suit values like those that they were found for,
+    /// so use [`compute`](Self::compute) once the iterations have grown. Any other matrix gets a whole set-up.
+    ///
+    /// # Errors
+    ///
+    /// As for [`compute`](Self::compute).
+    #[track_caller]
+    pub fn refresh(&self, a: impl Into<SparseMatrix<T>>) -> Op<Self> {
+        let (rule, absolute, max_iterations) = (self.rule, self.absolute, self.max_iterations);
+        let solver = Self::of_sparse(
+            self.method,
+            a.into(),
+            self.preconditioner.clone(),
+            Some(self),
+        );
+        solver.wrap(|solver| Self {
+            rule,
+            absolute,
+            max_iterations,
+            ..solver
+        })
+    }
+
     /// As [`compute`](Self::compute), for a dense matrix or an operator of your own on `device`. To
-    /// keep a matrix, pass `a.clone()`. The Jacobi preconditioners need a sparse matrix, and fail here.
+    /// keep a matrix, pass `a.clone()`. The built-in preconditioners need a sparse matrix, and fail here; take the
+    /// [`preconditioner`](Self::preconditioner) of a solver for a nearby one.
     /// Each solve first finds the sizes of the rows, from four products with random columns, or 16 if
     /// they are uneven. LSQR does the same for the columns.
     #[track_caller]
@@ -93,16 +145,16 @@ impl<T: Scalar> Iterative<T> {
         preconditioner: Preconditioner<T>,
     ) -> Op<Self> {
         let a = Arc::new(Guarded(Arc::new(a)));
-        Self::start(device, method, a, None, preconditioner)
+        Self::start(device, method, (a, None), preconditioner, None)
     }
 
     #[track_caller]
     fn start(
         device: &Device,
         method: Method,
-        a: Arc<dyn LinearOperator<T>>,
-        sparse: Option<SparseMatrix<T>>,
+        (a, sparse): (Arc<dyn LinearOperator<T>>, Option<SparseMatrix<T>>),
         preconditioner: Preconditioner<T>,
+        earlier: Option<Shared<Job<Setup<T>>>>,
     ) -> Op<Self> {
         let mut operation = Operation::new::<T>(device, Opcode::Nop);
         sparse
@@ -111,13 +163,14 @@ impl<T: Scalar> Iterative<T> {
         let (waiter, mut gate) = operation.submit_gated();
         gate.set(Ok(()));
         let ((rows, cols), matrix) = (a.shape(), sparse.clone());
+        let ((reporter, levels), chosen) = (progress::channel(), preconditioner.clone());
         let setup = Job::start(device, async move {
             let setup = match method {
                 Method::Gmres { restart: 0 } => Err(Error::new(
                     ErrorKind::InvalidInput,
                     "GMRES needs to keep at least one vector",
                 )),
-                Method::Cg | Method::BiCgStab | Method::Gmres { .. } if rows != cols => {
+                _ if method != Method::Lsqr && rows != cols => {
                     let message = format!(
                         "{} needs a square matrix, but this is {rows}×{cols}; use LSQR",
                         method.name()
@@ -130,8 +183,11 @@ impl<T: Scalar> Iterative<T> {
                         let Some(a) = &matrix else { return Ok(None) };
                         Scales::of_sparse(a, method, is_built_in).await.map(Some)
                     };
-                    let is_normal = method == Method::Lsqr;
-                    let inverse = preconditioner.invert(matrix.clone(), cols, is_normal);
+                    let earlier = OptionFuture::from(earlier)
+                        .await
+                        .and_then(|setup| Some(setup.ok()?.0));
+                    let inverse =
+                        preconditioner.invert((matrix.clone(), cols), method, earlier, reporter);
                     try_join(inverse, scales).await
                 }
             };
@@ -143,9 +199,12 @@ impl<T: Scalar> Iterative<T> {
             method,
             a,
             sparse,
+            preconditioner: chosen,
             setup: setup.shared(),
+            levels,
+            absolute: 0.0,
             rule: Rule::new::<T>(None),
-            max_iterations: cols.saturating_mul(10).max(10_000),
+            max_iterations: None,
         };
         Op::new(solver, waiter)
     }
@@ -163,24 +222,105 @@ impl<T: Scalar> Iterative<T> {
         }
     }
 
+    /// The same solver, whose solves also converge once ‖b − A·x‖ is at most this. One that is negative or NaN makes them fail.
+    #[must_use]
+    pub fn with_absolute_tolerance(&self, absolute: f64) -> Self {
+        Self {
+            absolute,
+            ..self.clone()
+        }
+    }
+
     /// The same solver with another limit on a solve's iterations. The default is ten for each
     /// unknown, and at least 10,000.
     #[must_use]
     pub fn with_max_iterations(&self, max_iterations: usize) -> Self {
         Self {
-            max_iterations,
+            max_iterations: Some(max_iterations),
             ..self.clone()
         }
     }
 
-    /// Starts solving A·x = b from x = 0, for one column `b`.
+    fn limit(&self) -> usize {
+        self.max_iterations
+            .unwrap_or(self.a.shape().1.saturating_mul(10).max(10_000))
+    }
+
+    /// The matrices that the set-up has come to. It stops once the solver, its clones and its solves have been dropped.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use futures::StreamExt;
+    /// use linflow::{Device, Iterative, Method, Preconditioner, SparseMatrix};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let a = SparseMatrix::<f64>::identity(&Device::cpu(), 10);
+    /// let cg = Iterative::compute(Method::Cg, &a, Preconditioner::multigrid());
+    /// let mut levels = cg.setup_progress();
+    /// while let Some(level) = levels.next().await {
+    ///     println!("{} unknowns, {} entries", level.unknowns, level.entries);
+    /// }
+    /// # });
+    /// ```
+    pub fn setup_progress(&self) -> Progress<Level> {
+        self.levels.clone()
+    }
+
+    /// This solver's preconditioner, for another solver whose matrix is near this one's. They share the set-up.
+    pub fn preconditioner(&self) -> Preconditioner<T> {
+        let (setup, n) = (self.setup.clone(), self.a.shape().1);
+        let is_scaled = self.method == Method::Lsqr && self.preconditioner.is_built_in();
+        let inverse = async move {
+            let (inverse, scales) = setup.await?;
+            Ok(
+                match scales
+                    .and_then(|scales| scales.columns)
+                    .filter(|_| is_scaled)
+                {
+                    Some(columns) => Inverse::Scaled(Arc::new(inverse), columns.inverses),
+                    None => inverse,
+                },
+            )
+        };
+        Preconditioner::Solver(SolverPart {
+            shape: (n, n),
+            inverse: inverse.boxed().shared(),
+        })
+    }
+
+    /// This whole solver as another's preconditioner. Give it a loose tolerance or few iterations: it is no failure if it misses
+    /// that. Such a preconditioner varies, which MINRES and LSQR cannot take. The host starts each inner solve.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Device, DeviceMatrix, Iterative, Method, Preconditioner, SparseMatrix};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let device = Device::auto().await?;
+    /// let a = SparseMatrix::from_triplets(&device, 2, 2, &[(0, 0, 4.0), (0, 1, 1.0), (1, 1, 3.0)]);
+    /// let inner = Iterative::compute(Method::BiCgStab, &a, Preconditioner::Jacobi).with_max_iterations(1);
+    /// let outer = Iterative::compute(Method::Gmres { restart: 30 }, &a, inner.as_preconditioner());
+    /// assert!(outer.solve(DeviceMatrix::filled(&device, 2, 1, 1.0)).await?.residual <= 1e-8);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    pub fn as_preconditioner(&self) -> Preconditioner<T> {
+        let inverse = ready(Ok(Inverse::Solver(Arc::new(self.clone()))));
+        Preconditioner::Solver(SolverPart {
+            shape: self.a.shape(),
+            inverse: inverse.boxed().shared(),
+        })
+    }
+
+    /// Starts solving A·X = B from X = 0. Each column has a solve of its own, and those of a small system run side by side.
     ///
     /// # Errors
     ///
     /// The future fails if `b` does not fit A, and with [`NotFinite`](ErrorKind::NotFinite) if either
     /// holds a NaN or an infinity. If the tolerance is missed it fails with
     /// [`NoConvergence`](ErrorKind::NoConvergence) or [`Breakdown`](ErrorKind::Breakdown), and
-    /// [`Error::solution`] has [the x that it reached](super::solution::Solution::x).
+    /// [`Error::solution`] has [the x that it reached](Solution::x).
     #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Solving<T> {
         self.begin(b.into(), None)
@@ -200,10 +340,13 @@ impl<T: Scalar> Iterative<T> {
         guess: Option<&DeviceMatrix<T>>,
     ) -> Option<Op<DeviceMatrix<T>>> {
         let (rows, cols) = self.a.shape();
-        let fits = |x: &DeviceMatrix<T>, rows| x.shape() == (rows, 1) && *x.device() == self.device;
+        let fits = |x: &DeviceMatrix<T>, rows| {
+            x.shape() == (rows, b.ncols()) && *x.device() == self.device
+        };
         if fits(b, rows)
             && guess.is_none_or(|guess| fits(guess, cols))
             && self.rule.tolerance >= 0.0
+            && self.absolute >= 0.0
         {
             return None;
         }
@@ -212,17 +355,20 @@ impl<T: Scalar> Iterative<T> {
             .iter()
             .for_each(|a| _ = operation.input(1, a.values()));
         operation.input(2, b).solvable((rows, cols), b.shape());
-        operation.require(b.ncols() == 1, || {
-            format!("an iterative solve takes one column, not {}", b.ncols())
-        });
         if let Some(guess) = guess {
-            operation
-                .input(3, guess)
-                .same_shapes("a starting guess", guess.shape(), (cols, 1));
+            operation.input(3, guess).same_shapes(
+                "a starting guess",
+                guess.shape(),
+                (cols, b.ncols()),
+            );
         }
         let message = format!(
             "the tolerance must be zero or more, but is {}",
-            self.rule.tolerance
+            if self.absolute >= 0.0 {
+                self.rule.tolerance
+            } else {
+                self.absolute
+            }
         );
         operation.refuse(Error::new(ErrorKind::InvalidInput, message));
         Some(operation.produce((0, 0)))
@@ -238,8 +384,23 @@ impl<T: Scalar> Iterative<T> {
             if let Some(refusal) = solver.refusal(&b, guess.as_ref()) {
                 refusal.await?;
             }
-            let (inverse, scales) = solver.setup.await?;
-            if solver.sparse.is_none() || matches!(inverse, Inverse::Custom(_)) {
+            let ((inverse, scales), max_iterations) = (solver.setup.clone().await?, solver.limit());
+            if b.ncols() != 1 {
+                let column = |j| {
+                    solver.begin(
+                        b.col(j).into(),
+                        guess.as_ref().map(|guess| guess.col(j).into()),
+                    )
+                };
+                return columns::solve_each(
+                    &solver.device,
+                    (solver.a.shape().1, b.ncols()),
+                    reporter,
+                    column,
+                )
+                .await;
+            }
+            if solver.sparse.is_none() || !inverse.is_fixed() {
                 crate::runtime::leave_caller().await;
             }
             let scales = match scales {
@@ -252,16 +413,30 @@ impl<T: Scalar> Iterative<T> {
                 sparse: solver.sparse,
                 scales,
                 inverse,
+                is_built_in: solver.preconditioner.is_built_in(),
                 b: b.plain(),
                 reporter,
                 iterations: 0,
-                max_iterations: solver.max_iterations,
+                max_iterations,
                 a_norm: 0.0,
                 b_norms: None,
             };
-            driver::solve(system, guess, solver.rule).await
+            driver::solve(system, guess, solver.rule, solver.absolute).await
         });
         Solving { job, progress }
+    }
+}
+
+impl<T: Scalar> InnerSolver<T> for Iterative<T> {
+    fn approximate(&self, b: DeviceMatrix<T>) -> BoxFuture<'static, Result<DeviceMatrix<T>>> {
+        let best = |outcome: Result<Solution<T>>| match outcome {
+            Ok(solution) => Ok(solution.x),
+            Err(error) => error
+                .solution::<T>()
+                .map(|best| best.x.clone())
+                .ok_or(error),
+        };
+        self.solve(b).map(best).boxed()
     }
 }
 
@@ -271,7 +446,7 @@ impl<T: Scalar> fmt::Debug for Iterative<T> {
             .field("method", &self.method)
             .field("shape", &self.a.shape())
             .field("tolerance", &self.rule.tolerance)
-            .field("max_iterations", &self.max_iterations)
+            .field("max_iterations", &self.limit())
             .finish_non_exhaustive()
     }
 }

@@ -6,12 +6,11 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
 
+use super::inverse::Inverse;
 use super::method::Method;
-use super::operator::LinearOperator;
-use super::preconditioner::Inverse;
 use super::scales::Sizes;
 use super::system::{Checked, System};
-use super::vectors::{hypot, weighed};
+use super::vectors::hypot;
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// What has been done about uneven rows.
@@ -26,33 +25,11 @@ enum Rows {
     Restored,
 }
 
-/// W·A·C, for diagonal matrices W and C. One that is absent is the identity.
-#[derive(Clone)]
-pub(super) struct Scaled<T: Scalar> {
-    pub a: Arc<dyn LinearOperator<T>>,
-    pub rows: Option<DeviceMatrix<T>>,
-    pub columns: Option<DeviceMatrix<T>>,
-}
-
-impl<T: Scalar> LinearOperator<T> for Scaled<T> {
-    fn shape(&self) -> (usize, usize) {
-        self.a.shape()
-    }
-
-    fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
-        let image = self.a.apply(&weighed(self.columns.as_ref(), x));
-        weighed(self.rows.as_ref(), &image)
-    }
-
-    fn apply_adjoint(&self, x: &DeviceMatrix<T>) -> Option<DeviceMatrix<T>> {
-        let image = self.a.apply_adjoint(&weighed(self.rows.as_ref(), x))?;
-        Some(weighed(self.columns.as_ref(), &image))
-    }
-}
-
+/// The scaled matrix is W·A·C, for diagonal matrices W and C. One that is absent is the identity.
 pub(super) struct Stage<T: Scalar> {
     rows: Rows,
-    pub scaled: Scaled<T>,
+    pub weights: Option<DeviceMatrix<T>>,
+    pub columns: Option<DeviceMatrix<T>>,
     /// The preconditioner, which for LSQR is that of the scaled matrix.
     pub inverse: Inverse<T>,
 }
@@ -88,7 +65,7 @@ impl<T: Scalar> Stage<T> {
         lags: bool,
     ) -> Result<Option<Self>> {
         let ((m, n), scales) = (system.a.shape(), &system.scales);
-        let (is_lsqr, has_columns) = (system.method == Method::Lsqr, self.scaled.columns.is_some());
+        let (is_lsqr, has_columns) = (system.method == Method::Lsqr, self.columns.is_some());
         let is_gmres = matches!(system.method, Method::Gmres { .. });
         let may_help = m <= n && (lags || is_lsqr || is_gmres || system.has_no_preconditioner());
         let (rows, columns) = match self.rows {
@@ -105,11 +82,7 @@ impl<T: Scalar> Stage<T> {
     }
 
     async fn new(system: &mut System<T>, rows: Rows, scales_columns: bool) -> Result<Self> {
-        let mut scaled = Scaled {
-            a: Arc::clone(&system.a),
-            rows: None,
-            columns: None,
-        };
+        let (mut row_weights, mut column_weights) = (None, None);
         let mut inverse = system.inverse.clone();
         if let (Rows::Weighed | Rows::Equalized, Some(sizes)) = (rows, system.scales.rows.clone()) {
             // With these, ‖W·r‖ / ‖W·b‖ is the root of the mean square of both relative residuals.
@@ -127,28 +100,28 @@ impl<T: Scalar> Stage<T> {
                 inverse = Inverse::Identity;
                 if scales_columns {
                     let columns = Sizes::of_columns(weights.device(), &*system.a, Some(&weights));
-                    scaled.columns = Some(columns.await?.inverses);
+                    column_weights = Some(columns.await?.inverses);
                 }
             } else if system.has_no_preconditioner() {
                 inverse = Inverse::Blocks(sizes.inverses.transpose().into_inner().plain());
             }
-            scaled.rows = Some(weights);
+            row_weights = Some(weights);
         } else if let (true, Some(sizes)) = (scales_columns, &system.scales.columns) {
-            scaled.columns = Some(sizes.inverses.clone());
-            if let Inverse::Custom(a) = inverse {
-                let (rows, columns) = (Some(sizes.values.clone()), Some(sizes.values.clone()));
-                inverse = Inverse::Custom(Arc::new(Scaled { a, rows, columns }));
+            column_weights = Some(sizes.inverses.clone());
+            if !system.is_built_in && !system.has_no_preconditioner() {
+                inverse = Inverse::Scaled(Arc::new(inverse), sizes.values.clone());
             }
         }
         Ok(Self {
             rows,
-            scaled,
+            weights: row_weights,
+            columns: column_weights,
             inverse,
         })
     }
 
     pub fn weights(&self) -> Option<&DeviceMatrix<T>> {
-        self.scaled.rows.as_ref()
+        self.weights.as_ref()
     }
 
     /// ‖W·r‖ / ‖W·b‖.
@@ -161,7 +134,7 @@ impl<T: Scalar> Stage<T> {
 
     /// Whether the scaled matrix is the one whose gradient [`System::check`] finds.
     pub fn is_as_checked(&self, system: &System<T>) -> bool {
-        self.weights().is_none() && self.scaled.columns.is_some() == system.scales.columns.is_some()
+        self.weights().is_none() && self.columns.is_some() == system.scales.columns.is_some()
     }
 
     /// Whether only a least-squares solution is left to look for, however small the residual.

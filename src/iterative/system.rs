@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::inverse::Inverse;
 use super::method::Method;
 use super::operator::LinearOperator;
-use super::preconditioner::Inverse;
 use super::progress::Reporter;
 use super::scales::{EVEN, Scales, adjoint};
 use super::vectors::{hypot, narrow, real, weighed};
@@ -17,6 +17,8 @@ pub(super) struct System<T: Scalar> {
     pub sparse: Option<SparseMatrix<T>>,
     pub scales: Scales<T>,
     pub inverse: Inverse<T>,
+    /// Whether that was made from `a`, and so for LSQR is for its scaled columns.
+    pub is_built_in: bool,
     /// A plain column that fits `a`.
     pub b: DeviceMatrix<T>,
     pub reporter: Reporter,

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 
 use super::cycle::End;
+use super::inverse::Inverse;
 use super::method::Method;
-use super::preconditioner::Inverse;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use crate::ir::{CG_COLUMNS, CG_WEIGHTS, CgReport, CgStart, CgState, Opcode, cg_state_bytes};
@@ -22,7 +22,7 @@ const ON_CHIP: usize = 48 << 20;
 pub(super) fn suits<T: Scalar>(system: &System<T>) -> bool {
     system.method == Method::Cg
         && system.sparse.as_ref().is_some_and(|a| a.nnz() > 0)
-        && !matches!(system.inverse, Inverse::Custom(_))
+        && matches!(system.inverse, Inverse::Identity | Inverse::Blocks(_))
 }
 
 /// The iterations that take about a millisecond.

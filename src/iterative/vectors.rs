@@ -10,7 +10,7 @@ use crate::ir::{Opcode, Scaling};
 use crate::{Device, DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
 
 /// Goes to the back of the jobs' queue.
-async fn give_way() {
+pub(super) async fn give_way() {
     let mut has_waited = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_waited, true) {
@@ -78,10 +78,19 @@ pub(super) fn reciprocals<T: Scalar>(x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
     map(Scaling::Reciprocal, (0.0, 0.0), x, None)
 }
 
+/// √|x| for a column.
+pub(super) fn roots<T: Scalar>(x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+    map(Scaling::Root, (0.0, 0.0), x, None)
+}
+
+/// A one for each element of a column that has at least this magnitude, and otherwise a zero.
+pub(super) fn at_least<T: Scalar>(x: &DeviceMatrix<T>, least: f64) -> DeviceMatrix<T> {
+    map(Scaling::AtLeast, (least, 0.0), x, None)
+}
+
 /// How many elements of a column have at least this magnitude.
 pub(super) async fn count_from<T: Scalar>(x: &DeviceMatrix<T>, least: f64) -> Result<usize> {
-    let ones = map(Scaling::AtLeast, (least, 0.0), x, None);
-    Ok(real(&ones.cast::<f64>().sum()).await? as usize)
+    Ok(real(&at_least(x, least).cast::<f64>().sum()).await? as usize)
 }
 
 /// The Euclidean norm of each row, as a column.
@@ -97,4 +106,17 @@ pub(super) fn random<T: Scalar>(device: &Device, n: usize, seed: u32) -> DeviceM
     let mut operation = Operation::new::<T>(device, Opcode::Scaling(Scaling::Random));
     operation.constant(0, (seed.into(), 0.0));
     operation.produce((n, 1)).into_inner()
+}
+
+/// The greatest finite number of a type.
+pub(super) fn greatest<T: Scalar>() -> f64 {
+    if size_of::<T::Real>() == 4 {
+        f32::MAX.into()
+    } else {
+        f64::MAX
+    }
+}
+
+pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
+    x.re_im().0.hypot(x.re_im().1)
 }

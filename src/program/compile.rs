@@ -278,7 +278,12 @@ fn obstacle_in(function: &Function, step: &Step) -> Option<String> {
     let is_empty = |view: View| view.is_present() && view.len() == 0;
     let what = match step.opcode {
         Opcode::Fft { .. } => "is a Fourier transform",
-        Opcode::Sparse(_) | Opcode::Scaling(_) | Opcode::Cg { .. } => "is on a sparse matrix",
+        Opcode::Sparse(_)
+        | Opcode::Symbolic(_)
+        | Opcode::Entries(_)
+        | Opcode::Script
+        | Opcode::Scaling(_)
+        | Opcode::Cg { .. } => "is on a sparse matrix",
         Opcode::Procedure => "is a kernel of your own or a sparse solve",
         opcode if step.batch.is_some() || !opcode.is_dense() => "is on a `Batch`",
         _ if (step.operands.iter()).any(|operand| function.shape(operand.value).bytes() == 0) => {

@@ -8,12 +8,12 @@ use super::structure::{Structure, check_room, off_stream, on_host};
 use crate::base::call_site;
 use crate::base::host_sparse::check_size;
 use crate::dense::Term;
-use crate::ir::{Opcode, Sparse};
+use crate::ir::{Entries, Opcode, Sparse};
 use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
-/// It is a value, as a [`DeviceMatrix`] is, and clones are cheap. The host keeps a copy of its pattern.
+/// It is a value, as a [`DeviceMatrix`] is, and clones are cheap. The host keeps its copy of a pattern that came from there.
 ///
 /// | Expression | Gives |
 /// |---|---|
@@ -22,9 +22,9 @@ use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar
 /// | `alpha * &a` | a [`ScaledSparse`](super::operators::ScaledSparse) |
 /// | `&a + &b`, `&a - &b`, `&a * &b`, with a sparse `b` | a [`Job`] of a sparse matrix |
 ///
-/// The last are jobs because a worker thread must first find the result's pattern; the values are
-/// computed on the device. A pattern remembers its last sum and its last product, so doing either
-/// again with [new values](Self::with_input_values) leaves only the device's part. The same input gives
+/// The last are jobs because the device must count the result's entries before it has their memory. A pattern
+/// remembers its last sum and its last product, so doing either again with
+/// [new values](Self::with_input_values) only computes values. The same input gives
 /// the same bits on the same device.
 ///
 /// # Examples
@@ -43,7 +43,7 @@ use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar
 /// ```
 #[derive(Clone)]
 pub struct SparseMatrix<T: Scalar> {
-    pub(super) structure: Arc<Structure>,
+    pub(crate) structure: Arc<Structure>,
     /// A column with an element for each entry. It may be conjugated, but is not transposed.
     values: DeviceMatrix<T>,
     /// Those of the transpose, once it has been asked for.
@@ -51,7 +51,7 @@ pub struct SparseMatrix<T: Scalar> {
 }
 
 impl<T: Scalar> SparseMatrix<T> {
-    pub(super) fn new(structure: Arc<Structure>, values: DeviceMatrix<T>) -> Self {
+    pub(crate) fn new(structure: Arc<Structure>, values: DeviceMatrix<T>) -> Self {
         let transposed = Arc::default();
         Self {
             structure,
@@ -160,22 +160,21 @@ impl<T: Scalar> SparseMatrix<T> {
 
     /// The transpose, in CSR form of its own, so that products with it are as fast and as repeatable.
     ///
-    /// The first call starts making it: the pattern on a worker thread, once for all matrices that
-    /// share it, and the values on the device. Both are kept, so later calls cost nothing,
+    /// The first call starts making it on the device: the pattern once for all matrices that
+    /// share it, and then the values. Both are kept, so later calls cost nothing,
     /// and the work is no part of any [`Stream`](crate::Stream).
     #[must_use]
     #[track_caller]
     pub fn transpose(&self) -> Self {
         let _site = call_site::hold();
-        let transpose = match self.structure.transpose() {
-            Ok(transpose) => transpose,
-            Err(error) => return Self::failed(self.device(), error).into_inner(),
-        };
+        let transpose = self.structure.transpose().lend();
         let values = self.transposed.get().unwrap_or_else(|| {
-            let values = off_stream(self.device(), || self.gather(&transpose.order));
+            let values = off_stream(self.device(), || {
+                self.look_up(Entries::LookupTransposed, &transpose).values
+            });
             self.transposed.set(values.clone(), [&values])
         });
-        Self::new(transpose.structure.lend(), values)
+        Self::new(transpose, values)
     }
 
     /// The conjugate of the [`transpose`](Self::transpose).
@@ -187,12 +186,37 @@ impl<T: Scalar> SparseMatrix<T> {
         adjoint
     }
 
-    /// The values with these indices.
-    #[track_caller]
-    pub(super) fn gather(&self, indices: &DeviceMatrix<f32>) -> DeviceMatrix<T> {
-        let mut operation = self.values.start(Opcode::Sparse(Sparse::Gather));
-        operation.input(1, &self.values).input(2, indices);
-        operation.produce(indices.shape()).into_inner()
+    /// The elements of this matrix in the places of another pattern of its shape.
+    pub(crate) fn on(&self, structure: &Arc<Structure>) -> Self {
+        match self.structure.is(structure) {
+            true => self.clone(),
+            false => self.look_up(Entries::Lookup, structure),
+        }
+    }
+
+    /// As [`on`](Self::on), for the adjoint.
+    pub(crate) fn adjoint_on(&self, structure: &Arc<Structure>) -> Self {
+        let transpose = self.look_up(Entries::LookupTransposed, structure);
+        Self::new(
+            transpose.structure,
+            transpose.values.conjugate().into_inner().plain(),
+        )
+    }
+
+    fn look_up(&self, kind: Entries, structure: &Arc<Structure>) -> Self {
+        let values = self.values.clone().plain();
+        let mut operation = structure.values::<T>(kind, self.nrows());
+        operation.input(2, self.pattern()).input(3, &values);
+        Self::new(
+            Arc::clone(structure),
+            operation.produce((structure.entries, 1)).into_inner(),
+        )
+    }
+
+    /// The diagonal, as a column, with ones for its zeros.
+    pub(crate) fn padded_diagonal(&self) -> DeviceMatrix<T> {
+        let row = self.expand(Sparse::Blocks { padded: true }, (1, self.nrows()));
+        row.transpose().into_inner().plain()
     }
 
     #[track_caller]
@@ -237,16 +261,16 @@ impl<T: Scalar> SparseMatrix<T> {
     /// Starts copying the matrix to the host.
     #[track_caller]
     pub fn to_host(&self) -> Job<HostSparse<T>> {
-        let (values, host) = (self.values.to_host(), Arc::clone(&self.structure.host));
-        let (work, targets) = (self.structure.work(), self.structure.targets.clone());
+        let (values, structure) = (self.values.to_host(), Arc::clone(&self.structure));
         Job::start(self.device(), async move {
-            let values = values.await?;
-            let assemble = move || HostSparse {
-                pattern: Arc::clone(&host),
-                values: values.into_vec(),
+            let (values, pattern) = (values.await?, structure.host().await?);
+            let values = on_host(structure.work(), move || values.into_vec()).await;
+            let targets = structure.targets.clone();
+            Ok(HostSparse {
+                pattern,
+                values,
                 targets,
-            };
-            Ok(on_host(work, assemble).await)
+            })
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::matrix::SparseMatrix;
 use crate::base::error::counted;
 use crate::ir::Opcode;
-use crate::{DeviceMatrix, Error, ErrorKind, Operand, Result, Scalar};
+use crate::{Batch, DeviceMatrix, Error, ErrorKind, Operand, Result, Scalar};
 
 const ORDERS: &str = "`with_input_values` takes values in the order of the arrays that the matrix \
                       was made from, and `with_sorted_values` by row and then by column, as \
@@ -89,11 +89,38 @@ impl<T: Scalar> SparseMatrix<T> {
             .and_then(|()| self.structure.scatter(targets));
         match scatter {
             Ok(scatter) => {
-                let ones = DeviceMatrix::filled(self.device(), count, 1, T::ONE).into_inner();
-                self.with_sorted_values(Self::new(scatter, ones).times(values.into()).start())
+                self.with_sorted_values(Self::ones(scatter).times(values.into()).start())
             }
             Err(error) => self.refused(&values, Err(error)),
         }
+    }
+
+    /// The sum of dense blocks, on a pattern that [`HostSparse::from_blocks`](crate::HostSparse::from_blocks) made for them.
+    /// The device adds them up in their order, so the result is the same each time.
+    ///
+    /// It has failed unless the batch has as many elements as those blocks, and is on this device. A failed item
+    /// adds NaNs.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use linflow::{Batch, Device, HostSparse, SparseMatrix};
+    ///
+    /// # futures::executor::block_on(async {
+    /// let device = Device::auto().await?;
+    /// // Two springs join three nodes.
+    /// let nodes = [0, 1, 1, 2];
+    /// let pattern = SparseMatrix::from_host(&device, HostSparse::from_blocks(3, 3, (2, 2), &nodes, &nodes)?);
+    /// let springs = Batch::from_fn(&device, 2, 2, 2, |_, i, j| if i == j { 5.0 } else { -5.0 });
+    /// let stiffness = pattern.with_blocks(&springs);
+    /// assert_eq!(stiffness.diagonal().to_host().await?.as_slice(), [5.0, 10.0, 5.0]);
+    /// # Ok::<(), linflow::Error>(()) }).unwrap();
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn with_blocks(&self, blocks: impl Into<Batch<T>>) -> Self {
+        let blocks = blocks.into().to_columns();
+        self.with_input_values(blocks.reshape(blocks.nrows().saturating_mul(blocks.ncols()), 1))
     }
 
     /// This pattern with values that have failed, for a `check` or for being on another device.

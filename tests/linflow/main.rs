@@ -24,6 +24,7 @@ mod fft;
 mod iterative;
 mod kalman_tracks;
 mod kernels;
+mod large;
 mod least_squares;
 mod limits;
 mod llt;

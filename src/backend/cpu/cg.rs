@@ -3,8 +3,9 @@
 use faer::Par;
 use rayon::prelude::*;
 
+use super::csr::{CHUNK, Csr};
 use super::scaling::norm;
-use super::sparse::{CHUNK, Csr, block_row};
+use super::sparse::block_row;
 use super::views::{Element, elements, elements_mut, narrow, widen};
 use crate::Scalar;
 use crate::ir::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};

@@ -142,6 +142,9 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
                 let coefficients = || (coefficient(0, fifth), narrow(call.constants[1]));
                 sparse::run::<T>(kind, call, coefficients, par);
             }
+            Opcode::Symbolic(kind) => report.value[0] = super::symbolic::run(kind, call, par),
+            Opcode::Entries(kind) => super::entries::run::<T>(kind, call, par),
+            Opcode::Script => super::script::run::<T>(call, par),
             Opcode::Scaling(kind) => super::scaling::run::<T>(kind, call),
             Opcode::Cg { start, last } => {
                 report.value = cg::run::<T>(call, start, last, par).encode()

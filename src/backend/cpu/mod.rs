@@ -3,12 +3,15 @@
 //! A launch does its work before it returns. The runtime gives every queue a thread, which makes
 //! this back end as asynchronous as a GPU to its users.
 
+mod aggregation;
 mod cg;
+mod csr;
 mod determinant;
 mod dispatch;
 mod eigen;
 mod elementwise;
 mod elimination;
+mod entries;
 mod estimate;
 mod factor;
 mod fft;
@@ -22,8 +25,10 @@ mod product;
 mod qr;
 mod reduce;
 mod scaling;
+mod script;
 mod sparse;
 mod svd;
+mod symbolic;
 mod triangular;
 mod views;
 mod workers;

@@ -1,15 +1,8 @@
 //! The sizes of a matrix's rows, and arithmetic on them.
 
-use super::views::{elements, elements_mut, widen};
+use super::views::{elements, elements_mut, modulus, widen};
 use crate::Scalar;
 use crate::ir::{Call, Scaling};
-
-fn magnitude<T: Scalar>(x: T) -> f64 {
-    match x.re_im() {
-        (re, im) if T::DTYPE.is_complex() => re.hypot(im),
-        (re, _) => re.abs(),
-    }
-}
 
 /// The Euclidean norm, with no overflow or underflow on the way. It is NaN if an element is not finite.
 pub(super) fn norm<T: Scalar>(x: impl Iterator<Item = T> + Clone) -> f64 {
@@ -48,7 +41,7 @@ pub(super) unsafe fn run<T: Scalar>(kind: Scaling, call: &Call) {
     // SAFETY: the views are valid for the call, and are columns of the types that `Scaling` states.
     unsafe {
         let (out, y) = (elements_mut::<T>(out), elements::<T>(third));
-        let x = |i: usize| magnitude(elements::<T>(second)[i]);
+        let x = |i: usize| modulus(elements::<T>(second)[i]);
         match kind {
             Scaling::RowNorms => {
                 let offsets = elements::<u32>(second);
@@ -56,9 +49,10 @@ pub(super) unsafe fn run<T: Scalar>(kind: Scaling, call: &Call) {
                 fill(out, |i| norm(row(i).iter().copied()));
             }
             Scaling::Hypot => fill(out, |i| {
-                (alpha * x(i)).hypot(y.get(i).map_or(beta, |&y| beta * magnitude(y)))
+                (alpha * x(i)).hypot(y.get(i).map_or(beta, |&y| beta * modulus(y)))
             }),
             Scaling::Reciprocal => fill(out, |i| if x(i) == 0.0 { 0.0 } else { 1.0 / x(i) }),
+            Scaling::Root => fill(out, |i| x(i).sqrt()),
             Scaling::AtLeast => fill(out, |i| f64::from(x(i) >= alpha)),
             Scaling::Random => fill(out, |i| random(alpha as u64, i)),
         }

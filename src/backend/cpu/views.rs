@@ -35,6 +35,24 @@ pub(super) fn real<T: Scalar>(x: T) -> T {
     T::from_re_im(x.re_im().0, 0.0)
 }
 
+#[inline]
+pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
+    match T::DTYPE.is_complex() {
+        true => widen(x).norm(),
+        false => x.re_im().0.abs(),
+    }
+}
+
+/// x / y, with no square of a part of `y`, which could overflow.
+#[inline]
+pub(super) fn quotient(x: Wide, y: Wide) -> Wide {
+    match y.im {
+        0.0 if x.im == 0.0 => (x.re / y.re).into(),
+        0.0 => x / y.re,
+        _ => x.fdiv(y),
+    }
+}
+
 /// Multiplies `x` by `factor`. With a real factor, an infinity in one part of `x` leaves the other alone.
 #[inline]
 pub(super) fn scale<T: Scalar>(factor: T, x: T) -> T {

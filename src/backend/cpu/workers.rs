@@ -14,7 +14,7 @@ use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::lanes::{self, Executable};
-use super::{dispatch, fft};
+use super::{dispatch, fft, symbolic};
 use crate::backend::interface::Budget;
 use crate::base::host_memory;
 use crate::ir::{Call, Combine, Opcode, Product, Report, View};
@@ -80,6 +80,7 @@ pub(super) fn cost(call: &Call) -> u64 {
 fn temporaries(call: &Call, threads: usize) -> usize {
     let copies = match call.opcode {
         Opcode::Fft { .. } => return fft::temporaries(call, threads),
+        Opcode::Symbolic(_) | Opcode::Entries(_) => return symbolic::temporaries(call, threads),
         Opcode::Svd if call.args[2].is_present() => 8,
         Opcode::Eigen { vectors: true, .. } => 8,
         Opcode::Svd | Opcode::Eigen { .. } => 3,
@@ -105,6 +106,7 @@ fn temporaries(call: &Call, threads: usize) -> usize {
         | Opcode::Apply(_)
         | Opcode::Formula
         | Opcode::Sparse(_)
+        | Opcode::Script
         | Opcode::Scaling(_)
         | Opcode::Cg { .. }
         | Opcode::Program(_)

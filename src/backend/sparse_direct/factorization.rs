@@ -1,7 +1,7 @@
 //! A factorization that commands share, and the procedures that make it and solve with it.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::fallback::Fallbacks;
 use super::form::{Form, SparseEngine};
@@ -17,20 +17,21 @@ use crate::base::locks::{Mutex, RwLock};
 use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
 
-/// Gives a pattern, which it may first have to work out.
-pub(crate) type PatternSource = Arc<dyn Fn() -> Arc<Pattern> + Send + Sync>;
+/// The host's copy of a pattern, once there is one.
+pub(crate) type HostPattern = Arc<OnceLock<Arc<Pattern>>>;
 
 /// An analysis and its latest factors. Dropping it may wait for the GPU.
 pub(crate) struct Factorization {
     pub form: Form,
-    pub pattern: PatternSource,
+    /// The pattern to analyse, which is that of the first matrix.
+    pub pattern: OnceLock<Arc<Pattern>>,
     /// The engine in use, apart from the fallbacks so that a caller can read it without waiting.
     engine: Mutex<Option<SparseEngine>>,
     fallbacks: RwLock<Option<Fallbacks>>,
 }
 
 impl Factorization {
-    pub fn new(form: Form, pattern: PatternSource) -> Self {
+    pub fn new(form: Form, pattern: OnceLock<Arc<Pattern>>) -> Self {
         Self {
             form,
             pattern,
@@ -49,11 +50,11 @@ impl Factorization {
     unsafe fn factor(
         &self,
         processor: &mut Processor<'_, '_>,
-        given: &Pattern,
+        given: &Arc<Pattern>,
         values: View,
     ) -> Result<()> {
-        let pattern = (self.pattern)();
-        if !std::ptr::eq(given, &*pattern) && *given != *pattern {
+        let pattern = self.pattern.get_or_init(|| Arc::clone(given));
+        if given != pattern {
             let message = "`refactor` needs the pattern that was analysed, but this matrix has \
                            its entries in other places; use `compute`";
             return Err(Error::new(ErrorKind::InvalidInput, message));
@@ -61,7 +62,7 @@ impl Factorization {
         let mut fallbacks = self.fallbacks.write();
         let fallbacks = match &mut *fallbacks {
             Some(fallbacks) => fallbacks,
-            none => none.insert(Fallbacks::new(processor, self.form, &pattern)?),
+            none => none.insert(Fallbacks::new(processor, self.form, pattern)?),
         };
         // SAFETY: the caller's promise, and the patterns are equal.
         let outcome = unsafe { fallbacks.factor(processor, values) };
@@ -110,10 +111,12 @@ pub(crate) struct Task {
 
 /// What a task does. Each kind lists its operands, which are packed. `token` only orders the commands.
 pub(crate) enum TaskKind {
-    /// `[token, values]`, of a square matrix with this pattern.
-    Factor(PatternSource),
+    /// `[token, values, pattern]`, of a square matrix.
+    Factor(HostPattern),
     /// `[x, b, values, token]`, which are not empty. `values` are those that were last factored.
     Solve,
+    /// As `Solve`, with the adjoint.
+    SolveAdjoint,
     /// `[rcond, values, token]`, where `rcond` is one real number.
     Rcond,
 }
@@ -126,13 +129,28 @@ impl Task {
         // SAFETY: the caller's promise, and the operands are as the kind lists them.
         unsafe {
             match &self.kind {
-                TaskKind::Factor(pattern) => {
-                    self.factorization
-                        .factor(processor, &pattern(), operands[1])
+                TaskKind::Factor(known) => {
+                    let (values, on_device) = (operands[1], operands[2]);
+                    let pattern = match known.get() {
+                        Some(pattern) => pattern,
+                        None => {
+                            let (n, indices) = (
+                                on_device.len() - values.len() - 1,
+                                processor.fetch_integers(on_device)?,
+                            );
+                            known.get_or_init(|| Arc::new(Pattern::from_valid((n, n), indices)))
+                        }
+                    };
+                    self.factorization.factor(processor, pattern, values)
                 }
                 TaskKind::Solve => {
                     self.factorization
                         .solve(processor, operands[0], operands[1], operands[2])
+                }
+                TaskKind::SolveAdjoint => {
+                    let fallbacks = self.factorization.fallbacks.read();
+                    let fallbacks = fallbacks.as_ref().expect("it has factored");
+                    fallbacks.solve_adjoint(processor, operands[0], operands[1], operands[2])
                 }
                 TaskKind::Rcond => {
                     let Factorization {
@@ -154,7 +172,7 @@ impl Procedure for Task {
     fn name(&self) -> &str {
         match self.kind {
             TaskKind::Factor(_) => "Sparse.Factor",
-            TaskKind::Solve => "Sparse.Solve",
+            TaskKind::Solve | TaskKind::SolveAdjoint => "Sparse.Solve",
             TaskKind::Rcond => "Sparse.Rcond",
         }
     }

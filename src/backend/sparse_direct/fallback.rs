@@ -16,6 +16,7 @@ use super::solver::{Factored, Solver};
 use super::whole::Whole;
 use super::{host, refine};
 use crate::base::host_sparse::Pattern;
+use crate::base::locks::Mutex;
 use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
 
@@ -35,6 +36,8 @@ pub(super) struct Fallbacks {
     solver: Option<Box<dyn Solver>>,
     /// The matrix's norms, if that solver succeeded.
     norms: Option<[f64; 2]>,
+    /// The host's factors of the same values, once a solve with the adjoint has needed those.
+    for_adjoint: Mutex<Option<Box<dyn Solver>>>,
 }
 
 impl Fallbacks {
@@ -64,6 +67,7 @@ impl Fallbacks {
             algorithm: algorithms[0],
             solver: None,
             norms: None,
+            for_adjoint: Mutex::default(),
         })
     }
 
@@ -81,6 +85,7 @@ impl Fallbacks {
     fn describe<'a>(&'a self, solver: &'a dyn Solver, norms: [f64; 2]) -> Factored<'a> {
         Factored {
             solver,
+            is_adjoint: false,
             norms,
             whole: &self.whole,
             form: self.form,
@@ -119,6 +124,7 @@ impl Fallbacks {
         if self.whole.order == 0 {
             return Ok(());
         }
+        self.for_adjoint = Mutex::default();
         // One hard matrix must not keep all later ones off the GPU, or on one thread.
         let mut kept = self
             .solver
@@ -148,6 +154,39 @@ impl Fallbacks {
             self.solver = None;
         }
         outcome
+    }
+
+    /// Solves with the adjoint.
+    ///
+    /// # Safety
+    ///
+    /// As for [`refine::solve`], with the values that were last factored, with success.
+    pub unsafe fn solve_adjoint(
+        &self,
+        processor: &mut Processor<'_, '_>,
+        x: View,
+        b: View,
+        values: View,
+    ) -> Result<()> {
+        let (mut solver, mut spare) = (self.factored().solver, None);
+        if !solver.has_adjoint() {
+            solver = match &mut **spare.insert(self.for_adjoint.lock()) {
+                Some(solver) => &**solver,
+                none => {
+                    let mut solver =
+                        self.solver_for((Faer, if self.form.is_lenient { LenientLu } else { Lu }));
+                    // SAFETY: the caller's promise.
+                    unsafe { solver.factor(processor, values) }?;
+                    &**none.insert(solver)
+                }
+            };
+        }
+        let factored = Factored {
+            is_adjoint: true,
+            ..self.describe(solver, solver.adjoint_norms()?)
+        };
+        // SAFETY: the caller's promise.
+        unsafe { refine::solve(factored, processor, x, b) }?
     }
 
     /// Estimates the reciprocal of the condition number.

@@ -325,6 +325,7 @@ impl Solver for Cudss {
         &'a self,
         processor: &'a mut Processor<'_, '_>,
         b: Option<View>,
+        _is_adjoint: bool,
     ) -> Result<Box<dyn Refinement + 'a>> {
         let matrix = self.matrix.as_ref().expect("it has factored");
         let session = self.session.lock();

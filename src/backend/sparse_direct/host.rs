@@ -223,6 +223,7 @@ impl<T: Wide> Solver for Host<T> {
         &'a self,
         processor: &'a mut Processor<'_, '_>,
         given: Option<View>,
+        is_adjoint: bool,
     ) -> Result<Box<dyn Refinement + 'a>> {
         let len = given.map_or(self.whole.order, |b| b.len());
         // Three vectors, and the two that the factors' solves may take.
@@ -233,13 +234,14 @@ impl<T: Wide> Solver for Host<T> {
             // SAFETY: the caller's promise.
             unsafe { processor.fetch(cast_slice_mut(&mut b), given, self.dtype) }?;
             (b.iter_mut().zip(self.scales.iter().cycle()))
-                .for_each(|(b, scales)| *b = times(*b, scales[0]));
+                .for_each(|(b, scales)| *b = times(*b, scales[usize::from(is_adjoint)]));
         } else {
             (b.iter_mut().enumerate()).for_each(|(i, b)| *b = T::from_re_im(noise(i), 0.0));
         }
         residual.copy_from_slice(&b);
         Ok(Box::new(Solve {
             host: self,
+            is_adjoint,
             processor,
             b,
             x,
@@ -250,6 +252,20 @@ impl<T: Wide> Solver for Host<T> {
 
     fn has_adjoint(&self) -> bool {
         true
+    }
+
+    fn adjoint_norms(&self) -> Result<[f64; 2]> {
+        let mut sums = filled(self.whole.order, [0.0; 2])?;
+        for i in 0..self.whole.order {
+            for (at, j) in self.whole.row(i) {
+                let scaled = size(self.values[at]);
+                sums[j] = [
+                    sums[j][0] + scaled,
+                    sums[j][1] + scaled / self.scales[i][0] / self.scales[j][1],
+                ];
+            }
+        }
+        Ok([0, 1].map(|k| sums.iter().fold(0.0, |norm, sums| sums[k].max(norm))))
     }
 
     fn apply_inverse(&self, _: &mut Processor<'_, '_>, x: &mut [f64], adjoint: bool) -> Result<()> {
@@ -269,6 +285,7 @@ impl<T: Wide> Solver for Host<T> {
 /// A solve on the host, whose vectors are those of the scaled system.
 struct Solve<'a, 'b, 'c, T> {
     host: &'a Host<T>,
+    is_adjoint: bool,
     processor: &'a mut Processor<'b, 'c>,
     b: Vec<T>,
     x: Vec<T>,
@@ -282,49 +299,77 @@ fn raise(sizes: &mut [f64; 2], scaled: f64, factor: f64) {
 
 impl<T: Wide> Host<T> {
     /// A step of refinement for as many columns as there are `sizes`.
-    fn step(&self, b: &[T], x: &mut [T], residual: &mut [T], sizes: &mut [Sizes]) -> Result<()> {
+    fn step(
+        &self,
+        is_adjoint: bool,
+        b: &[T],
+        x: &mut [T],
+        residual: &mut [T],
+        sizes: &mut [Sizes],
+    ) -> Result<()> {
         let n = self.whole.order;
-        self.factors().solve(residual, sizes.len(), false)?;
+        self.factors().solve(residual, sizes.len(), is_adjoint)?;
         let vectors = b.chunks(n).zip(x.chunks_mut(n)).zip(residual.chunks_mut(n));
         for (((b, x), residual), sizes) in vectors.zip(sizes) {
-            *sizes = self.correct(b, x, residual);
+            *sizes = self.correct(is_adjoint, b, x, residual)?;
         }
         Ok(())
     }
 
     /// For one column, adds the correction in `residual` to `x`, and then puts the residual there.
-    fn correct(&self, b: &[T], x: &mut [T], residual: &mut [T]) -> Sizes {
-        let mut sizes = Sizes::default();
+    fn correct(&self, is_adjoint: bool, b: &[T], x: &mut [T], residual: &mut [T]) -> Result<Sizes> {
+        let (mut sizes, of_rows) = (Sizes::default(), usize::from(is_adjoint));
         for ((x, &correction), scales) in x.iter_mut().zip(&*residual).zip(&self.scales) {
             *x += correction;
-            raise(&mut sizes.x, size(*x), scales[1]);
-            raise(&mut sizes.correction, size(correction), scales[1]);
+            raise(&mut sizes.x, size(*x), scales[1 - of_rows]);
+            raise(&mut sizes.correction, size(correction), scales[1 - of_rows]);
+        }
+        // Kahan's sum, since a long row's own rounding could pass the tolerance.
+        let add = |(sum, excess): (T, T), term: T| {
+            let term = term - excess;
+            (sum + term, sum + term - sum - term)
+        };
+        let mut sums = filled(if is_adjoint { x.len() } else { 0 }, (T::ZERO, T::ZERO))?;
+        for i in 0..sums.len() {
+            for (at, j) in self.whole.row(i) {
+                let (re, im) = self.values[at].re_im();
+                sums[j] = add(sums[j], T::from_re_im(re, -im) * x[i]);
+            }
         }
         for (i, scales) in self.scales.iter().enumerate() {
-            // Kahan's sum, since a long row's own rounding could pass the tolerance.
-            let (mut sum, mut excess) = (T::ZERO, T::ZERO);
-            for (at, j) in self.whole.row(i) {
-                let term = self.values[at] * x[j] - excess;
-                (sum, excess) = (sum + term, sum + term - sum - term);
-            }
+            let terms = self.whole.row(i).map(|(at, j)| self.values[at] * x[j]);
+            let (sum, excess) = sums
+                .get(i)
+                .copied()
+                .unwrap_or_else(|| terms.fold((T::ZERO, T::ZERO), add));
             residual[i] = b[i] - sum + excess;
-            raise(&mut sizes.residual, size(residual[i]), 1.0 / scales[0]);
-            raise(&mut sizes.b, size(b[i]), 1.0 / scales[0]);
+            raise(
+                &mut sizes.residual,
+                size(residual[i]),
+                1.0 / scales[of_rows],
+            );
+            raise(&mut sizes.b, size(b[i]), 1.0 / scales[of_rows]);
         }
-        sizes
+        Ok(sizes)
     }
 }
 
 impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
     fn step(&mut self) -> Result<Vec<Sizes>> {
-        let (host, n) = (self.host, self.host.whole.order);
+        let (host, n, is_adjoint) = (self.host, self.host.whole.order, self.is_adjoint);
         let mut sizes = vec![Sizes::default(); self.b.len() / n];
         // Each thread takes some columns, since most of faer's blocks are too small to share.
         self.processor
             .on_host(host.is_large() && sizes.len() > 1, &mut |par| {
                 let width = sizes.len().div_ceil(par.degree());
                 if width == sizes.len() {
-                    return host.step(&self.b, &mut self.x, &mut self.residual, &mut sizes);
+                    return host.step(
+                        is_adjoint,
+                        &self.b,
+                        &mut self.x,
+                        &mut self.residual,
+                        &mut sizes,
+                    );
                 }
                 let mut outcomes = vec![Ok(()); par.degree()];
                 let vectors = (self.b.chunks(n * width).zip(self.x.chunks_mut(n * width)))
@@ -332,7 +377,9 @@ impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
                 let results = sizes.chunks_mut(width).zip(&mut outcomes);
                 rayon::scope(|scope| {
                     for (((b, x), residual), (sizes, outcome)) in vectors.zip(results) {
-                        scope.spawn(move |_| *outcome = host.step(b, x, residual, sizes));
+                        scope.spawn(move |_| {
+                            *outcome = host.step(is_adjoint, b, x, residual, sizes)
+                        });
                     }
                 });
                 outcomes.into_iter().collect()
@@ -342,7 +389,8 @@ impl<T: Wide> Refinement for Solve<'_, '_, '_, T> {
 
     unsafe fn finish(&mut self, x: View) -> Result<()> {
         let scales = self.host.scales.iter().cycle();
-        (self.x.iter_mut().zip(scales)).for_each(|(x, scales)| *x = times(*x, scales[1]));
+        (self.x.iter_mut().zip(scales))
+            .for_each(|(x, scales)| *x = times(*x, scales[usize::from(!self.is_adjoint)]));
         // SAFETY: the caller's promise.
         unsafe {
             self.processor

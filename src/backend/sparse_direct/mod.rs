@@ -25,6 +25,6 @@ mod solver;
 mod symmetry;
 mod whole;
 
-pub(crate) use factorization::{Factorization, PatternSource, Task, TaskKind};
+pub(crate) use factorization::{Factorization, HostPattern, Task, TaskKind};
 pub use form::SparseEngine;
 pub(crate) use form::{Decomposition, Form};

@@ -80,6 +80,18 @@ impl Processor<'_, '_> {
         Ok(())
     }
 
+    /// Copies out a column of integers.
+    ///
+    /// # Safety
+    ///
+    /// `from` is an operand of 32-bit integers.
+    pub unsafe fn fetch_integers(&mut self, from: View) -> Result<Vec<u32>> {
+        let mut integers = filled(from.len(), 0)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(integers.as_mut_ptr() as u64, from.address, from.bytes()) }
+            .map(|()| integers)
+    }
+
     /// The reverse of [`fetch`](Self::fetch).
     ///
     /// # Safety

@@ -85,7 +85,7 @@ impl Factored<'_> {
 /// about as much to x again. If not, the factors can tell how near to singular it is.
 pub(super) fn probe(factored: Factored<'_>, processor: &mut Processor<'_, '_>) -> Result<()> {
     // SAFETY: the factorization succeeded.
-    let mut refinement = unsafe { factored.solver.begin(processor, None) }?;
+    let mut refinement = unsafe { factored.solver.begin(processor, None, false) }?;
     let (sizes, error) = factored.refine(&mut *refinement, PROBE_STEPS)?;
     let (x, form) = (sizes[0].x[0], factored.form);
     // The noise may have had little of the worst direction in it, whence the order.
@@ -156,7 +156,11 @@ unsafe fn solve_block(
     left: u32,
 ) -> Result<Result<()>> {
     // SAFETY: the caller's promise, and the factorization succeeded.
-    let mut refinement = unsafe { factored.solver.begin(processor, Some(b)) }?;
+    let mut refinement = unsafe {
+        factored
+            .solver
+            .begin(processor, Some(b), factored.is_adjoint)
+    }?;
     let (sizes, error) = factored.refine(&mut *refinement, STEPS)?;
     for (sizes, column) in sizes.iter().zip(left..) {
         if !sizes.b[1].is_finite() {

@@ -24,7 +24,8 @@ pub(super) trait Solver: Send + Sync {
         values: View,
     ) -> Result<[f64; 2]>;
 
-    /// Begins a solve at x = 0. Without `b`, the scaled right-hand side is one column of noise.
+    /// Begins a solve at x = 0. Without `b`, the scaled right-hand side is one column of noise. It is with the
+    /// adjoint only if the solver [has that](Self::has_adjoint).
     ///
     /// # Safety
     ///
@@ -34,10 +35,16 @@ pub(super) trait Solver: Send + Sync {
         &'a self,
         processor: &'a mut Processor<'_, '_>,
         b: Option<View>,
+        is_adjoint: bool,
     ) -> Result<Box<dyn Refinement + 'a>>;
 
     /// Whether the factors can solve with the matrix's adjoint.
     fn has_adjoint(&self) -> bool;
+
+    /// What [`factor`](Self::factor) would have given for the adjoint, if the solver has that.
+    fn adjoint_norms(&self) -> Result<[f64; 2]> {
+        unreachable!("the solver has no adjoint")
+    }
 
     /// Solves with the scaled matrix or its `adjoint`, for the parts of one column, in place and
     /// with no refinement. The last [`factor`](Self::factor) succeeded.
@@ -95,6 +102,8 @@ pub(super) trait Refinement {
 #[derive(Clone, Copy)]
 pub(super) struct Factored<'a> {
     pub solver: &'a dyn Solver,
+    /// Whether it solves with the adjoint, which the norms then are of.
+    pub is_adjoint: bool,
     pub norms: [f64; 2],
     pub whole: &'a Whole,
     pub form: Form,

@@ -1,10 +1,14 @@
 //! Sparse matrices in host memory, and their validation.
 
+mod elimination;
 mod pattern;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use super::error::counted;
 use super::host_matrix::{abridged, reserve};
@@ -75,6 +79,14 @@ impl<T: Scalar> HostSparse<T> {
         values: &[T],
     ) -> Result<Self> {
         let entries = compressed("row", rows, row_offsets, col_indices, values)?;
+        check_size((rows, cols), values.len())?;
+        if let Some(pattern) = sorted_pattern((rows, cols), row_offsets, col_indices)? {
+            return Ok(Self {
+                pattern: Arc::new(pattern),
+                values: copied(values)?,
+                targets: None,
+            });
+        }
         Self::assemble((rows, cols), values.len(), entries)
     }
 
@@ -92,6 +104,49 @@ impl<T: Scalar> HostSparse<T> {
             values.len(),
             entries.map(|(j, i, value)| (i, j, value)),
         )
+    }
+
+    /// Makes the pattern that dense blocks of one shape add up to, such as the matrices of finite elements. Its values
+    /// are zero. [`with_blocks`](crate::SparseMatrix::with_blocks) gives it those of the blocks, on the device.
+    ///
+    /// The lists have the rows and the columns of each block in turn, so many for each as the `shape` says.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the lists are not those of a whole number of blocks, or an index lies outside the matrix.
+    pub fn from_blocks(
+        rows: usize,
+        cols: usize,
+        shape: (usize, usize),
+        row_indices: &[usize],
+        col_indices: &[usize],
+    ) -> Result<Self> {
+        let ((m, n), lens) = (shape, (row_indices.len(), col_indices.len()));
+        let count = lens.0.checked_div(m).unwrap_or(0);
+        if m.min(n) == 0 || lens != (count * m, count.saturating_mul(n)) {
+            let message = format!(
+                "{} row indices and {} column indices are not those of blocks of {m}×{n}",
+                lens.0, lens.1
+            );
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
+        for (list, bound, each, line) in [
+            (row_indices, rows, m, "row"),
+            (col_indices, cols, n, "column"),
+        ] {
+            if let Some(at) = list.iter().position(|&index| index >= bound) {
+                let (block, index) = (at / each, list[at]);
+                return Err(invalid(format!(
+                    "block {block} has {line} {index}, outside the {rows}×{cols} matrix"
+                )));
+            }
+        }
+        let blocks = row_indices.chunks(m).zip(col_indices.chunks(n));
+        let entries = blocks.flat_map(|(is, js)| {
+            js.iter()
+                .flat_map(move |&j| is.iter().map(move |&i| (i, j, T::ZERO)))
+        });
+        Self::assemble((rows, cols), lens.0.saturating_mul(n), entries)
     }
 
     /// Builds a matrix from entries. `triplets` gives `count` of them, and the same each time.
@@ -189,6 +244,47 @@ impl<T: Scalar> HostSparse<T> {
             .zip(&self.values);
         entries.map(|((i, &j), &value)| (i as usize, j as usize, value))
     }
+}
+
+/// The pattern of CSR arrays that fit each other, if each row's columns rise and are in range.
+fn sorted_pattern<I: Copy + TryInto<usize>>(
+    shape: (usize, usize),
+    offsets: &[I],
+    columns: &[I],
+) -> Result<Option<Pattern>> {
+    let narrow = |&index: &I| {
+        index
+            .try_into()
+            .map_or(u32::MAX, |index: usize| index.min(u32::MAX as usize) as u32)
+    };
+    let mut indices = reserve(offsets.len() + columns.len(), 1)?;
+    indices.extend(offsets.iter().map(narrow));
+    for i in 0..shape.0 {
+        let start = indices.len();
+        indices.extend(
+            columns[indices[i] as usize..indices[i + 1] as usize]
+                .iter()
+                .map(narrow),
+        );
+        let row = &indices[start..];
+        if !row.is_sorted_by(|a, b| a < b) || row.last().is_some_and(|&j| j as usize >= shape.1) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Pattern::from_valid(shape, indices)))
+}
+
+/// A copy of a list. Several threads make that of a long one, since most of the time goes to the first touch of each page.
+pub(crate) fn copied<E: Copy + Send + Sync>(list: &[E]) -> Result<Vec<E>> {
+    const SHARE: usize = 32 << 20;
+    let mut copy = reserve(list.len(), 1)?;
+    let threads = (size_of_val(list) / SHARE).clamp(1, 8);
+    let pool = (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build().ok());
+    match pool.flatten() {
+        Some(pool) => pool.install(|| copy.par_extend(list.par_iter().copied())),
+        None => copy.extend_from_slice(list),
+    }
+    Ok(copy)
 }
 
 /// The entries of compressed arrays, each after the index of its `line`: its row or its column.

@@ -1,4 +1,4 @@
-//! Where the entries of a sparse matrix are, and where those of a transpose, sum or product will be.
+//! Where the entries of a sparse matrix are.
 
 use std::ops::Range;
 
@@ -8,9 +8,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// The most rows, columns, or integers in a pattern.
 const LIMIT: usize = i32::MAX as usize;
-
-/// Stands for an entry that a matrix does not have.
-const ABSENT: u32 = u32::MAX;
 
 /// Invariant: the offsets rise from zero to the number of entries, and each row's columns rise and
 /// are in range. Kernels index memory with them unchecked.
@@ -72,18 +69,15 @@ impl Pattern {
     }
 
     /// The pattern of the diagonal of a square matrix, whose size has been checked.
+    #[cfg(test)]
     pub fn diagonal(n: usize) -> Self {
         let (shape, indices) = ((n, n), (0..=n as u32).chain(0..n as u32).collect());
         Self { shape, indices }
     }
 
-    /// The pattern of the matrix which adds element `k` of a column to row `targets[k]` of its product. Its
-    /// size has been checked, and the targets are below `rows`.
-    pub fn scatter(rows: usize, targets: &[u32]) -> Self {
-        let count = targets.len();
-        let indices = (0..=count as u32).chain(targets.iter().copied()).collect();
-        let shape = (count, rows);
-        Self { shape, indices }.transpose().0
+    /// The pattern with these [`indices`](Self::indices), which keep to the invariant.
+    pub fn from_valid(shape: (usize, usize), indices: Vec<u32>) -> Self {
+        Self { shape, indices }
     }
 
     pub fn shape(&self) -> (usize, usize) {
@@ -118,59 +112,5 @@ impl Pattern {
     /// The row of each entry.
     pub fn rows(&self) -> impl Iterator<Item = u32> + Clone {
         (0..self.shape.0).flat_map(|i| self.range(i).map(move |_| i as u32))
-    }
-
-    /// The transpose, and for each of its entries the index of the one that it comes from.
-    pub fn transpose(&self) -> (Self, Vec<u32>) {
-        let (rows, cols) = self.shape;
-        let (mut indices, mut order) =
-            (vec![0; cols + 1 + self.entries()], vec![0; self.entries()]);
-        let (offsets, columns) = indices.split_at_mut(cols + 1);
-        self.columns()
-            .iter()
-            .for_each(|&j| offsets[j as usize + 1] += 1);
-        accumulate(offsets);
-        for ((i, &j), from) in self.rows().zip(self.columns()).zip(0..) {
-            let to = offsets[j as usize] as usize;
-            (columns[to], order[to]) = (i, from);
-            offsets[j as usize] += 1;
-        }
-        // Each offset has moved on to where the next row starts.
-        offsets.copy_within(..cols, 1);
-        offsets[0] = 0;
-        let shape = (cols, rows);
-        (Self { shape, indices }, order)
-    }
-
-    /// The entries that either has, and for each the index of its entry in both, or `u32::MAX`.
-    pub fn union(&self, other: &Self) -> Result<(Self, [Vec<u32>; 2])> {
-        let mut sources = [Vec::new(), Vec::new()];
-        let union = Self::by_rows(self.shape, |i, columns| {
-            let mut rows = [self, other].map(|of| of.range(i).zip(of.row(i)).peekable());
-            while let Some(&j) = rows.iter_mut().filter_map(|row| Some(row.peek()?.1)).min() {
-                columns.push(j);
-                for (row, source) in rows.iter_mut().zip(&mut sources) {
-                    source.push(
-                        row.next_if(|entry| *entry.1 == j)
-                            .map_or(ABSENT, |(at, _)| at as u32),
-                    );
-                }
-            }
-        })?;
-        Ok((union, sources))
-    }
-
-    /// The entries of the product with `other`.
-    pub fn product(&self, other: &Self) -> Result<Self> {
-        let mut last_row = filled(other.shape.1, ABSENT)?;
-        Self::by_rows((self.shape.0, other.shape.1), |i, columns| {
-            let reached = self.row(i).iter().flat_map(|&k| other.row(k as usize));
-            columns.extend(
-                reached.filter(|&&j| {
-                    std::mem::replace(&mut last_row[j as usize], i as u32) != i as u32
-                }),
-            );
-            columns.sort_unstable();
-        })
     }
 }

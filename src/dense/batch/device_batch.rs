@@ -193,6 +193,23 @@ impl<T: Scalar> Batch<T> {
         batch.wrap(|batch| batch.with_statuses(self.statuses().cloned()))
     }
 
+    /// The items as the columns of one matrix, with NaNs for those that have failed.
+    #[track_caller]
+    pub(crate) fn to_columns(&self) -> DeviceMatrix<T> {
+        Self(self.0.masked()).columns()
+    }
+
+    /// Applies an operation that keeps the shape of a matrix to the one that has a row for each item.
+    #[track_caller]
+    pub(crate) fn across_items(
+        &self,
+        apply: impl FnOnce(&DeviceMatrix<T>) -> Op<DeviceMatrix<T>>,
+    ) -> Op<Self> {
+        let (_site, (rows, cols)) = (call_site::hold(), self.shape());
+        let all = apply(&self.to_columns().transpose()).transpose().copy();
+        Self::upload(self.device(), self.len(), rows, cols, |_| all)
+    }
+
     pub(super) fn with_statuses(mut self, statuses: Option<Statuses>) -> Self {
         let count = self.0.count();
         self.0.items = Some(Items { count, statuses }.into());

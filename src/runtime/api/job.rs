@@ -65,7 +65,7 @@ pub(crate) fn detach(device: &Device, work: impl Future<Output = ()> + Send + 's
 /// # futures::executor::block_on(async {
 /// let device = Device::cpu();
 /// let a = SparseMatrix::from_triplets(&device, 2, 2, &[(0, 1, 3.0_f64)]);
-/// let job = &a + a.transpose(); // the host must find the sum's pattern
+/// let job = &a + a.transpose(); // the host must learn how many entries the sum has
 /// assert_eq!(job.await?.nnz(), 2);
 /// # Ok::<(), linflow::Error>(()) }).unwrap();
 /// ```

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::sparse_direct::{
-    Decomposition, Factorization, Form, PatternSource, Task, TaskKind,
-};
+use crate::backend::sparse_direct::{Decomposition, Factorization, Form, Task, TaskKind};
 use crate::dense::Operation;
 use crate::ir::Opcode;
 use crate::runtime::{Deferred, Waiter, trace};
@@ -20,13 +18,8 @@ pub(super) struct Factor<T: Scalar> {
     token: DeviceMatrix<T>,
     /// The matrix's values, packed, and kept for a solve that needs better factors.
     values: DeviceMatrix<T>,
-    shape: (usize, usize),
+    pub shape: (usize, usize),
     factorization: Arc<Deferred<Factorization>>,
-}
-
-fn pattern_of<T: Scalar>(a: &SparseMatrix<T>) -> PatternSource {
-    let host = Arc::clone(&a.structure.host);
-    Arc::new(move || Arc::clone(&host))
 }
 
 impl<T: Scalar> Factor<T> {
@@ -47,7 +40,10 @@ impl<T: Scalar> Factor<T> {
             token: DeviceMatrix::unwritten(a.device(), 1, 1),
             values: a.values().clone().packed(),
             shape: a.shape(),
-            factorization: Arc::new(Deferred::new(Factorization::new(form, pattern_of(&a)))),
+            factorization: Arc::new(Deferred::new(Factorization::new(
+                form,
+                (*a.structure.host).clone(),
+            ))),
         };
         let waiter = factor.factor(&a);
         Op::new(factor, waiter)
@@ -57,7 +53,7 @@ impl<T: Scalar> Factor<T> {
     pub fn refactor(&mut self, a: SparseMatrix<T>) {
         if !self.token.is_writable() {
             let Factorization { form, pattern, .. } = &**self.factorization;
-            let own = Factorization::new(*form, Arc::clone(pattern));
+            let own = Factorization::new(*form, pattern.clone());
             self.factorization = Arc::new(Deferred::new(own));
             self.token = DeviceMatrix::unwritten(self.token.device(), 1, 1);
         }
@@ -79,9 +75,10 @@ impl<T: Scalar> Factor<T> {
     /// Starts factoring `a`, whose values this holds. No other handle shares the token.
     #[track_caller]
     fn factor(&self, a: &SparseMatrix<T>) -> Waiter {
-        let mut operation = self.start(TaskKind::Factor(pattern_of(a)));
+        let mut operation = self.start(TaskKind::Factor(Arc::clone(&a.structure.host)));
         operation
             .input(1, &self.values)
+            .input(2, a.pattern())
             .square("a sparse factorization", a.shape())
             .same_shapes("`refactor`", self.shape, a.shape())
             .reuse(&self.token);
@@ -95,9 +92,14 @@ impl<T: Scalar> Factor<T> {
     }
 
     #[track_caller]
-    pub fn solve(&self, b: DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
+    pub fn solve(&self, b: DeviceMatrix<T>, is_adjoint: bool) -> Op<DeviceMatrix<T>> {
         let b = b.packed();
-        let mut operation = self.start(TaskKind::Solve);
+        let is_other = is_adjoint && self.factorization.form.decomposition == Decomposition::Lu;
+        let mut operation = self.start(if is_other {
+            TaskKind::SolveAdjoint
+        } else {
+            TaskKind::Solve
+        });
         operation
             .input(3, &self.token)
             .input(2, &self.values)

@@ -198,7 +198,20 @@ macro_rules! shared {
             /// factorization stays good.
             #[track_caller]
             pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
-                self.0.solve(b.into())
+                self.0.solve(b.into(), false)
+            }
+
+            /// As [`solve`](Self::solve), for Aᴴ·X = B, with the same factors. But cuDSS cannot solve with the adjoint
+            /// of an LU, so for its LU **it is host work**, and the first call factors the matrix again there.
+            #[track_caller]
+            pub fn solve_adjoint(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
+                self.0.solve(b.into(), true)
+            }
+
+            /// As [`solve_adjoint`](Self::solve_adjoint), for Aᵀ·X = B.
+            #[track_caller]
+            pub fn solve_transpose(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
+                self.solve_adjoint(b.into().conjugate()).wrap(|x| x.conjugate().into())
             }
 
             /// Starts estimating 1 / (‖A‖₁·‖A⁻¹‖₁), the reciprocal of the condition number. A
@@ -210,6 +223,11 @@ macro_rules! shared {
             #[track_caller]
             pub fn rcond(&self) -> DeviceScalar<T::Real> {
                 self.0.rcond()
+            }
+
+            /// The order of the matrix.
+            pub(crate) fn order(&self) -> usize {
+                self.0.shape.0
             }
 
             /// Waits for the latest factorization.

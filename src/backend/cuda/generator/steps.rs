@@ -320,6 +320,9 @@ impl Writer<'_> {
             | Opcode::Indexed(_)
             | Opcode::Fft { .. }
             | Opcode::Sparse(_)
+            | Opcode::Symbolic(_)
+            | Opcode::Entries(_)
+            | Opcode::Script
             | Opcode::Scaling(_)
             | Opcode::Cg { .. }
             | Opcode::Procedure

@@ -19,6 +19,7 @@ mod loaded;
 pub(super) mod orthogonal;
 pub(super) mod product;
 pub(super) mod program_cache;
+pub(super) mod script;
 pub(super) mod solvers;
 pub(super) mod sparse;
 mod tables;

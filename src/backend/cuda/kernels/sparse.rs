@@ -10,13 +10,36 @@ shared! {
 
     /// What `sparse.cu` writes.
     pub(crate) enum SparseElements {
-        Gather,
         Dense,
         Blocks,
         PaddedBlocks,
         BlockProduct,
-        Multiply,
     }
+
+    /// What a launch of `symbolic.cu` does.
+    pub(crate) enum SymbolicPhase {
+        /// Counts each row's columns by a rule.
+        Count,
+        Fill,
+        /// Adds up each block's counts.
+        Totals,
+        /// Turns counts into offsets.
+        Scan,
+        /// Counts the entries in each row of a transpose.
+        Tally,
+        /// Puts those into their rows, in any order.
+        Scatter,
+        /// Sorts the short rows.
+        Rank,
+        /// Sorts the long rows.
+        Sort,
+        Aggregate,
+    }
+
+    /// The entries that a thread takes after one search for its row.
+    pub(crate) const ENTRY_RUN: u32 = 8;
+    /// The bytes of a block's slots in a grid. One of more than 32 blocks has [`COPIES`] of them.
+    pub(crate) const SLOT_BYTES: u32 = 32;
 
     /// The entries for which a row of the mean length gets a lane, if the matrix is in device memory.
     pub(crate) const PER_LANE: u32 = 8;
@@ -30,6 +53,13 @@ shared! {
     pub(crate) const PROGRESS_BYTES: u32 = 128;
     /// The copies of its slots that a grid of more than 32 blocks has, so that fewer wait on each.
     pub(crate) const COPIES: u32 = 4;
+}
+
+const PATTERN_THREADS: u32 = 256;
+
+/// The blocks of `entries.cu` or `symbolic.cu` that have so many threads, within a bound.
+pub(crate) fn pattern_blocks(threads: u64) -> u32 {
+    threads.div_ceil(PATTERN_THREADS.into()).clamp(1, 2048) as u32
 }
 
 pub(super) const PRODUCT_THREADS: u32 = 256;
@@ -56,6 +86,11 @@ classes! {
             .shared_by(|item| item.elements().div_ceil(256)).uncontracted(),
         Product => Class::new(source!("sparse", "sparse_product.cu"), PRODUCT_THREADS)
             .shared_by(product_blocks).uncontracted(),
+        Entries => Class::new(source!("sparse", "entries.cu"), PATTERN_THREADS).shared_by(|item| item.n.into()),
+        Symbolic => Class {
+            dtypes: &[Dtype::F32],
+            ..Class::new(source!("sparse", "symbolic.cu"), PATTERN_THREADS).shared_by(|item| item.n.into())
+        },
         Scaling => Class {
             blocks: |item| match item.flags == Scaling::RowNorms as u32 {
                 true => u64::from(item.m).div_ceil(256 / 32),

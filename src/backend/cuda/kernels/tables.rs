@@ -2,8 +2,8 @@
 
 use super::class::{Family, Table, source};
 use super::{
-    batch, chain, direct, formula, fourier, generated, helpers, item, orthogonal, product, solvers,
-    sparse,
+    batch, chain, direct, formula, fourier, generated, helpers, item, orthogonal, product, script,
+    solvers, sparse,
 };
 use crate::ir::{self, Source};
 
@@ -52,7 +52,8 @@ headers! {
     batch::HEADER, chain::HEADER, fourier::HEADER, helpers::MAP_HEADER, helpers::REDUCE_HEADER,
     ir::CG_HEADER, ir::OPCODE_HEADER, ir::QR_HEADER, ir::REPORT_HEADER, ir::SCALING_HEADER,
     ir::noise::HEADER, item::HEADER, orthogonal::HEADER, product::HEADER, solvers::HEADER,
-    generated::HEADER, ir::FORMULA_HEADER, formula::HEADER, sparse::HEADER;
+    generated::HEADER, ir::FORMULA_HEADER, formula::HEADER, sparse::HEADER, ir::sparse::SPARSE_HEADER,
+    ir::script::SCRIPT_HEADER, script::HEADER;
     "chain": "chain_rows.cuh";
     "common": "common.cuh" "power.cuh" "status.cuh";
     "elementwise": "arithmetic.cuh" "combine.cuh" "elementary.cuh" "formula_input.cuh" "formula_kernel.cuh"
@@ -63,6 +64,8 @@ headers! {
         "reflect.cuh" "svd.cuh";
     "product": "product.cuh";
     "program": "program.cuh" "program_factor.cuh" "program_orthogonal.cuh" "program_product.cuh";
+    "script": "script_kernel.cuh" "script_orthogonalize.cuh" "script_scalars.cuh" "script_sweeps.cuh"
+        "script_triangular.cuh";
     "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "block_group.cuh"
-        "rows.cuh" "strip.cuh";
+        "pattern.cuh" "product_pattern.cuh" "rows.cuh" "scan.cuh" "strip.cuh";
 }

@@ -4,11 +4,14 @@
 //! leaves some multiprocessors free. So two never hold each other's places, and short kernels do not
 //! wait for one to end.
 
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use cudarc::driver::sys;
+
 use super::group::Group;
-use crate::backend::cuda::driver::{self, call, launch_config};
+use crate::backend::cuda::driver::{self, Raw, call, launch_config};
 use crate::backend::cuda::kernels::{Item, Kernel, Launch};
 use crate::ir::Call;
 use crate::{ErrorKind, Result};
@@ -33,14 +36,37 @@ impl Group<'_> {
             return unsafe { self.run(kernel, &[item]) }.map(|()| true);
         }
         let function = context.kernels.load(kernel)?;
-        let (threads, shared) = context.kernels.block(kernel);
         let launch = Launch {
             first: item,
             count: 1,
             ..Launch::default()
         };
         let mut parameters = [ptr::from_ref(&launch).cast_mut().cast()];
+        // SAFETY: the caller's promise, and the parameter is that of every `run`. It is only read.
+        unsafe {
+            self.run_grid(
+                function,
+                blocks,
+                context.kernels.block(kernel),
+                &mut parameters,
+            )
+        }
+    }
 
+    /// As [`run_cooperative`](Self::run_cooperative), for two or more blocks of any function, each with so many threads and
+    /// bytes of shared memory.
+    ///
+    /// # Safety
+    ///
+    /// The function is loaded, and takes these parameters. What they point to outlives the launch.
+    pub(crate) unsafe fn run_grid(
+        &mut self,
+        function: Raw<sys::CUfunc_st>,
+        blocks: u32,
+        (threads, shared): (u32, u32),
+        parameters: &mut [*mut c_void],
+    ) -> Result<bool> {
+        let context = self.context;
         // A stream waits only for a grid that is queued already, so the waits form no cycle.
         let mut latest = context.grids.latest.lock();
         if let Some(event) = &*latest {
@@ -48,7 +74,7 @@ impl Group<'_> {
         }
         let start = driver::api().cuLaunchCooperativeKernel;
         let (stream, parameters) = (self.stream.0, parameters.as_mut_ptr());
-        // SAFETY: the caller's promise, and the parameter is that of every `run`. It is only read.
+        // SAFETY: the caller's promise.
         let status = unsafe {
             start(
                 function.0, 1, blocks, 1, threads, 1, 1, shared, stream, parameters,

@@ -6,7 +6,9 @@
 use super::route::Route;
 use crate::Result;
 use crate::backend::cuda::driver::call;
-use crate::backend::cuda::kernels::sparse::{COPIES, LAST, MAX_GRID_BLOCKS, PROGRESS_BYTES};
+use crate::backend::cuda::kernels::sparse::{
+    COPIES, LAST, MAX_GRID_BLOCKS, PROGRESS_BYTES, SLOT_BYTES,
+};
 use crate::backend::cuda::kernels::{CgKernel, Item, Kernel};
 use crate::backend::cuda::launch::{Context, Group};
 use crate::ir::{CG_COLUMNS, Call, Opcode, cg_state_bytes};
@@ -24,10 +26,6 @@ const NARROW_SHARE: u32 = 5 << 10;
 const NARROW_ROW: u32 = 9;
 /// The most entries for each block of a resident solver. With more, too few of them stay on the chip.
 const RESIDENT_ENTRIES: u32 = 48 << 10;
-
-/// The bytes of a block's slots. A grid of more than 32 blocks has [`COPIES`] of them, which the
-/// state of any system that large has room for.
-const SLOT_BYTES: u32 = 32;
 
 /// What works on one system.
 enum ItemGroup {
@@ -48,6 +46,7 @@ fn item_group(context: &Context, call: &Call) -> ItemGroup {
     if let Some((kernel, _)) = GROUPED.into_iter().find(takes) {
         return ItemGroup::Grouped(kernel);
     }
+    // A system that is large enough for copies of the slots has room for them.
     let slots = (cg_state_bytes(rows as usize) as u32 - PROGRESS_BYTES) / SLOT_BYTES;
     let most = context.grids.blocks().min(slots).min(MAX_GRID_BLOCKS);
     let is_narrow = entries / rows < NARROW_ROW;

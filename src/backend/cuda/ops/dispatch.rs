@@ -2,8 +2,8 @@
 
 use super::route::{Route, SHORT_WORK};
 use super::{
-    batch, cg, elementwise, fft, formula, product, program, qr, reduce, solvers, sparse, svd,
-    transfer,
+    batch, cg, elementwise, entries, fft, formula, product, program, qr, reduce, script, solvers,
+    sparse, svd, symbolic, transfer,
 };
 use crate::Result;
 use crate::backend::cuda::launch::{Context, Group};
@@ -33,6 +33,7 @@ enum Kind {
     Procedure,
     Program,
     Sparse,
+    Script,
     Cg,
     Lu,
     Llt,
@@ -65,6 +66,9 @@ fn route(context: &Context, call: &Call) -> (Kind, Route) {
         Opcode::Procedure => (Kind::Procedure, Route::SOLO),
         Opcode::Program(_) => (Kind::Program, program::route(call)),
         Opcode::Sparse(_) | Opcode::Scaling(_) => (Kind::Sparse, sparse::route(call)),
+        Opcode::Symbolic(_) => (Kind::Sparse, symbolic::ROUTE),
+        Opcode::Entries(_) => (Kind::Sparse, entries::route(call)),
+        Opcode::Script => (Kind::Script, Route::SOLO),
         Opcode::Cg { .. } => (Kind::Cg, cg::route(context, call)),
         Opcode::Lu => (Kind::Lu, solvers::route(call)),
         Opcode::Llt { .. } => (Kind::Llt, solvers::route(call)),
@@ -128,6 +132,9 @@ pub(crate) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
                 solvers::run(group, calls)
             }
             Opcode::Sparse(_) | Opcode::Scaling(_) => sparse::run(group, calls),
+            Opcode::Symbolic(_) => symbolic::run(group, calls),
+            Opcode::Entries(_) => entries::run(group, calls),
+            Opcode::Script => script::run(group, calls),
             Opcode::Cg { .. } => cg::run(group, calls),
             Opcode::Program(_) => program::run(group, calls),
             Opcode::Transfer => transfer::run(group, calls),

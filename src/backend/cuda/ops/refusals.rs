@@ -36,6 +36,9 @@ fn can_repeat(call: &Call) -> bool {
         | Opcode::Apply(_)
         | Opcode::Formula
         | Opcode::Sparse(_)
+        | Opcode::Symbolic(_)
+        | Opcode::Entries(_)
+        | Opcode::Script
         | Opcode::Scaling(_)
         | Opcode::Cg { .. }
         | Opcode::Procedure => false,

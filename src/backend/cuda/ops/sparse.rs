@@ -9,8 +9,6 @@ use crate::ir::{Call, Opcode, Sparse};
 
 /// The most bytes of entries and results that a short product moves.
 const SHORT_PRODUCT_BYTES: u64 = 64 << 20;
-/// The longest plan of a short product of two sparse matrices. One thread may walk much of it.
-const SHORT_PLAN: u32 = 1 << 11;
 
 fn kind(call: &Call) -> Sparse {
     let Opcode::Sparse(kind) = call.opcode else {
@@ -32,7 +30,7 @@ pub(super) fn route(call: &Call) -> Route {
     if let Opcode::Scaling(_) = call.opcode {
         return Route::kernel(kernel(call), call.work() <= SHORT_WORK);
     }
-    let [out, second, third, fourth, _] = &call.operands();
+    let [out, _, third, fourth, _] = &call.operands();
     let short = match kind(call) {
         Sparse::Product => {
             let elements = u64::from(fourth.rows) + u64::from(out.rows);
@@ -40,8 +38,7 @@ pub(super) fn route(call: &Call) -> Route {
             bytes.saturating_mul(out.cols.into()) <= SHORT_PRODUCT_BYTES
         }
         Sparse::BlockProduct => third.bytes() as u64 <= SHORT_PRODUCT_BYTES,
-        Sparse::Multiply => second.rows <= SHORT_PLAN,
-        Sparse::Gather | Sparse::Dense | Sparse::Blocks { .. } => out.len() as u64 <= SHORT_WORK,
+        Sparse::Dense | Sparse::Blocks { .. } => out.len() as u64 <= SHORT_WORK,
     };
     Route::kernel(kernel(call), short)
 }
@@ -54,12 +51,10 @@ fn item(call: &Call) -> Item {
     let rows = || second.rows - 1 - third.rows;
     let (flags, k) = match kind(call) {
         Sparse::Product => (0, fourth.rows),
-        Sparse::Gather => (SparseElements::Gather as u32, 0),
         Sparse::Dense => (SparseElements::Dense as u32, rows()),
         Sparse::Blocks { padded: false } => (SparseElements::Blocks as u32, rows()),
         Sparse::Blocks { padded: true } => (SparseElements::PaddedBlocks as u32, rows()),
         Sparse::BlockProduct => (SparseElements::BlockProduct as u32, third.rows),
-        Sparse::Multiply => (SparseElements::Multiply as u32, 0),
     };
     Item {
         k,

@@ -7,8 +7,7 @@
 // entries that falls to one of so many lanes. Its `prefetch(row, entry)` is told which row comes
 // next, and where that begins. THREADS is the size of the block.
 #pragma once
-#include "common.cuh"
-#include "sparse.h"
+#include "pattern.cuh"
 
 constexpr int WARPS = THREADS / 32;
 // The entries that a lane loads before it uses any.
@@ -89,13 +88,6 @@ struct Operands : Csr {
 // α·sum + β·y.
 INLINE T accumulate(T alpha, T sum, T beta, const T* y) {
     return is_zero(beta) ? scale(alpha, sum) : scale(alpha, sum) + scale(beta, *y);
-}
-
-// The binary logarithm of the lanes that share a row of the mean length.
-INLINE int lane_bits(unsigned rows, unsigned entries, unsigned per_lane) {
-    int bits = 0;
-    while (bits < 5 && entries > ((unsigned long long)rows * per_lane << bits)) ++bits;
-    return bits;
 }
 
 // Each lane gets the sum over its group of so many neighbours.

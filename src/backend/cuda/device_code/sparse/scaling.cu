@@ -45,6 +45,7 @@ INLINE double result(const Item& item, unsigned i) {
     const double x = magnitude(item, 1, i);
     if (item.flags == Scaling::Hypot) return hypot(alpha * x, item.p[2] ? beta * magnitude(item, 2, i) : beta);
     if (item.flags == Scaling::Reciprocal) return x == 0 ? 0 : 1 / x;
+    if (item.flags == Scaling::Root) return sqrt(x);
     return x >= alpha;
 }
 

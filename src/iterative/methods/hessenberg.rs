@@ -1,16 +1,11 @@
-//! One cycle of GMRES, preconditioned on the right.
+//! The small least-squares problem that ends a cycle of GMRES, on the host.
 
 use num_complex::Complex;
-
-use super::cycle::{Cycle, End};
-use super::operator::LinearOperator;
-use super::vectors::{narrow, real};
-use crate::{DeviceMatrix, Result, Scalar};
 
 type Wide = Complex<f64>;
 
 /// The least-squares problem of the Hessenberg matrix, kept triangular by Givens rotations.
-struct Hessenberg {
+pub(super) struct Hessenberg {
     columns: Vec<Vec<Wide>>,
     /// Each as its cosine and its sine.
     rotations: Vec<(Wide, f64)>,
@@ -22,9 +17,20 @@ struct Hessenberg {
 }
 
 impl Hessenberg {
+    pub fn new() -> Self {
+        let (columns, rotations, sizes) = Default::default();
+        Self {
+            columns,
+            rotations,
+            rhs: vec![Wide::ONE],
+            sizes,
+            residuals: vec![1.0],
+        }
+    }
+
     /// Adds a column, with `below` under its diagonal, and gives the norm of the residual. Refuses a
     /// column that is not finite, or that leaves the triangle singular up to `epsilon`.
-    fn push(&mut self, mut column: Vec<Wide>, below: f64, epsilon: f64) -> Option<f64> {
+    pub fn push(&mut self, mut column: Vec<Wide>, below: f64, epsilon: f64) -> Option<f64> {
         let size = column.iter().fold(below, |size, h| size.hypot(h.norm()));
         for (i, &(cos, sin)) in self.rotations.iter().enumerate() {
             let (x, y) = (column[i], column[i + 1]);
@@ -55,7 +61,7 @@ impl Hessenberg {
 
     /// The solution with the least residual, counting what rounding its terms to `epsilon` would add.
     /// Near a singular matrix, the last columns gain less than that.
-    fn solve(&self, epsilon: f64) -> Vec<Wide> {
+    pub fn solve(&self, epsilon: f64) -> Vec<Wide> {
         let (mut best, mut least) = (Vec::new(), f64::INFINITY);
         for (count, &residual) in self.residuals.iter().enumerate().rev() {
             if residual >= least {
@@ -73,54 +79,4 @@ impl Hessenberg {
         }
         best
     }
-}
-
-pub(super) async fn run<T: Scalar>(
-    cycle: &mut Cycle<'_, T>,
-    mut v: DeviceMatrix<T>,
-    vectors: usize,
-) -> Result<(DeviceMatrix<T>, End)> {
-    let (n, device) = (v.nrows(), v.device().clone());
-    let vectors = vectors.min(n).min(cycle.system.max_iterations);
-    let mut basis = DeviceMatrix::zeros(&device, n, vectors).into_inner();
-    let mut hessenberg = Hessenberg {
-        columns: Vec::new(),
-        rotations: Vec::new(),
-        rhs: vec![Wide::ONE],
-        sizes: Vec::new(),
-        residuals: vec![1.0],
-    };
-    let end = loop {
-        let j = hessenberg.columns.len();
-        basis.col_mut(j).assign(&v);
-        let known = basis.block(0, 0, n, j + 1);
-        let mut w = cycle.stage.scaled.apply(&cycle.precondition(&v));
-        // Classical Gram-Schmidt, twice: as accurate as the modified kind, in far fewer steps.
-        let [first, second] = [(); 2].map(|()| {
-            let h = known.adjoint() * &w;
-            w.gemm(-T::ONE, &known, &h, T::ONE);
-            h
-        });
-        let (column, norm) = ((first + second).to_host(), w.norm());
-        let (below, column) = (real(&norm).await?, column.await?);
-        let column = column
-            .as_slice()
-            .iter()
-            .map(|h| Wide::new(h.re_im().0, h.re_im().1));
-        let Some(residual) = hessenberg.push(column.collect(), below, T::DTYPE.epsilon()) else {
-            break End::Breakdown;
-        };
-        if let Some(end) = cycle
-            .step(residual)
-            .or((j + 1 == vectors).then_some(End::Full))
-        {
-            break end;
-        }
-        v = (w / narrow::<T>(below)).into_inner();
-    };
-    let y = hessenberg.solve(T::DTYPE.epsilon());
-    let y: Vec<T> = y.into_iter().map(narrow).collect();
-    let combination =
-        basis.block(0, 0, n, y.len()) * DeviceMatrix::from_slice(&device, y.len(), 1, &y);
-    Ok((cycle.precondition(&combination), end))
 }

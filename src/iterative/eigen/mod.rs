@@ -1,0 +1,10 @@
+//! A few eigenpairs of a large self-adjoint matrix, or of a pair of them.
+
+mod basis;
+mod lobpcg;
+mod pairs;
+mod pencil;
+mod problem;
+
+pub use pairs::{EigenSolving, Eigenpairs};
+pub use problem::Eigenproblem;

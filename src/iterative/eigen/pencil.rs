@@ -1,0 +1,186 @@
+//! The two matrices of an eigenproblem, and the true errors of vectors for them.
+
+use futures::future::try_join_all;
+
+use crate::iterative::vectors::{hypot, narrow, random, real, reciprocals, roots, row_norms};
+use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
+
+/// A residual within so many epsilons of the terms that it is made of is rounding.
+const ROUNDING: f64 = 16.0;
+
+#[derive(Clone)]
+pub(super) struct Pencil<T: Scalar> {
+    pub k: SparseMatrix<T>,
+    /// M, unless that is the identity.
+    pub m: Option<SparseMatrix<T>>,
+}
+
+/// The errors of one vector.
+#[derive(Clone, Copy)]
+pub(super) struct Errors {
+    pub value: f64,
+    /// As [`Eigenpairs::residuals`](crate::Eigenpairs::residuals) has it.
+    pub residual: f64,
+    /// The same with the rows scaled, so that heavy ones count less.
+    pub scaled: f64,
+    /// The residual that rounding would leave of an exact vector.
+    pub floor: f64,
+    /// Whether the value is zero but for rounding.
+    pub is_zero: bool,
+}
+
+pub(super) fn not_definite() -> Error {
+    let message =
+        "the mass matrix is not positive definite; leave out the unknowns that have no mass";
+    Error::new(ErrorKind::NotPositiveDefinite { pivot: 0 }, message)
+}
+
+/// Each column times its element of a row.
+pub(super) fn scale_columns<T: Scalar>(
+    x: &DeviceMatrix<T>,
+    row: &DeviceMatrix<T>,
+) -> DeviceMatrix<T> {
+    x.cwise_zip([row], |x, [factor]| x * factor).into_inner()
+}
+
+/// The inner product of each column of `x` with that of `y`, as a row.
+pub(super) fn column_dots<T: Scalar>(x: &DeviceMatrix<T>, y: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+    x.conjugate().cwise_mul(y).col_sums().into_inner()
+}
+
+async fn check_self_adjoint<T: Scalar>(a: &SparseMatrix<T>, name: &str) -> Result<()> {
+    let x = random::<T>(a.device(), a.nrows(), 0);
+    let (sizes, difference) = (row_norms(a), a * &x - a.adjoint() * &x);
+    let (size, worst) = (
+        sizes.norm(),
+        difference.cwise_mul(reciprocals(&sizes)).max_abs(),
+    );
+    if !real(&size).await?.is_finite() {
+        return Err(Error::new(
+            ErrorKind::NotFinite,
+            format!("the {name} matrix holds a NaN or an infinity"),
+        ));
+    }
+    if real(&worst).await? > T::DTYPE.epsilon().sqrt() {
+        let message =
+            format!("the {name} matrix is not self-adjoint, or has only one triangle stored");
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
+}
+
+impl<T: Scalar> Pencil<T> {
+    pub async fn check(&self) -> Result<()> {
+        let checked = {
+            let mut operation = self.k.values().start(crate::ir::Opcode::Nop);
+            operation
+                .input(1, self.k.values())
+                .square("an eigenproblem", self.k.shape());
+            if let Some(m) = &self.m {
+                operation.input(2, m.values()).same_shapes(
+                    "an eigenproblem",
+                    self.k.shape(),
+                    m.shape(),
+                );
+            }
+            operation.produce::<T>((0, 0))
+        };
+        checked.await?;
+        check_self_adjoint(&self.k, "stiffness").await?;
+        let Some(m) = &self.m else { return Ok(()) };
+        check_self_adjoint(m, "mass").await?;
+        let diagonal = m.diagonal().to_host().await?;
+        match diagonal.as_slice().iter().position(|x| x.re_im().0 <= 0.0) {
+            None => Ok(()),
+            Some(pivot) => {
+                let message = format!("{}, such as {pivot}", not_definite().message());
+                Err(Error::new(
+                    ErrorKind::NotPositiveDefinite { pivot },
+                    message,
+                ))
+            }
+        }
+    }
+
+    pub fn times_mass(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+        self.m
+            .as_ref()
+            .map_or_else(|| x.clone(), |m| (m * x).into_inner())
+    }
+
+    /// The sizes of the rows of K, as a column.
+    pub fn sizes(&self) -> DeviceMatrix<T> {
+        row_norms(&self.k)
+    }
+
+    /// The residuals of columns that have Xᴴ·M·X = I, and their errors.
+    pub async fn judge(
+        &self,
+        x: &DeviceMatrix<T>,
+        sizes: &DeviceMatrix<T>,
+    ) -> Result<(DeviceMatrix<T>, Vec<Errors>)> {
+        let (kx, mx) = ((&self.k * x).into_inner(), self.times_mass(x));
+        let values = column_dots(x, &kx)
+            .cwise_div(column_dots(x, &mx))
+            .into_inner();
+        let r = kx
+            .cwise_zip([&mx, &values], |kx, [mx, value]| kx - mx * value)
+            .into_inner();
+        // Squares of these are in range whatever the matrices' units.
+        let (largest, mass) = (
+            real(&sizes.max_abs()).await?.max(f32::MIN_POSITIVE.into()),
+            real(&mx.max_abs()).await?,
+        );
+        let relative = hypot((1.0 / largest, sizes), (0.0, None));
+        let lightness = reciprocals(&roots(&hypot(
+            (1.0, &relative),
+            (T::DTYPE.epsilon().powi(4), None),
+        )));
+        let (unit, ones) = (
+            narrow::<T>(1.0 / real(&r.max_abs()).await?.max(f32::MIN_POSITIVE.into())),
+            DeviceMatrix::filled(x.device(), x.nrows(), 1, T::ONE),
+        );
+        let norms = |y: &DeviceMatrix<T>, weights: &DeviceMatrix<T>, factor: T| {
+            let weighed = y
+                .cwise_zip([weights], |y, [weight]| y * factor * weight)
+                .into_inner();
+            column_dots(&weighed, &weighed).cast::<f64>().to_host()
+        };
+        let per_mass = narrow::<T>(1.0 / mass);
+        let rows = [
+            values.cast::<f64>().to_host(),
+            norms(&r, &ones, unit),
+            norms(&mx, &ones, per_mass),
+            norms(&r, &lightness, unit),
+            norms(&mx, &lightness, per_mass),
+            norms(x, &relative, T::ONE),
+        ];
+        let (rows, unit) = (try_join_all(rows).await?, unit.re_im().0);
+        let (value, root) = (
+            |j: usize| rows[0][(0, j)],
+            |row: usize, j: usize| rows[row][(0, j)].sqrt(),
+        );
+        let greatest = (0..x.ncols()).map(|j| value(j).abs()).fold(0.0, f64::max);
+        let errors = (0..x.ncols()).map(|j| {
+            let noise = ROUNDING * T::DTYPE.epsilon() * largest * root(5, j) / (mass * root(2, j));
+            let is_zero = value(j).abs() <= noise;
+            let scale = if is_zero {
+                greatest.max(noise)
+            } else {
+                value(j).abs()
+            };
+            let relative = |of: usize, to: usize| match root(of, j) {
+                0.0 => 0.0,
+                norm => norm / unit / (mass * root(to, j)) / scale,
+            };
+            Errors {
+                value: value(j),
+                residual: relative(1, 2),
+                scaled: relative(3, 4),
+                floor: noise / scale,
+                is_zero,
+            }
+        });
+        Ok((r, errors.collect()))
+    }
+}

@@ -1,0 +1,171 @@
+//! Algebraic multigrid: its levels, and a V-cycle over them.
+
+use std::sync::Arc;
+
+use super::coarsening::{Coarsening, Transfer};
+use super::relaxation::Relaxation;
+use super::tentative::Space;
+use crate::ir::script::{Expr, Vector};
+use crate::iterative::progress::{Level, Reporter};
+use crate::iterative::vectors::{narrow, real};
+use crate::sparse::Structure;
+use crate::sparse::script::Builder;
+use crate::{DeviceMatrix, Error, ErrorKind, Lu, Result, Scalar, SparseMatrix};
+
+/// The greatest order that is inverted.
+const BOTTOM: usize = 256;
+const MOST_LEVELS: usize = 20;
+/// The most unknowns in a node, and the most near-null-space vectors.
+const MOST_MODES: usize = 32;
+
+/// A level that has a coarser one.
+struct Fine<T: Scalar> {
+    relaxation: Relaxation<T>,
+    coarsening: Arc<Coarsening<T>>,
+    transfer: Transfer<T>,
+}
+
+enum Bottom<T: Scalar> {
+    Inverse(SparseMatrix<T>),
+    /// A large level that has no strong entries left, or too few.
+    Relaxed(Relaxation<T>),
+}
+
+pub(in crate::iterative) struct Multigrid<T: Scalar> {
+    levels: Vec<Fine<T>>,
+    bottom: Bottom<T>,
+}
+
+async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>) -> Result<()> {
+    let n = a.nrows();
+    if !(1..=MOST_MODES).contains(block) || n % block != 0 {
+        let message = format!(
+            "multigrid's block must be from 1 to {MOST_MODES} and divide the order, {n}, but is {block}"
+        );
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    let Some(modes) = modes else { return Ok(()) };
+    // This gives the cause of a matrix that has failed, or is elsewhere.
+    let size = real(&(modes.norm() + a.values().block(0, 0, 0, 1).norm())).await?;
+    let (kind, message) = match modes.shape() {
+        (rows, cols) if rows != n || !(1..=MOST_MODES).contains(&cols) => (
+            ErrorKind::Shape,
+            format!(
+                "multigrid's modes must be from 1 to {MOST_MODES} columns of {n} rows, but are {rows}×{cols}"
+            ),
+        ),
+        _ if !size.is_finite() => (
+            ErrorKind::NotFinite,
+            "multigrid's modes hold a NaN or an infinity".into(),
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::new(kind, message))
+}
+
+/// The inverse of a small matrix, with a dense pattern. The diagonal grows by a little, so that the matrix may be singular.
+async fn invert<T: Scalar>(a: &SparseMatrix<T>) -> Result<SparseMatrix<T>> {
+    let (n, dense, diagonal) = (a.nrows(), a.to_dense(), DeviceMatrix::from(a.diagonal()));
+    let padding = (a.padded_diagonal() - &diagonal).into_inner();
+    let mut shift = if T::DTYPE.epsilon() < 1e-8 {
+        1e-10
+    } else {
+        1e-4
+    };
+    loop {
+        let shifted =
+            &dense + DeviceMatrix::from_diagonal(&padding + &diagonal * narrow::<T>(shift));
+        match Lu::compute(shifted).inverse().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Singular { .. }) && shift < 1.0 => {
+                shift *= 100.0
+            }
+            inverse => {
+                let (inverse, pattern) = (
+                    inverse?,
+                    Structure::blocks(a.device(), (n, n), (n.max(1), n), None),
+                );
+                return Ok(SparseMatrix::sampled(pattern.await?, &inverse));
+            }
+        }
+    }
+}
+
+impl<T: Scalar> Multigrid<T> {
+    /// Makes the levels of `a`, with nodes of so many unknowns. An `earlier` multigrid is of the same pattern.
+    pub async fn new(
+        mut a: SparseMatrix<T>,
+        (block, modes): (usize, Option<DeviceMatrix<T>>),
+        earlier: Option<&Self>,
+        reporter: &Reporter<Level>,
+    ) -> Result<Self> {
+        let (mut space, mut levels) = (Space { block, modes }, Vec::new());
+        check(&a, &space).await?;
+        let bottom = loop {
+            reporter.push(Level {
+                unknowns: a.nrows(),
+                entries: a.nnz(),
+            });
+            if a.nrows() <= BOTTOM {
+                break Bottom::Inverse(invert(&a).await?);
+            }
+            let (relaxation, couplings) = Relaxation::new(a, "multigrid").await?;
+            let coarsening = match earlier {
+                Some(earlier) => earlier
+                    .levels
+                    .get(levels.len())
+                    .map(|level| Arc::clone(&level.coarsening)),
+                None if levels.len() + 1 == MOST_LEVELS => None,
+                None => Coarsening::new(&relaxation.a, &couplings, &space)
+                    .await?
+                    .map(|(coarsening, next)| {
+                        space = next;
+                        Arc::new(coarsening)
+                    }),
+            };
+            let Some(coarsening) = coarsening else {
+                break Bottom::Relaxed(relaxation);
+            };
+            let transfer;
+            (transfer, a) = coarsening.evaluate(&relaxation, &couplings);
+            levels.push(Fine {
+                relaxation,
+                coarsening,
+                transfer,
+            });
+        };
+        Ok(Self { levels, bottom })
+    }
+
+    /// Writes a V-cycle on A·x = b, from zero. Gives x.
+    pub fn write(&self, s: &mut Builder<T>, b: Expr) -> Vector {
+        self.write_from(s, 0, b)
+    }
+
+    fn write_from(&self, s: &mut Builder<T>, depth: usize, b: Expr) -> Vector {
+        let Some(Fine {
+            relaxation,
+            transfer,
+            ..
+        }) = self.levels.get(depth)
+        else {
+            return match &self.bottom {
+                Bottom::Relaxed(relaxation) => relaxation.write_polynomial(s, b, 4),
+                Bottom::Inverse(inverse) => {
+                    let x = s.times(inverse, b);
+                    s.store(x)
+                }
+            };
+        };
+        let b = s.store(b);
+        let [x, spare] = [(); 2].map(|()| s.vector(b.len));
+        relaxation.write_smoothing(s, b, [x, spare], false);
+        let image = s.times(&relaxation.a, x);
+        s.assign(spare, b - image);
+        let restricted = s.times(&transfer.restriction, spare);
+        let coarse = self.write_from(s, depth + 1, restricted);
+        let correction = s.times(&transfer.prolongation, coarse);
+        s.assign(x, x + correction);
+        relaxation.write_smoothing(s, b, [x, spare], true);
+        x
+    }
+}

@@ -1,0 +1,11 @@
+//! Writes [scripts](crate::ir::script) over matrices, and runs them.
+
+mod arithmetic;
+mod builder;
+mod run;
+mod schedule;
+
+pub(crate) use arithmetic::Arithmetic;
+pub(crate) use builder::Builder;
+pub(crate) use run::{DONE, Run, State};
+pub(crate) use schedule::Schedule;

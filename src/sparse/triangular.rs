@@ -1,0 +1,134 @@
+//! Solves with a triangle of a sparse matrix.
+
+use std::fmt;
+
+use super::matrix::SparseMatrix;
+use super::script::{Builder, Schedule};
+use crate::ir::Opcode;
+use crate::ir::script::{BEGIN, Sweep};
+use crate::{DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, Side};
+
+/// One triangle of a sparse matrix, ready to solve with. The other triangle is not read. For the transpose, compute one from
+/// [`transpose`](SparseMatrix::transpose) and the other side.
+///
+/// A GPU takes together the rows that do not depend on each other. A worker thread of the host finds those, once. The
+/// CPU takes the rows in turn, on one thread.
+///
+/// # Examples
+///
+/// ```
+/// use linflow::{Device, DeviceMatrix, Side, SparseMatrix, SparseTriangular};
+///
+/// # futures::executor::block_on(async {
+/// let device = Device::auto().await?;
+/// let a = SparseMatrix::from_triplets(&device, 2, 2, &[(0, 0, 2.0), (1, 0, 1.0), (1, 1, 4.0)]);
+/// let lower = SparseTriangular::compute(&a, Side::Lower).await?;
+/// let x = lower.solve(DeviceMatrix::from_rows(&device, &[[2.0], [9.0]]));
+/// assert_eq!(x.to_host().await?.as_slice(), [1.0, 2.0]);
+/// # Ok::<(), linflow::Error>(()) }).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct SparseTriangular<T: Scalar> {
+    a: SparseMatrix<T>,
+    schedule: Schedule,
+    /// The reciprocals of the diagonal, unless that counts as ones.
+    inverses: Option<DeviceMatrix<T>>,
+}
+
+impl<T: Scalar> SparseTriangular<T> {
+    /// Starts preparing the `side` triangle of `a`, with its diagonal.
+    ///
+    /// # Errors
+    ///
+    /// The future fails if `a` is not square, and with [`Singular`](ErrorKind::Singular) if it has a zero on its diagonal.
+    #[track_caller]
+    pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Job<Self> {
+        Self::start(a.into(), side, false)
+    }
+
+    /// As [`compute`](Self::compute), but the diagonal is not read, and counts as ones.
+    #[track_caller]
+    pub fn compute_unit(a: impl Into<SparseMatrix<T>>, side: Side) -> Job<Self> {
+        Self::start(a.into(), side, true)
+    }
+
+    #[track_caller]
+    fn start(a: SparseMatrix<T>, side: Side, is_unit: bool) -> Job<Self> {
+        Job::start(&a.device().clone(), async move {
+            let checked = {
+                let mut operation = a.values().start(Opcode::Nop);
+                operation
+                    .input(1, a.values())
+                    .square("a triangular solve", a.shape())
+                    .produce::<T>((0, 0))
+            };
+            checked.await?;
+            let mut inverses = None;
+            if !is_unit {
+                let (diagonal, padded) = (a.diagonal(), a.padded_diagonal());
+                if (&padded - &diagonal).max_abs().await?.re_im().0 != 0.0 {
+                    let diagonal = diagonal.to_host().await?;
+                    if let Some(pivot) = diagonal.as_slice().iter().position(|&x| x == T::ZERO) {
+                        let message = format!(
+                            "the triangle is singular: its diagonal has a zero in row {pivot}"
+                        );
+                        return Err(Error::new(ErrorKind::Singular { pivot }, message));
+                    }
+                }
+                let ones = DeviceMatrix::filled(a.device(), a.nrows(), 1, T::ONE);
+                inverses = Some(ones.cwise_div(padded).await?);
+            }
+            let schedule = Schedule::new(&a.structure, side == Side::Upper).await?;
+            Ok(Self {
+                a: a.with_sorted_values(a.values().clone().plain()),
+                schedule,
+                inverses,
+            })
+        })
+    }
+
+    /// Starts solving T·X = B, for any number of columns.
+    ///
+    /// # Errors
+    ///
+    /// The future fails if `b` has another number of rows than the triangle, or is on another device.
+    #[track_caller]
+    pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
+        let (_site, b): (_, DeviceMatrix<T>) = (crate::base::call_site::hold(), b.into());
+        if b.nrows() != self.a.nrows() || b.nrows().min(b.ncols()) == 0 {
+            let mut operation = self.a.values().start(Opcode::Nop);
+            return operation
+                .input(1, &b)
+                .solvable(self.a.shape(), b.shape())
+                .produce(b.shape());
+        }
+        let (mut script, count) = (Builder::new(self.a.device()), b.ncols());
+        let (x, matrix) = (script.own(b), script.matrix(&self.a));
+        let triangle = script.triangle(matrix, &self.schedule);
+        let inverses = self
+            .inverses
+            .as_ref()
+            .map(|inverses| script.input(inverses));
+        script.each_column(count, |script, column| {
+            script.sweep(Sweep::Substitute {
+                triangle,
+                inverses,
+                x: x.at(column),
+            });
+        });
+        let run = script.finish(0, count);
+        let waiter = run.submit(BEGIN);
+        Op::new(run.get(x), waiter)
+    }
+}
+
+impl<T: Scalar> fmt::Debug for SparseTriangular<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = if self.schedule.is_upper {
+            "upper"
+        } else {
+            "lower"
+        };
+        write!(f, "SparseTriangular({side} of {:?})", self.a)
+    }
+}

@@ -1,0 +1,9 @@
+//! What large sparse systems need: assembly, preconditioners, and eigenpairs.
+
+mod assembly;
+mod eigenpairs;
+mod incomplete;
+mod methods;
+mod multigrid;
+mod patterns;
+mod problems;
