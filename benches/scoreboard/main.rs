@@ -17,6 +17,11 @@ mod nonlinear;
 mod programs;
 mod report;
 mod rows;
+#[cfg_attr(
+    not(feature = "cuda"),
+    allow(dead_code, reason = "most of its rows need a GPU")
+)]
+mod sparse;
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;

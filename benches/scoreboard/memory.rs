@@ -68,3 +68,13 @@ pub async fn steady_loop(rig: &Rig) -> Result<Outcome> {
         unit: "driver allocations",
     })
 }
+
+/// The memory that a multigrid solve needs on a new device, with its set-up, its matrix and its vectors.
+pub async fn multigrid(rig: &Rig, grid: (usize, u32)) -> Result<Outcome> {
+    let device = Device::cuda(rig.device.cuda_ordinal().ok_or("the device is not a GPU")?).await?;
+    Ok(Outcome::Budget {
+        used: crate::sparse::least_memory(&device, grid).await?,
+        limit: 500.0,
+        unit: "% of its matrix",
+    })
+}

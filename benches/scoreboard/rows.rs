@@ -2,7 +2,7 @@
 
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryFutureExt};
-use linflow::Device;
+use linflow::{Device, Method as Krylov};
 
 use crate::common::Result;
 use crate::common::measure::Medians;
@@ -16,7 +16,7 @@ use crate::{
     common::systems::Method,
     gpu, memory,
 };
-use crate::{cpu, nonlinear};
+use crate::{cpu, nonlinear, sparse};
 
 pub struct Row {
     pub id: &'static str,
@@ -142,6 +142,20 @@ pub fn all() -> Vec<Row> {
         "ilqr/4096" => speed(20.0, nonlinear::plans(&rig.device, 4096)),
         "ba/ladybug" => nonlinear::ladybug(&rig.device, 13346.0, 20000.0).boxed_local(),
         "fit/gauss" => time(800.0, nonlinear::fits(rig.device.clone(), 1 << 20)),
+        "amg/2d-2048" => time(60000.0, sparse::multigrid(&rig.device, (2048, 2), true)),
+        "amg/3d-128" => time(40000.0, sparse::multigrid(&rig.device, (128, 3), true)),
+        "amg/3d-256" => time(250000.0, sparse::multigrid(&rig.device, (256, 3), true)),
+        "amg-solve/2d-512" => time(3000.0, sparse::multigrid(&rig.device, (512, 2), false)),
+        "amg-solve/2d-2048" => time(20000.0, sparse::multigrid(&rig.device, (2048, 2), false)),
+        "amg-solve/3d-256" => time(100000.0, sparse::multigrid(&rig.device, (256, 3), false)),
+        "amg-refresh/3d-128" => speed(3.0, sparse::refresh(&rig.device, (128, 3))),
+        "memory/amg" => memory::multigrid(rig, (128, 3)).boxed_local(),
+        "ilu/2d-512" => speed(2.0, sparse::ilu(rig, 512)),
+        "gmres/2d-64" => time(15.0, sparse::iteration(rig.device.clone(), Krylov::Gmres { restart: 30 }, 64)),
+        "bicgstab/2d-64" => time(10.0, sparse::iteration(rig.device.clone(), Krylov::BiCgStab, 64)),
+        "lsqr/2d-64" => time(10.0, sparse::iteration(rig.device.clone(), Krylov::Lsqr, 64)),
+        "modes/3d-64" => time(200000.0, sparse::modes(&rig.device, 64, 20)),
+        "sparse-upload/3d-256" => time(600000.0, sparse::from_slices(&rig.device, (256, 3))),
     };
     let on_cpu = cpu_rows! {
         "cpu-join/32" => speed(0.9, cpu::join(32, 64)),
@@ -152,6 +166,7 @@ pub fn all() -> Vec<Row> {
         "cpu-product/4" => speed(0.7, cpu::products(65536)),
         "cpu-add/160000" => speed(0.8, cpu::add(160_000)),
         "cpu-fit/gauss" => speed(1.0, nonlinear::fits(Device::cpu(), 1 << 16)),
+        "cpu-bicgstab/2d-32" => speed(0.7, sparse::iteration(Device::cpu(), Krylov::BiCgStab, 32)),
     };
     on_gpu.into_iter().chain(on_cpu).collect()
 }

@@ -3,6 +3,8 @@
 //! The status is 0 for success, 1 if some of the work failed, and 2 for bad input, which also gets
 //! one line on stderr.
 
+#[allow(dead_code, reason = "not every example reads a matrix")]
+pub mod matrices;
 #[allow(dead_code, reason = "not every example writes a file")]
 pub mod output;
 
@@ -45,6 +47,18 @@ pub fn whole_number(
     range: RangeInclusive<usize>,
 ) -> Result<usize> {
     parse_whole(&parser.value()?.to_string_lossy(), flag, range)
+}
+
+/// What `parse` makes of a flag's value.
+#[allow(dead_code, reason = "not every example has such a flag")]
+pub fn value<V>(
+    parser: &mut lexopt::Parser,
+    needs: &str,
+    parse: impl Fn(&str) -> Option<V>,
+) -> Result<V> {
+    let value = parser.value()?;
+    let parsed = value.to_str().and_then(parse);
+    parsed.ok_or_else(|| format!("{needs}, not {value:?}").into())
 }
 
 pub fn parse_whole(text: &str, flag: &str, range: RangeInclusive<usize>) -> Result<usize> {

@@ -14,6 +14,8 @@ use super::options::{Precond, Solver};
 const GMRES_VECTORS: usize = 50;
 /// A multiple of the usual counts of unknowns at a mesh's node: 2, 3, 4 and 6.
 const BLOCK: usize = 12;
+/// The iterations after which a stronger preconditioner is worth its set-up.
+const SLOW: usize = 300;
 /// The library's default tolerance, which the direct methods are held to as well.
 const TOLERANCE: f64 = 1e-8;
 /// The greatest residual that passes, with no tolerance given, if rounding allows no better.
@@ -23,6 +25,8 @@ pub const SMALL_RESIDUAL: f64 = 1e-4;
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub precond: Precond,
+    /// One that takes over if the first is slow.
+    pub stronger: Option<Precond>,
     /// If not the library's own.
     pub tolerance: Option<f64>,
     /// On the iterations, if not the library's own.
@@ -33,6 +37,8 @@ pub struct Settings {
 pub struct Attempt<T: Scalar> {
     pub solver: Solver,
     pub engine: Option<SparseEngine>,
+    /// The last that an iterative method used.
+    pub precond: Option<Precond>,
     pub x: DeviceMatrix<T>,
     pub iterations: usize,
     /// ‖b − A·x‖ / ‖b‖, which is finite.
@@ -53,6 +59,7 @@ impl<T: Scalar> Attempt<T> {
         let mut attempt = Self {
             solver,
             engine: None,
+            precond: None,
             x: DeviceMatrix::zeros(a.device(), a.ncols(), 1).await?,
             iterations: 0,
             residual: if b.norm().await?.re_im().0 == 0.0 {
@@ -66,6 +73,7 @@ impl<T: Scalar> Attempt<T> {
         };
         let method = match solver {
             Solver::Cg => Some(Method::Cg),
+            Solver::Minres => Some(Method::Minres),
             Solver::BiCgStab => Some(Method::BiCgStab),
             Solver::Gmres => Some(Method::Gmres {
                 restart: GMRES_VECTORS,
@@ -84,11 +92,7 @@ impl<T: Scalar> Attempt<T> {
         }
         let start = Instant::now();
         let result = match method {
-            Some(method) => {
-                let solver = iterative(method, a, settings);
-                let tolerance = settings.tolerance.unwrap_or(TOLERANCE);
-                attempt.iterate(solver, b, tolerance).await
-            }
+            Some(method) => attempt.iterate_in_stages(method, (a, b), settings).await,
             None => attempt.factor(a, b, settings.tolerance).await,
         };
         attempt.seconds = start.elapsed().as_secs_f64();
@@ -102,6 +106,10 @@ impl<T: Scalar> Attempt<T> {
                 attempt.failure =
                     Some("the matrix differs from its adjoint; use --method lu".into());
             }
+            // Nor is it if the preconditioner does not.
+            Err(error) if method.is_some() && error.kind() == ErrorKind::InvalidInput => {
+                attempt.failure = Some(explain(&error))
+            }
             Err(error) if !is_numerical(&error) && !filled_in(&error) => return Err(error),
             Err(error) => attempt.failure = Some(explain(&error)),
             Ok(()) => {}
@@ -109,18 +117,72 @@ impl<T: Scalar> Attempt<T> {
         Ok(attempt)
     }
 
+    /// Turns to the stronger preconditioner if the first is slow, and back if that is no help.
+    async fn iterate_in_stages(
+        &mut self,
+        method: Method,
+        (a, b): (&SparseMatrix<T>, &DeviceMatrix<T>),
+        settings: Settings,
+    ) -> Result<()> {
+        let all = settings.limit.unwrap_or(usize::MAX);
+        if let Some(stronger) = settings.stronger.filter(|_| all > SLOW) {
+            let first = self
+                .iterate(
+                    method,
+                    (a, b),
+                    Settings {
+                        limit: Some(SLOW),
+                        ..settings
+                    },
+                )
+                .await;
+            if first.is_ok() || self.stop != StopReason::IterationLimit {
+                return first;
+            }
+            let limit = settings.limit.map(|all| all - self.iterations);
+            let second = self
+                .iterate(
+                    method,
+                    (a, b),
+                    Settings {
+                        precond: stronger,
+                        limit,
+                        ..settings
+                    },
+                )
+                .await;
+            if second.is_ok()
+                || self.stop == StopReason::Stagnated && method == Method::Cg
+                || self.iterations == all
+            {
+                return second;
+            }
+        }
+        let limit = settings.limit.map(|all| all - self.iterations);
+        self.iterate(method, (a, b), Settings { limit, ..settings })
+            .await
+    }
+
+    /// Goes on from the x that has been found so far.
     async fn iterate(
         &mut self,
-        solver: Iterative<T>,
-        b: &DeviceMatrix<T>,
-        tolerance: f64,
+        method: Method,
+        (a, b): (&SparseMatrix<T>, &DeviceMatrix<T>),
+        settings: Settings,
     ) -> Result<()> {
-        let (solving, name) = (solver.solve(b), self.solver.name());
+        let (solver, name) = (iterative(method, a, settings), self.solver.name());
+        let tolerance = settings.tolerance.unwrap_or(TOLERANCE);
+        let solving = if self.iterations == 0 {
+            solver.solve(b)
+        } else {
+            solver.solve_from(b, &self.x)
+        };
+        self.precond = Some(settings.precond);
         let bar = bar::show(&name, solving.progress(), tolerance);
         let (result, ()) = join(solving, bar).await;
         if let Some(found) = result.as_ref().map_or_else(Error::solution, Some) {
             (self.x, self.residual) = (found.x.clone(), found.residual);
-            (self.iterations, self.stop) = (found.iterations, found.stop);
+            (self.iterations, self.stop) = (self.iterations + found.iterations, found.stop);
         }
         result.map(drop)
     }
@@ -187,6 +249,9 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
         Precond::None => Preconditioner::None,
         Precond::Jacobi => Preconditioner::Jacobi,
         Precond::BlockJacobi => Preconditioner::BlockJacobi { order: BLOCK },
+        Precond::Ilu => Preconditioner::ilu(),
+        Precond::Ic => Preconditioner::ic(),
+        Precond::Amg => Preconditioner::multigrid(),
     };
     let mut solver = Iterative::compute(method, a, preconditioner).into_inner();
     if let Some(tolerance) = settings.tolerance {
@@ -200,8 +265,10 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
 
 /// The library's message, for one who chooses methods by flags and whose file counts from 1.
 fn explain(error: &Error) -> String {
-    let text =
-        (error.message().replace("`Svd`", "--method svd")).replace("`SparseLdlt`", "--method ldlt");
+    let text = (error.message().replace("`Svd`", "--method svd"))
+        .replace("`SparseLdlt`", "--method ldlt")
+        .replace("`SparseLu`", "--method lu")
+        .replace("more fill, or ", "");
     match error.kind() {
         ErrorKind::NotPositiveDefinite { .. }
         | ErrorKind::Singular { .. }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use lexopt::Parser;
 
-use super::common::Result;
+use super::common::{Result, value};
 
 pub const HELP: &str = "\
 Usage: solve FILE.mtx[.gz] [OPTIONS]
@@ -13,8 +13,9 @@ Usage: solve FILE.mtx[.gz] [OPTIONS]
 Solves A x = b, or the least-squares problem, for a real or complex Matrix Market matrix A.
 
   --rhs B.mtx   One column, in either format [default: A times ones]
-  --method M    auto, cg, bicgstab, gmres, lsqr, llt, ldlt, lu, qr or svd [default: auto]
-  --precond P   none, jacobi or block-jacobi [default: jacobi, unless it does not suit A]
+  --method M    auto, cg, minres, bicgstab, gmres, lsqr, llt, ldlt, lu, qr or svd [default: auto]
+  --precond P   none, jacobi, block-jacobi, ilu, ic or amg [default: jacobi, and if that is slow,
+                amg for cg and ilu for bicgstab and gmres]
   --tol T       The relative residual to reach, |b - A x| / |b| [default: 1e-8, or up to 1e-4 if
                 rounding allows no better]
   --max-iter N  The most iterations in all [default: for each method, 10 an unknown or 10,000]
@@ -23,9 +24,9 @@ Solves A x = b, or the least-squares problem, for a real or complex Matrix Marke
                 converged, seconds
   -h, --help    Print this help
 
-auto takes cg if A is symmetric or Hermitian with a positive diagonal, lsqr if it is not square or
-is plainly indefinite, and otherwise bicgstab. If that fails on a square A, it turns to ldlt or lu
-(unless --max-iter is given), and then to the other iterative methods.
+auto takes cg if A is symmetric or Hermitian with a positive diagonal, minres if it is plainly
+indefinite, lsqr if it is not square, and otherwise bicgstab. If that fails on a square A, it turns
+to ldlt or lu (unless --max-iter is given), and then to the other iterative methods.
 llt, ldlt and lu are sparse direct solvers: on the GPU with cuDSS, and otherwise on the host.
 qr and svd make A dense, up to 2^25 elements (5792 x 5792).
 
@@ -37,6 +38,7 @@ Exit status: 0 if solved, 1 for a numerical failure (stderr has the cause), 2 fo
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Solver {
     Cg,
+    Minres,
     BiCgStab,
     Gmres,
     Lsqr,
@@ -48,8 +50,9 @@ pub enum Solver {
 }
 
 impl Solver {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Cg,
+        Self::Minres,
         Self::BiCgStab,
         Self::Gmres,
         Self::Lsqr,
@@ -73,7 +76,7 @@ impl Solver {
     }
 
     pub fn needs_self_adjoint(self) -> bool {
-        matches!(self, Self::Cg | Self::Llt | Self::Ldlt)
+        matches!(self, Self::Cg | Self::Minres | Self::Llt | Self::Ldlt)
     }
 
     pub fn is_dense(self) -> bool {
@@ -86,6 +89,9 @@ pub enum Precond {
     None,
     Jacobi,
     BlockJacobi,
+    Ilu,
+    Ic,
+    Amg,
 }
 
 /// `None` leaves a choice to the program.
@@ -112,19 +118,21 @@ impl Options {
             match arg {
                 Long("rhs") => options.rhs = Some(parser.value()?.into()),
                 Long("method") => {
-                    let needs =
-                        "--method needs auto, cg, bicgstab, gmres, lsqr, llt, ldlt, lu, qr or svd";
+                    let needs = "--method needs auto, cg, minres, bicgstab, gmres, lsqr, llt, ldlt, lu, qr or svd";
                     options.method = value(parser, needs, |text| match text {
                         "auto" => Some(None),
                         _ => Solver::ALL.into_iter().find(|s| s.name() == text).map(Some),
                     })?;
                 }
                 Long("precond") => {
-                    let needs = "--precond needs none, jacobi or block-jacobi";
+                    let needs = "--precond needs none, jacobi, block-jacobi, ilu, ic or amg";
                     options.precond = Some(value(parser, needs, |text| match text {
                         "none" => Some(Precond::None),
                         "jacobi" => Some(Precond::Jacobi),
                         "block-jacobi" => Some(Precond::BlockJacobi),
+                        "ilu" => Some(Precond::Ilu),
+                        "ic" => Some(Precond::Ic),
+                        "amg" => Some(Precond::Amg),
                         _ => None,
                     })?);
                 }
@@ -149,11 +157,4 @@ impl Options {
         options.file = file.ok_or("a matrix file is needed")?.into();
         Ok(Some(options))
     }
-}
-
-/// What `parse` makes of a flag's value.
-fn value<V>(parser: &mut Parser, needs: &str, parse: impl Fn(&str) -> Option<V>) -> Result<V> {
-    let value = parser.value()?;
-    let parsed = value.to_str().and_then(parse);
-    parsed.ok_or_else(|| format!("{needs}, not {value:?}").into())
 }

@@ -28,7 +28,7 @@ fn diagonal_is<T: Scalar>(a: &HostSparse<T>, holds: impl Fn(T) -> bool) -> bool 
 
 /// The methods to try, of which there is at least one.
 fn methods<T: Scalar>(a: &HostSparse<T>, options: &Options) -> Vec<Solver> {
-    use Solver::{BiCgStab, Cg, Gmres, Ldlt, Lsqr, Lu};
+    use Solver::{BiCgStab, Cg, Gmres, Ldlt, Lsqr, Lu, Minres};
 
     let (rows, cols) = a.shape();
     let self_adjoint = is_self_adjoint(a);
@@ -38,9 +38,9 @@ fn methods<T: Scalar>(a: &HostSparse<T>, options: &Options) -> Vec<Solver> {
         None if !self_adjoint || diagonal_is(a, |d| d.re_im().0 < 0.0) => {
             vec![BiCgStab, Gmres, Lsqr]
         }
-        // With eigenvalues on both sides of zero, LSQR gains steadily where the others wander.
-        None if diagonal_is(a, |d| d.re_im().0 > 0.0) => vec![Cg, Lsqr, BiCgStab, Gmres],
-        None => vec![Lsqr, BiCgStab, Gmres],
+        // With eigenvalues on both sides of zero, MINRES and LSQR gain steadily where the others wander.
+        None if diagonal_is(a, |d| d.re_im().0 > 0.0) => vec![Cg, Minres, Lsqr, BiCgStab, Gmres],
+        None => vec![Minres, Lsqr, BiCgStab, Gmres],
     };
     // A limit on the iterations is one on the work, which a factorization would not keep to.
     if options.max_iterations.is_none() {
@@ -53,6 +53,7 @@ fn default_precond<T: Scalar>(a: &HostSparse<T>, solver: Solver) -> Precond {
     let helps = match solver {
         // Of a wide system's many solutions, LSQR finds the shortest only with none.
         Solver::Lsqr => a.shape().0 >= a.shape().1,
+        Solver::Minres => true,
         _ => diagonal_is(a, |d| d != T::ZERO),
     };
     if helps {
@@ -90,8 +91,14 @@ pub async fn solve<T: Scalar>(
         if cg_stagnated && !solver.is_sparse_direct() {
             break;
         }
+        let stronger = match solver {
+            Solver::Cg => Some(Precond::Amg),
+            Solver::BiCgStab | Solver::Gmres => Some(Precond::Ilu),
+            _ => None,
+        };
         let settings = Settings {
             precond,
+            stronger: stronger.filter(|_| options.precond.is_none()),
             tolerance: options.tolerance,
             limit: left,
         };
@@ -135,6 +142,7 @@ pub async fn solve<T: Scalar>(
         device: device.clone(),
         solver: best.solver,
         engine: best.engine,
+        precond: best.precond,
         shape: a.shape(),
         nnz: a.nnz(),
         iterations: attempts.iter().map(|attempt| attempt.iterations).sum(),

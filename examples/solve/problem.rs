@@ -1,20 +1,15 @@
 //! Reads a system, and refuses one that is unfit to solve.
 
-use std::io::BufRead;
 use std::path::Path;
 
-use linflow::matrix_market::{Field, Header, Matrix, Reader};
+use linflow::matrix_market::{Field, Header};
 use linflow::{Complex, HostSparse, Scalar};
 
-use super::common::{self, Result, about};
+use super::common::matrices::{Input, is_finite, open, read_finite};
+use super::common::{Result, about};
 use super::options::{Options, Solver};
 
-// Checked on the size line, which could otherwise fill the memory all by itself.
-const MAX_ORDER: usize = 1 << 24;
-const MAX_ENTRIES: usize = 1 << 28;
 const MAX_DENSE: usize = 1 << 25;
-
-type Input = Reader<Box<dyn BufRead>>;
 
 /// A·x = b, all of it finite.
 pub struct System<T: Scalar> {
@@ -44,18 +39,9 @@ impl Problem {
     }
 }
 
-fn open(path: &Path, check: impl Fn(&Header) -> Result<()>) -> Result<Input> {
-    let input = Reader::new(common::open(path)?)?;
-    check(input.header())?;
-    Ok(input)
-}
-
 fn check_matrix(header: &Header, method: Option<Solver>) -> Result<()> {
     let (rows, cols) = (header.nrows, header.ncols);
     let fault = match method {
-        _ if rows.max(cols) > MAX_ORDER || header.entries > MAX_ENTRIES => {
-            format!("past the limits: {MAX_ORDER} rows or columns, and {MAX_ENTRIES} entries")
-        }
         Some(solver) if solver.is_dense() && rows.saturating_mul(cols) > MAX_DENSE => {
             let name = solver.name();
             format!("past the limit of {MAX_DENSE} elements for {name}; use an iterative method")
@@ -77,24 +63,6 @@ fn check_rhs(b: &Header, a: &Header) -> Result<()> {
         return Err(format!("the right-hand side is {rows}×{cols}, but must be {needed}×1").into());
     }
     Ok(())
-}
-
-fn is_finite<T: Scalar>(value: T) -> bool {
-    value.re_im().0.is_finite() && value.re_im().1.is_finite()
-}
-
-fn read_finite<T: Scalar>(input: Input) -> Result<Matrix<T>> {
-    let matrix = input.read::<T>()?;
-    match matrix.triplets().iter().find(|entry| !is_finite(entry.2)) {
-        Some((i, j, _)) => {
-            let (row, col) = (i + 1, j + 1);
-            Err(
-                format!("the entry at ({row}, {col}), or the sum of several there, is not finite")
-                    .into(),
-            )
-        }
-        None => Ok(matrix),
-    }
 }
 
 impl<T: Scalar> System<T> {

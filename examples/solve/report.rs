@@ -3,7 +3,7 @@
 use linflow::{Device, SparseEngine, StopReason};
 
 use super::common;
-use super::options::Solver;
+use super::options::{Precond, Solver};
 
 /// The outcome. The iterations and the time are those of all the methods that were tried.
 #[derive(Debug)]
@@ -13,6 +13,8 @@ pub struct Report {
     pub solver: Solver,
     /// Its library, if it is a sparse direct one.
     pub engine: Option<SparseEngine>,
+    /// Its last preconditioner, if it is an iterative one.
+    pub precond: Option<Precond>,
     pub shape: (usize, usize),
     pub nnz: usize,
     pub iterations: usize,
@@ -56,7 +58,14 @@ impl Report {
         let engine = match self.engine {
             Some(SparseEngine::Cudss) => " (cuDSS, on the GPU)",
             Some(SparseEngine::Faer) => " (faer, on the host)",
-            _ => "",
+            _ => match self.precond {
+                Some(Precond::Jacobi) => " with Jacobi",
+                Some(Precond::BlockJacobi) => " with block Jacobi",
+                Some(Precond::Ilu) => " with ILU",
+                Some(Precond::Ic) => " with IC",
+                Some(Precond::Amg) => " with multigrid",
+                Some(Precond::None) | None => "",
+            },
         };
         format!(
             "device:            {}\n\

@@ -1,6 +1,7 @@
 //! The kernels that are generated for seeded programs compile, which needs no GPU.
 
 use std::iter;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -8,13 +9,15 @@ use super::mock_backend::Controlled;
 use super::recipe::Recipe;
 use super::runtime::wait;
 use crate::backend::cuda::driver::toolkit::Major;
-use crate::backend::cuda::generator::{Target, formula_source, generate};
+use crate::backend::cuda::generator::{ScriptKernel, Target, formula_source, generate};
 use crate::backend::cuda::kernels::Compiler;
 use crate::backend::cuda::kernels::formula::{InputForm, RecordInput};
 use crate::backend::open::open_cpu;
 use crate::base::scalar::Dtype;
+use crate::ir::script::{Expr, Script, Sweep};
 use crate::ir::{Elementary, Formula, Place};
-use crate::{Arg, Complex, Device, Fit, Program, Scalar};
+use crate::sparse::script::{Arithmetic, Builder, Schedule};
+use crate::{Arg, Complex, Device, Fit, Program, Scalar, SparseMatrix};
 
 fn compile<T: Scalar>(device: &Device, seed: u64) {
     let recipe = Recipe::new(seed);
@@ -51,6 +54,80 @@ fn the_kernels_of_formulas_compile() {
             Compiler::first_of(majors).compile_own("formula.cu", &source, 90, iter::empty());
         assert!(cubin.unwrap().starts_with(b"\x7fELF"), "{dtype:?}");
     }
+}
+
+/// A script with every kind of step.
+fn script<T: Scalar>() -> Arc<Script> {
+    let device = Device::cpu();
+    let a = SparseMatrix::<T>::identity(&device, 4);
+    let (mut s, schedule) = (
+        Builder::<T>::new(&device),
+        wait(Schedule::new(&a.structure, false)).unwrap(),
+    );
+    let (x, basis, matrix) = (s.vector_of(4, 1.0), s.columns(4, 2), s.matrix(&a));
+    let triangle = s.triangle(matrix, &schedule);
+    s.each_column(2, |s, k| {
+        let image = s.times(&a, x);
+        s.assign(
+            basis.at(k),
+            image / 2.0
+                - Expr::Blocks {
+                    blocks: x.operand,
+                    order: 1,
+                    x,
+                },
+        );
+        let (dot, size) = (s.dot(x, basis.at(k)), s.norm(x));
+        s.assign_if(
+            k,
+            x,
+            x * dot.conj().abs().hypot(size).max(dot.real().finite()),
+        );
+        s.log(k, size);
+        s.sweep(Sweep::Orthogonalize {
+            basis: basis.operand,
+            count: k,
+            w: x,
+            column: basis,
+            size,
+            norm: dot,
+        });
+        s.sweep(Sweep::Eliminate {
+            triangle,
+            is_definite: true,
+            inverses: x,
+        });
+        s.sweep(Sweep::Substitute {
+            triangle,
+            inverses: None,
+            x,
+        });
+    });
+    s.finish(2, 1).script
+}
+
+#[test]
+#[ignore = "needs NVRTC on the library search path"]
+fn the_kernels_of_scripts_compile() {
+    let (new, old) = (Major::Cuda13, Major::Cuda12);
+    let cases = [
+        (script::<f64>(), Dtype::F64, true, [old, new], 90),
+        (script::<f32>(), Dtype::F32, false, [new, old], 75),
+        (script::<Complex<f32>>(), Dtype::C32, true, [new, old], 75),
+        (script::<Complex<f64>>(), Dtype::C64, false, [new, old], 90),
+    ];
+    cases
+        .into_par_iter()
+        .for_each(|(script, dtype, is_grid, majors, architecture)| {
+            let source = ScriptKernel::new(&script, dtype).source(is_grid);
+            let cubin = Compiler::first_of(majors).compile_own(
+                "script.cu",
+                &source,
+                architecture,
+                iter::empty(),
+            );
+            assert!(cubin.unwrap().starts_with(b"\x7fELF"), "{dtype:?}");
+        });
 }
 
 /// The types, the compilers and the cards take turns.

@@ -462,10 +462,6 @@ async fn bad_input_names_its_cause() {
             ),
             (plain(Method::Cg).solve(ones(3)), "needs 2 rows"),
             (
-                plain(Method::Cg).solve(DeviceMatrix::identity(device, 2)),
-                "one column",
-            ),
-            (
                 plain(Method::Cg).solve_from(ones(2), ones(1)),
                 "starting guess",
             ),

@@ -100,14 +100,39 @@ impl Run {
 async fn every_method_solves_with_every_preconditioner() -> Result<(), String> {
     for device in devices() {
         for method in [
-            "cg", "bicgstab", "gmres", "lsqr", "llt", "ldlt", "lu", "qr", "svd",
+            "cg", "minres", "bicgstab", "gmres", "lsqr", "llt", "ldlt", "lu", "qr", "svd",
         ] {
-            for precond in ["none", "jacobi", "block-jacobi"] {
+            for precond in ["none", "jacobi", "block-jacobi", "ilu", "ic", "amg"] {
                 let flags = format!("--method {method} --precond {precond}");
                 let run = run(device, DEFINITE, None, &flags).await?;
                 run.assert_solved(method, 1.0);
                 assert!(run.json["rows"] == 3 && run.failures.is_empty(), "{run:?}");
             }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn auto_turns_to_a_stronger_preconditioner_when_jacobi_is_slow() -> Result<(), String> {
+    let n = 2000;
+    for (above, method) in [(-1.0, "cg"), (-0.999, "bicgstab")] {
+        let rows = (1..n).map(|i| format!("\n{i} {i} 2\n{} {i} -1\n{i} {} {above}", i + 1, i + 1));
+        let a = format!(
+            "coordinate real general\n{n} {n} {}{}\n{n} {n} 2",
+            3 * n - 2,
+            String::from_iter(rows)
+        );
+        for device in devices() {
+            let json = run(device, &a, None, "").await?.json;
+            assert!(
+                json["method"] == method && json["converged"] == true,
+                "{json}"
+            );
+            assert!(
+                (301..330).contains(&json["iterations"].as_u64().unwrap()),
+                "{json}"
+            );
         }
     }
     Ok(())
@@ -122,7 +147,7 @@ async fn auto_goes_by_shape_and_symmetry() -> Result<(), String> {
         ("array complex symmetric\n2 2\n4 0\n1 1\n5 0", "bicgstab", 0),
         (GENERAL, "bicgstab", 0),
         ("array real symmetric\n2 2\n-4\n1\n-5", "bicgstab", 0),
-        ("array real symmetric\n2 2\n4\n1\n0", "lsqr", 0),
+        ("array real symmetric\n2 2\n4\n1\n0", "minres", 0),
         // Indefinite, which its diagonal does not show.
         ("array real symmetric\n2 2\n1\n5\n2", "ldlt", 1),
         // A rotation, on which BiCGSTAB breaks down at once.
@@ -324,7 +349,7 @@ async fn bad_flags_and_files_are_refused() {
     let empty = |size: &str| format!("coordinate real general\n{size} 0");
     for (a, b, flags, cause) in [
         (GENERAL, None, "--method ilu", "--method needs"),
-        (GENERAL, None, "--precond ilu", "--precond needs"),
+        (GENERAL, None, "--precond sor", "--precond needs"),
         (GENERAL, None, "--tol nan", "--tol needs"),
         (GENERAL, None, "--tol -1", "--tol needs"),
         (GENERAL, None, "--max-iter 1.5", "--max-iter needs"),

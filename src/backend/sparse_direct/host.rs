@@ -330,10 +330,10 @@ impl<T: Wide> Host<T> {
             (sum + term, sum + term - sum - term)
         };
         let mut sums = filled(if is_adjoint { x.len() } else { 0 }, (T::ZERO, T::ZERO))?;
-        for i in 0..sums.len() {
+        for (i, &x) in x.iter().enumerate().take(sums.len()) {
             for (at, j) in self.whole.row(i) {
                 let (re, im) = self.values[at].re_im();
-                sums[j] = add(sums[j], T::from_re_im(re, -im) * x[i]);
+                sums[j] = add(sums[j], T::from_re_im(re, -im) * x);
             }
         }
         for (i, scales) in self.scales.iter().enumerate() {

@@ -38,7 +38,7 @@ pub(in crate::iterative) struct Multigrid<T: Scalar> {
 
 async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>) -> Result<()> {
     let n = a.nrows();
-    if !(1..=MOST_MODES).contains(block) || n % block != 0 {
+    if !(1..=MOST_MODES).contains(block) || !n.is_multiple_of(*block) {
         let message = format!(
             "multigrid's block must be from 1 to {MOST_MODES} and divide the order, {n}, but is {block}"
         );

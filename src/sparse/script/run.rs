@@ -20,7 +20,7 @@ pub(super) struct Slot {
 }
 
 pub(crate) struct Run<T> {
-    pub(super) script: Arc<Script>,
+    pub script: Arc<Script>,
     pub(super) state: DeviceMatrix<f64>,
     pub(super) slots: Vec<Slot>,
     /// About the [work](crate::ir::Call::work) in one call.

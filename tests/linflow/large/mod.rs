@@ -2,6 +2,7 @@
 
 mod assembly;
 mod eigenpairs;
+mod examples;
 mod incomplete;
 mod methods;
 mod multigrid;

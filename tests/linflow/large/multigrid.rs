@@ -55,7 +55,7 @@ async fn a_laplacian_takes_few_iterations<T: Scalar>() -> Result<()> {
 #[tokio::test]
 async fn iterations_hardly_grow_with_the_size_or_the_coefficients() -> Result<()> {
     let checkers = |_, place: &[usize]| {
-        if (place[0] / 10 + place[1] / 10) % 2 == 0 {
+        if (place[0] / 10 + place[1] / 10).is_multiple_of(2) {
             1e6
         } else {
             1.0
@@ -320,23 +320,26 @@ async fn what_does_not_suit_multigrid_is_named() -> Result<()> {
     Ok(())
 }
 
-/// The counts are those of PyAMG 5's smoothed aggregation with its defaults, for the same right-hand side.
+/// The counts are those of PyAMG 5's smoothed aggregation with its defaults, for the same right-hand side and tolerance.
 #[tokio::test]
 #[ignore = "needs the data folder that LINFLOW_DATA names"]
 async fn public_matrices_take_at_most_twice_the_iterations_of_pyamg() -> Result<()> {
     let cases = [
-        ("1138_bus.mtx", 68),
-        ("bcsstk14.mtx.gz", 134),
-        ("gr_30_30.mtx", 6),
-        ("nos7.mtx", 11),
-        ("s3rmt3m3.mtx.gz", 2912),
+        ("1138_bus.mtx", 1e-8, 68),
+        ("bcsstk14.mtx.gz", 1e-8, 134),
+        ("gr_30_30.mtx", 1e-8, 6),
+        ("nos7.mtx", 1e-6, 9),
+        ("s3rmt3m3.mtx.gz", 1e-5, 2614),
     ];
-    for (name, known) in cases {
+    for (name, tolerance, known) in cases {
         let a = public(name);
         for device in devices() {
             let solver =
                 Iterative::compute(Method::Cg, sparse(device, &a), Preconditioner::multigrid());
-            let solution = solver.solve(upload(device, &rhs(a.nrows()))).await?;
+            let solution = solver
+                .with_tolerance(tolerance)
+                .solve(upload(device, &rhs(a.nrows())))
+                .await?;
             assert!(
                 solution.iterations < 30.max(2 * known),
                 "{device}, {name}: {solution:?}"

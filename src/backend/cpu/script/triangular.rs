@@ -43,7 +43,8 @@ pub(super) fn eliminate<T: Scalar>(
                 let j = pattern.columns[above];
                 next += pattern.columns[next..row.end].partition_point(|&column| column < j);
                 if next < row.end && pattern.columns[next] == j {
-                    values[next] = values[next] - factor * values[above];
+                    let taken = factor * values[above];
+                    values[next] -= taken;
                 }
             }
         }

@@ -8,7 +8,7 @@
 // kind zero ends the run.
 #pragma once
 
-extern "C" __global__ void __launch_bounds__(THREADS) run(const __grid_constant__ ScriptLaunch launch) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) run(const __grid_constant__ ScriptLaunch launch) {
     extern __shared__ Word table[];
     __shared__ Place place;
     double* const state = launch.state;
