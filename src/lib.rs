@@ -32,6 +32,7 @@
 //! | Nonlinear models | [`DeviceMatrix::cwise_map`], [`Condition`], [`jacobian`] and [`Fit`] |
 //! | Thousands of problems in one call | [`Batch`] |
 //! | Sparse systems | [`SparseMatrix`], with [`Iterative`], or [`SparseLlt`], [`SparseLdlt`] and [`SparseLu`] |
+//! | A few eigenpairs of a sparse matrix | [`Eigenproblem`] |
 //! | Fourier transforms | [`DeviceMatrix::fft`] and [`DeviceMatrix::rfft`] |
 //! | Managed, mapped and pinned memory | [`DeviceMemory`] and [`HostMemory`] |
 //! | Your own CUDA code | [`Kernel`], [`Loan`], [`DeviceMatrix::view_raw`] and [`Stream::from_cuda`] |
@@ -122,6 +123,8 @@ pub use sparse::{
 #[doc = include_str!("../docs/cuda.md")]
 #[doc = include_str!("../docs/dense.md")]
 #[doc = include_str!("../docs/sparse.md")]
+#[doc = include_str!("../docs/preconditioners.md")]
+#[doc = include_str!("../docs/eigenproblems.md")]
 #[doc = include_str!("../docs/sparse-direct.md")]
 #[doc = include_str!("../docs/fft.md")]
 #[doc = include_str!("../docs/matrix-market.md")]
