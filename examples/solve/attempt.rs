@@ -267,8 +267,7 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
 fn explain(error: &Error) -> String {
     let text = (error.message().replace("`Svd`", "--method svd"))
         .replace("`SparseLdlt`", "--method ldlt")
-        .replace("`SparseLu`", "--method lu")
-        .replace("more fill, or ", "");
+        .replace("`SparseLu`", "--method lu");
     match error.kind() {
         ErrorKind::NotPositiveDefinite { .. }
         | ErrorKind::Singular { .. }

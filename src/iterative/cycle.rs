@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::scales::adjoint;
 use super::stage::Stage;
 use super::system::System;
-use super::writer::{Operator, SLICE, Writer};
+use super::writer::{Operator, Writer};
 use crate::ir::script::{Expr, Register, Vector};
-use crate::sparse::script::{Arithmetic, Run, State};
+use crate::sparse::script::{Arithmetic, Run, SLICE, State};
 use crate::{Result, Scalar};
 
 /// The most iterations in a slice.
-const LONGEST_SLICE: u64 = 250;
+const LONGEST_SLICE: usize = 250;
 
 /// Why a cycle ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,19 +135,6 @@ impl<'a, T: Scalar> Cycle<'a, T> {
         self.end_if(!self.count.below(left as f64), End::Limit);
     }
 
-    /// The iterations that take about a millisecond, so that a solve can be dropped, and other work gets its turn.
-    fn slice_length(&mut self) -> u64 {
-        let cost = self.s.cost();
-        let (bytes_a_nanosecond, barrier) = if self.s.device().is_gpu() {
-            (3000, 1500)
-        } else {
-            (20, 100)
-        };
-        let nanoseconds =
-            cost.traffic * size_of::<T>() as u64 / bytes_a_nanosecond + cost.barriers * barrier;
-        (1_000_000 / nanoseconds.max(1)).clamp(1, LONGEST_SLICE)
-    }
-
     /// Closes the loop that begins at `top`, and runs the script to its end.
     pub async fn run(mut self, top: usize) -> Result<(Run<T>, State, End)> {
         let needs_host = self.s.needs_host();
@@ -155,7 +142,7 @@ impl<'a, T: Scalar> Cycle<'a, T> {
             if needs_host {
                 4
             } else {
-                self.slice_length() as usize
+                self.s.slice_length().min(LONGEST_SLICE)
             },
             self.place,
         );

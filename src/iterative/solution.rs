@@ -84,7 +84,8 @@ impl<T: Scalar> Solution<T> {
             StopReason::Stagnated => (
                 ErrorKind::NoConvergence,
                 "stagnated",
-                "; try a looser tolerance, double precision or another method",
+                "; try a looser tolerance, double precision, or another method or preconditioner, and if the matrix is \
+                 singular, check that b is in its range",
             ),
             _ => (ErrorKind::NoConvergence, "reached the iteration limit", ""),
         };

@@ -10,7 +10,7 @@ use super::inverse::Inverse;
 use super::method::Method;
 use super::scales::Sizes;
 use super::system::{Checked, System};
-use super::vectors::hypot;
+use super::vectors::{hypot, least};
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// What has been done about uneven rows.
@@ -87,10 +87,7 @@ impl<T: Scalar> Stage<T> {
         if let (Rows::Weighed | Rows::Equalized, Some(sizes)) = (rows, system.scales.rows.clone()) {
             // With these, ‖W·r‖ / ‖W·b‖ is the root of the mean square of both relative residuals.
             let [norm, scaled_norm] = system.norms_of_b().await?;
-            let tiny = match size_of::<T::Real>() {
-                4 => f32::MIN_POSITIVE.into(),
-                _ => f64::MIN_POSITIVE,
-            };
+            let tiny = least::<T>();
             let plain = match rows {
                 Rows::Weighed => (sizes.least * (scaled_norm / norm)).max(tiny),
                 _ => tiny,

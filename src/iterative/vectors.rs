@@ -120,3 +120,12 @@ pub(super) fn greatest<T: Scalar>() -> f64 {
 pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
     x.re_im().0.hypot(x.re_im().1)
 }
+
+/// The least normal number of a type.
+pub(super) fn least<T: Scalar>() -> f64 {
+    if size_of::<T::Real>() == 4 {
+        f32::MIN_POSITIVE.into()
+    } else {
+        f64::MIN_POSITIVE
+    }
+}

@@ -7,11 +7,9 @@ use futures::future::BoxFuture;
 
 use super::vectors::give_way;
 use crate::ir::script::{BEGIN, Expr, Vector};
-use crate::sparse::script::{Builder, DONE, Run, State};
+use crate::sparse::script::{Builder, Run, SLICE, State};
 use crate::{Device, DeviceMatrix, Result, Scalar};
 
-/// The code of the pause at the end of a slice. A script's own codes follow it.
-pub(super) const SLICE: u32 = DONE + 1;
 /// The code of the pause for the first operator.
 const FIRST_OPERATOR: u32 = 64;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::matrix::SparseMatrix;
-use super::script::{Builder, Schedule};
+use super::script::{Builder, SLICE, Schedule};
 use crate::ir::Opcode;
 use crate::ir::script::{BEGIN, Sweep};
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, Side};
@@ -109,15 +109,15 @@ impl<T: Scalar> SparseTriangular<T> {
             .inverses
             .as_ref()
             .map(|inverses| script.input(inverses));
-        script.each_column(count, |script, column| {
-            script.sweep(Sweep::Substitute {
-                triangle,
-                inverses,
-                x: x.at(column),
-            });
+        let (column, top) = script.begin_columns();
+        script.sweep(Sweep::Substitute {
+            triangle,
+            inverses,
+            x: x.at(column),
         });
-        let run = script.finish(0, count);
-        let waiter = run.submit(BEGIN);
+        let slice = script.end_columns((column, top), count);
+        let run = script.finish(0, slice);
+        let waiter = (1..count.div_ceil(slice)).fold(run.submit(BEGIN), |_, _| run.submit(SLICE));
         Op::new(run.get(x), waiter)
     }
 }

@@ -66,44 +66,51 @@ fn script<T: Scalar>() -> Arc<Script> {
     );
     let (x, basis, matrix) = (s.vector_of(4, 1.0), s.columns(4, 2), s.matrix(&a));
     let triangle = s.triangle(matrix, &schedule);
-    s.each_column(2, |s, k| {
-        let image = s.times(&a, x);
-        s.assign(
-            basis.at(k),
-            image / 2.0
-                - Expr::Blocks {
-                    blocks: x.operand,
-                    order: 1,
-                    x,
-                },
-        );
-        let (dot, size) = (s.dot(x, basis.at(k)), s.norm(x));
-        s.assign_if(
-            k,
-            x,
-            x * dot.conj().abs().hypot(size).max(dot.real().finite()),
-        );
-        s.log(k, size);
-        s.sweep(Sweep::Orthogonalize {
-            basis: basis.operand,
-            count: k,
-            w: x,
-            column: basis,
-            size,
-            norm: dot,
-        });
-        s.sweep(Sweep::Eliminate {
-            triangle,
-            is_definite: true,
-            inverses: x,
-        });
-        s.sweep(Sweep::Substitute {
-            triangle,
-            inverses: None,
-            x,
-        });
+    let (k, top) = s.begin_columns();
+    let image = s.times(&a, x);
+    s.assign(
+        basis.at(k),
+        image / 2.0
+            - Expr::Blocks {
+                blocks: x.operand,
+                order: 1,
+                x,
+            },
+    );
+    let (dot, size) = (s.dot(x, basis.at(k)), s.norm(x));
+    s.assign_if(
+        k,
+        x,
+        x * dot.conj().abs().hypot(size).max(dot.real().finite()),
+    );
+    s.log(k, size);
+    s.sweep(Sweep::Orthogonalize {
+        basis: basis.operand,
+        count: k,
+        w: x,
+        column: basis,
+        size,
+        norm: dot,
     });
+    s.sweep(Sweep::Eliminate {
+        triangle,
+        is_definite: true,
+        inverses: x,
+    });
+    s.sweep(Sweep::Substitute {
+        triangle,
+        inverses: None,
+        x,
+    });
+    s.end_columns((k, top), 2);
     s.finish(2, 1).script
+}
+
+/// A script with no register.
+fn plain_script() -> Arc<Script> {
+    let mut s = Builder::<f32>::new(&Device::cpu());
+    s.vector_of(4, 1.0);
+    s.finish(0, 1).script
 }
 
 #[test]
@@ -112,7 +119,7 @@ fn the_kernels_of_scripts_compile() {
     let (new, old) = (Major::Cuda13, Major::Cuda12);
     let cases = [
         (script::<f64>(), Dtype::F64, true, [old, new], 90),
-        (script::<f32>(), Dtype::F32, false, [new, old], 75),
+        (plain_script(), Dtype::F32, false, [new, old], 75),
         (script::<Complex<f32>>(), Dtype::C32, true, [new, old], 75),
         (script::<Complex<f64>>(), Dtype::C64, false, [new, old], 90),
     ];

@@ -3,6 +3,7 @@
 //! Each iteration finds the best vectors within the present ones X, their preconditioned residuals W, and the last step P.
 
 use super::basis::{extend, ritz};
+use super::dense;
 use super::pairs::Eigenpairs;
 use super::pencil::{Errors, Pencil, not_definite};
 use crate::base::error::counted;
@@ -17,7 +18,11 @@ use crate::{DeviceMatrix, Error, ErrorKind, Qr, Result, Scalar, SparseMatrix};
 
 /// A problem is solved as a dense one if it has at most so many unknowns, or so many for each vector of the block.
 const DENSE: (usize, usize) = (64, 5);
-/// A solve has stagnated if nothing has gained for so many iterations more than it had taken until then.
+/// The least vectors beyond the wanted ones, which make the last of those converge sooner.
+const GUARDS: usize = 3;
+/// The block grows until it has a value that is not zero, or about so many more vectors than are wanted.
+const MOST_ZEROS: usize = 64;
+/// A solve has stagnated if nothing has gained for so many iterations, and a quarter of those before.
 const PATIENCE: usize = 20;
 
 pub(super) struct Lobpcg<T: Scalar> {
@@ -29,6 +34,41 @@ pub(super) struct Lobpcg<T: Scalar> {
     pub rule: Rule,
     pub max_iterations: usize,
     pub reporter: Reporter,
+}
+
+/// Whether all values in view are zero but for rounding, so that nothing shows how well they are known.
+fn is_blind(errors: &[Errors]) -> bool {
+    errors.iter().all(|each| each.is_zero) && errors.iter().any(|each| each.residual > 0.0)
+}
+
+/// The least residual and sum of values so far, and the iteration by which one of them must have fallen again.
+struct Gains {
+    residual: f64,
+    sum: f64,
+    deadline: usize,
+}
+
+impl Gains {
+    fn new(iteration: usize) -> Self {
+        Self {
+            residual: f64::INFINITY,
+            sum: f64::INFINITY,
+            deadline: iteration + PATIENCE,
+        }
+    }
+
+    fn go_on(&mut self, iteration: usize, residual: f64, errors: &[Errors]) -> bool {
+        let sum: f64 = errors.iter().map(|each| each.value).sum();
+        let noise: f64 = errors
+            .iter()
+            .map(|each| each.value.abs() * each.floor.min(1.0))
+            .sum();
+        if residual < 0.9 * self.residual || sum < self.sum - noise {
+            (self.residual, self.sum) = (self.residual.min(residual), self.sum.min(sum));
+            self.deadline = iteration + PATIENCE + iteration / 4;
+        }
+        iteration <= self.deadline
+    }
 }
 
 /// The columns with these indices.
@@ -76,84 +116,85 @@ impl<T: Scalar> Lobpcg<T> {
     }
 
     fn is_done(&self, errors: &Errors) -> bool {
-        let is_rounding = errors.residual <= errors.floor
-            && (errors.is_zero || !self.rule.is_given && errors.scaled <= self.rule.small);
+        let is_rounding = !self.rule.is_given
+            && errors.residual <= errors.floor
+            && errors.scaled <= self.rule.small;
         errors.residual <= self.rule.tolerance || is_rounding
     }
 
+    /// The wanted pairs among the columns of `x`. If they have not all converged, the solve has stopped for the reason `short`.
     fn conclude(
         &self,
         x: &DeviceMatrix<T>,
         errors: &[Errors],
         iterations: usize,
         short: StopReason,
-    ) -> (Eigenpairs<T>, f64) {
-        let wanted = &errors[..self.count];
-        let is_small = |errors: &Errors| self.is_done(errors) || errors.scaled <= self.rule.small;
+    ) -> Eigenpairs<T> {
+        let mut order = Vec::from_iter(0..self.count);
+        order.sort_by(|&i, &j| errors[i].value.total_cmp(&errors[j].value));
+        let wanted = || order.iter().map(|&j| &errors[j]);
         let stop = match () {
-            () if wanted.iter().all(|each| {
-                self.is_done(each) && (each.is_zero || each.residual <= self.rule.tolerance)
-            }) =>
-            {
+            () if short == StopReason::IterationLimit => short,
+            // Single precision cannot tell such values from those of a fine mesh.
+            () if is_blind(errors) && errors.len() < x.nrows() && T::DTYPE.epsilon() > 1e-8 => {
+                StopReason::Stagnated
+            }
+            () if wanted().all(|each| each.residual <= self.rule.tolerance) => {
                 StopReason::Converged
             }
-            () if wanted.iter().all(|each| self.is_done(each)) => StopReason::RoundingLimit,
-            () if short == StopReason::Stagnated
-                && !self.rule.is_given
-                && wanted.iter().all(is_small) =>
-            {
+            () if !self.rule.is_given && wanted().all(|each| each.scaled <= self.rule.small) => {
                 StopReason::RoundingLimit
             }
-            () => short,
+            () => StopReason::Stagnated,
         };
-        let pairs = Eigenpairs {
-            values: wanted.iter().map(|each| narrow(each.value)).collect(),
-            vectors: x.block(0, 0, x.nrows(), self.count).copy().into_inner(),
-            residuals: wanted.iter().map(|each| each.residual).collect(),
+        Eigenpairs {
+            values: wanted().map(|each| narrow(each.value)).collect(),
+            vectors: choose(x, &order),
+            residuals: wanted().map(|each| each.residual).collect(),
             iterations,
             stop,
-        };
-        (
-            pairs,
-            wanted.iter().map(|each| each.residual).fold(0.0, f64::max),
-        )
+        }
     }
 
-    /// The error for pairs that have missed the tolerance, by this residual.
-    pub fn failure(&self, pairs: Eigenpairs<T>, worst: f64) -> Error {
+    /// The error for pairs that have missed the tolerance.
+    pub fn failure(&self, pairs: Eigenpairs<T>) -> Error {
         let (event, advice) = match pairs.stop {
+            StopReason::Stagnated if T::DTYPE.epsilon() > 1e-8 => (
+                "stagnated",
+                "rounding is the likely cause, so try double precision",
+            ),
             StopReason::Stagnated => (
                 "stagnated",
-                "a looser tolerance, double precision or another preconditioner",
+                "rounding is the likely cause, so try a looser tolerance or a coarser mesh",
             ),
             _ => (
                 "reached the iteration limit",
-                "a stronger preconditioner, such as a `SparseLlt`",
+                "try a stronger preconditioner, such as a `SparseLlt`",
             ),
         };
         let (iterations, tolerance) = (counted(pairs.iterations, "iteration"), self.rule.tolerance);
+        let worst = pairs.residuals.iter().copied().fold(0.0, f64::max);
         let message = format!(
-            "LOBPCG {event} after {iterations}, at a relative residual of {worst:.2e} (tolerance {tolerance:.2e}); try {advice}"
+            "the eigensolver {event} after {iterations}, at a relative residual of {worst:.2e} (tolerance {tolerance:.2e}); {advice}"
         );
         Error::new(ErrorKind::NoConvergence, message).with_partial(pairs)
     }
 
-    /// The first vectors: the guess, and then random ones, which the preconditioner smooths.
-    async fn start(&self, inverse: &Inverse<T>, block: usize) -> Result<DeviceMatrix<T>> {
+    /// Adds random vectors to an orthonormal `x`, up to so many. The preconditioner smooths them.
+    async fn widen(
+        &self,
+        mut x: DeviceMatrix<T>,
+        inverse: &Inverse<T>,
+        block: usize,
+    ) -> Result<DeviceMatrix<T>> {
         let (device, n) = (self.pencil.k.device(), self.pencil.k.nrows());
-        let mut x = DeviceMatrix::zeros(device, n, 0).into_inner();
         for attempt in 0..4 {
             let columns =
                 (x.ncols()..block).map(|j| random::<T>(device, n, (attempt * block + j) as u32));
-            let more = match (attempt, &self.guess) {
-                (0, Some(guess)) => guess.block(0, 0, n, block.min(guess.ncols())).into(),
-                (0 | 1, _) => {
-                    inverse
-                        .apply(DeviceMatrix::hstack(device, columns).into_inner())
-                        .await?
-                }
-                _ => DeviceMatrix::hstack(device, columns).into_inner(),
-            };
+            let mut more = DeviceMatrix::hstack(device, columns).into_inner();
+            if attempt == 0 {
+                more = inverse.apply(more).await?;
+            }
             let more = extend(&self.pencil, &x, more).await?;
             x = DeviceMatrix::hstack(device, [x, more]).into_inner();
             if x.ncols() == block {
@@ -163,75 +204,136 @@ impl<T: Scalar> Lobpcg<T> {
         Err(not_definite())
     }
 
-    /// Gives the lowest pairs that it finds, with the greatest of their residuals.
-    pub async fn run(&self) -> Result<(Eigenpairs<T>, f64)> {
+    async fn solve_densely(&self, sizes: &DeviceMatrix<T>) -> Result<Eigenpairs<T>> {
+        let (n, mut best) = (self.pencil.k.nrows(), None);
+        for is_inverse in [false, true] {
+            let all = match is_inverse {
+                false => dense::directly(&self.pencil).await?,
+                true => match dense::by_inverse(&self.pencil).await {
+                    Ok(all) => all,
+                    Err(_) => break,
+                },
+            };
+            // The values of a few more, and of all that are zero, are in view.
+            let mut block = self.count + GUARDS;
+            let pairs = loop {
+                let x = DeviceMatrix::from(all.block(0, 0, n, block.min(n)));
+                let (_, errors) = self.pencil.judge(&x, sizes).await?;
+                if block >= n || !is_blind(&errors) {
+                    break self.conclude(&x, &errors, 0, StopReason::Stagnated);
+                }
+                block *= 2;
+            };
+            if pairs.stop == StopReason::Converged {
+                return Ok(pairs);
+            }
+            let rank = |pairs: &Eigenpairs<T>| {
+                (
+                    !pairs.stop.is_success(),
+                    pairs.residuals.iter().sum::<f64>(),
+                )
+            };
+            best = best
+                .filter(|best| rank(best) <= rank(&pairs))
+                .or(Some(pairs));
+        }
+        Ok(best.expect("the first form gives pairs"))
+    }
+
+    /// The best `block` vectors within a basis, and then the steps that led to the `active` ones.
+    async fn improve(
+        &self,
+        basis: DeviceMatrix<T>,
+        block: usize,
+        active: &[usize],
+    ) -> Result<DeviceMatrix<T>> {
+        let (width, adjoint) = (basis.ncols(), basis.adjoint());
+        let [k, m] = [
+            (&self.pencil.k * &basis).into_inner(),
+            self.pencil.times_mass(&basis),
+        ]
+        .map(|image| (&adjoint * image).into_inner());
+        let (y, upper) = ritz(k, m).await?;
+        let mut kept = DeviceMatrix::from(y.block(0, 0, width, block));
+        let (rest, steps) = (width - block, active.len().min(width - block));
+        if steps > 0 {
+            // A step is the part of an earlier vector that the new ones lack.
+            let earlier = choose(&y.block(0, block, block, rest).adjoint(), &active[..steps]);
+            let step = y.block(0, block, width, rest) * Qr::compute(earlier).q();
+            kept = DeviceMatrix::hstack(basis.device(), [kept, step.into_inner()]).into_inner();
+        }
+        Ok((basis * upper.solve(kept)).into_inner())
+    }
+
+    /// Gives the lowest pairs that it finds.
+    pub async fn run(&self) -> Result<Eigenpairs<T>> {
         let (pencil, sizes) = (&self.pencil, self.pencil.sizes());
         let (device, n) = (pencil.k.device(), pencil.k.nrows());
-        // More vectors than are wanted make the last of those converge sooner.
-        let block = self.count + (self.count / 5).max(3);
-        if n <= DENSE.0.max(DENSE.1 * block) {
-            let m = pencil
-                .m
-                .as_ref()
-                .map_or_else(|| DeviceMatrix::identity(device, n), SparseMatrix::to_dense);
-            let (y, upper) = ritz(pencil.k.to_dense().into_inner(), m.into_inner()).await?;
-            let x = upper.solve(y.block(0, 0, n, block.min(n))).into_inner();
-            let (_, errors) = pencil.judge(&x, &sizes).await?;
-            return Ok(self.conclude(&x, &errors, 0, StopReason::Stagnated));
+        let mut block = self.count + (self.count / 5).max(GUARDS);
+        let is_small = |block: usize| n <= DENSE.0.max(DENSE.1 * block);
+        if is_small(block) {
+            return self.solve_densely(&sizes).await;
         }
-
         let (mut shift, mut inverse) = (0.0, self.invert(0.0).await?);
-        let mut basis = self.start(&inverse, block).await?;
-        let (mut active, mut deadline, mut best) =
-            (Vec::new(), PATIENCE, (f64::INFINITY, f64::INFINITY));
-        for iteration in 0.. {
-            let (width, adjoint) = (basis.ncols(), basis.adjoint());
-            let (y, upper) = ritz(
-                (&adjoint * (&pencil.k * &basis)).into_inner(),
-                (adjoint * pencil.times_mass(&basis)).into_inner(),
+        let mut basis = DeviceMatrix::zeros(device, n, 0).into_inner();
+        if let Some(guess) = &self.guess {
+            basis = extend(
+                pencil,
+                &basis,
+                guess.block(0, 0, n, self.count.min(guess.ncols())).into(),
             )
             .await?;
-            let mut kept = DeviceMatrix::from(y.block(0, 0, width, block));
-            let (rest, steps) = (width - block, active.len().min(width - block));
-            if steps > 0 {
-                // The step is the part of the earlier vectors that the new ones lack.
-                let earlier = choose(&y.block(0, block, block, rest).adjoint(), &active[..steps]);
-                let step = y.block(0, block, width, rest) * Qr::compute(earlier).q();
-                kept = DeviceMatrix::hstack(device, [kept, step.into_inner()]).into_inner();
-            }
-            let known = (basis * upper.solve(kept)).into_inner();
+        }
+        let (mut basis, mut active, mut gains) = (
+            self.widen(basis, &inverse, block).await?,
+            Vec::new(),
+            Gains::new(0),
+        );
+        for iteration in 0.. {
+            let known = self.improve(basis, block, &active).await?;
             let x = DeviceMatrix::from(known.block(0, 0, n, block));
             let (r, errors) = pencil.judge(&x, &sizes).await?;
+            let (wanted, guard) = (&errors[..self.count], &errors[self.count]);
+            self.reporter.report(
+                iteration,
+                wanted.iter().map(|each| each.residual).fold(0.0, f64::max),
+            );
 
-            let wanted = &errors[..self.count];
-            let worst = wanted.iter().map(|each| each.residual).fold(0.0, f64::max);
-            self.reporter.report(iteration, worst);
-            let sum: f64 = wanted.iter().map(|each| each.value).sum();
-            let noise: f64 = wanted
-                .iter()
-                .map(|each| each.value.abs() * each.floor.min(1.0))
-                .sum();
+            // A guess may be exact and yet not the lowest. The random vectors beside it would then find a lower one.
+            let is_unsure = self.guess.is_some()
+                && !self.is_done(guard)
+                && guard.scaled > self.rule.tolerance.sqrt();
             let open = wanted
                 .iter()
                 .filter(|each| !self.is_done(each))
-                .map(|each| each.residual)
-                .fold(0.0, f64::max);
-            if open < 0.9 * best.0 || sum < best.1 - noise {
-                (best, deadline) = (
-                    (best.0.min(open), best.1.min(sum)),
-                    iteration + PATIENCE + iteration / 4,
+                .chain(is_unsure.then_some(guard));
+            let open = open.map(|each| each.residual).reduce(f64::max);
+            if is_blind(&errors)
+                && block < self.count + MOST_ZEROS
+                && iteration < self.max_iterations
+            {
+                block *= 2;
+                if is_small(block) {
+                    return self.solve_densely(&sizes).await;
+                }
+                (basis, active, gains) = (
+                    self.widen(x, &inverse, block).await?,
+                    Vec::new(),
+                    Gains::new(iteration),
                 );
+                continue;
             }
-            let stop = match () {
-                () if wanted.iter().all(|each| self.is_done(each)) => Some(StopReason::Converged),
-                () if iteration > deadline => Some(StopReason::Stagnated),
-                () => (iteration >= self.max_iterations).then_some(StopReason::IterationLimit),
-            };
-            if let Some(stop) = stop {
-                return Ok(self.conclude(&x, &errors, iteration, stop));
+            match open {
+                Some(open)
+                    if gains.go_on(iteration, open, &errors) && iteration < self.max_iterations => {
+                }
+                Some(_) if iteration >= self.max_iterations => {
+                    return Ok(self.conclude(&x, &errors, iteration, StopReason::IterationLimit));
+                }
+                _ => return Ok(self.conclude(&x, &errors, iteration, StopReason::Stagnated)),
             }
 
-            // The preconditioner must be definite, so its matrix is moved to the right of the spectrum's low end.
+            // The preconditioner must be definite, so its matrix is shifted past the spectrum's low end.
             let (lowest, is_built_in) = (
                 errors[0],
                 self.preconditioner

@@ -1,6 +1,7 @@
 //! A few eigenpairs of a large self-adjoint matrix, or of a pair of them.
 
 mod basis;
+mod dense;
 mod lobpcg;
 mod pairs;
 mod pencil;

@@ -18,8 +18,8 @@ pub struct Eigenpairs<T: Scalar> {
     pub values: Vec<T::Real>,
     /// A column for each, with Xᴴ·M·X = I.
     pub vectors: DeviceMatrix<T>,
-    /// ‖K·x − λ·M·x‖ / (|λ|·‖M·x‖) for each, computed anew from x. For a λ that is zero but for rounding, the greatest that the
-    /// solve has in view stands in.
+    /// ‖K·x − λ·M·x‖ / (|λ|·‖M·x‖) for each, computed anew from x. For a λ that is zero but for rounding, the nearest that is not
+    /// stands in.
     pub residuals: Vec<f64>,
     /// The iterations, each of which works on all pairs that have yet to converge.
     pub iterations: usize,

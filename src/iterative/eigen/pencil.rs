@@ -2,7 +2,9 @@
 
 use futures::future::try_join_all;
 
-use crate::iterative::vectors::{hypot, narrow, random, real, reciprocals, roots, row_norms};
+use crate::iterative::vectors::{
+    hypot, least, narrow, random, real, reciprocals, roots, row_norms,
+};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// A residual within so many epsilons of the terms that it is made of is rounding.
@@ -128,7 +130,7 @@ impl<T: Scalar> Pencil<T> {
             .into_inner();
         // Squares of these are in range whatever the matrices' units.
         let (largest, mass) = (
-            real(&sizes.max_abs()).await?.max(f32::MIN_POSITIVE.into()),
+            real(&sizes.max_abs()).await?.max(least::<T>()),
             real(&mx.max_abs()).await?,
         );
         let relative = hypot((1.0 / largest, sizes), (0.0, None));
@@ -137,7 +139,7 @@ impl<T: Scalar> Pencil<T> {
             (T::DTYPE.epsilon().powi(4), None),
         )));
         let (unit, ones) = (
-            narrow::<T>(1.0 / real(&r.max_abs()).await?.max(f32::MIN_POSITIVE.into())),
+            narrow::<T>(1.0 / real(&r.max_abs()).await?.max(least::<T>())),
             DeviceMatrix::filled(x.device(), x.nrows(), 1, T::ONE),
         );
         let norms = |y: &DeviceMatrix<T>, weights: &DeviceMatrix<T>, factor: T| {
@@ -160,12 +162,18 @@ impl<T: Scalar> Pencil<T> {
             |j: usize| rows[0][(0, j)],
             |row: usize, j: usize| rows[row][(0, j)].sqrt(),
         );
-        let greatest = (0..x.ncols()).map(|j| value(j).abs()).fold(0.0, f64::max);
-        let errors = (0..x.ncols()).map(|j| {
-            let noise = ROUNDING * T::DTYPE.epsilon() * largest * root(5, j) / (mass * root(2, j));
-            let is_zero = value(j).abs() <= noise;
-            let scale = if is_zero {
-                greatest.max(noise)
+        let (columns, rounding) = (0..x.ncols(), ROUNDING * T::DTYPE.epsilon());
+        let greatest = columns.clone().map(|j| value(j).abs()).fold(0.0, f64::max);
+        let terms = |j: usize| largest * root(5, j) / (mass * root(2, j));
+        let is_zero = |j: usize| value(j).abs() <= rounding * terms(j).max(greatest);
+        let nearest = columns
+            .clone()
+            .filter(|&j| !is_zero(j))
+            .map(|j| value(j).abs())
+            .reduce(f64::min);
+        let errors = columns.map(|j| {
+            let scale = if is_zero(j) {
+                nearest.unwrap_or(terms(j))
             } else {
                 value(j).abs()
             };
@@ -173,12 +181,13 @@ impl<T: Scalar> Pencil<T> {
                 0.0 => 0.0,
                 norm => norm / unit / (mass * root(to, j)) / scale,
             };
+            let (residual, floor) = (relative(1, 2), rounding * terms(j) / scale);
             Errors {
                 value: value(j),
-                residual: relative(1, 2),
-                scaled: relative(3, 4),
-                floor: noise / scale,
-                is_zero,
+                residual,
+                scaled: relative(3, 4).min(residual),
+                floor,
+                is_zero: is_zero(j),
             }
         });
         Ok((r, errors.collect()))

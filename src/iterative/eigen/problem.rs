@@ -84,7 +84,8 @@ impl<T: Scalar> Eigenproblem<T> {
         }
     }
 
-    /// The same problem with columns to start from, such as the vectors of a nearby one. They may be any number.
+    /// The same problem with columns to start from, such as the vectors of a nearby one. It takes as many of them as pairs are
+    /// wanted. Random vectors beside them find any lower pair that they lack, so even an exact guess takes some iterations.
     #[must_use]
     pub fn with_guess(&self, guess: impl Operand<T>) -> Self {
         Self {
@@ -191,7 +192,7 @@ impl<T: Scalar> Eigenproblem<T> {
                 max_iterations,
                 reporter,
             };
-            let (mut pairs, worst) = solver.run().await?;
+            let mut pairs = solver.run().await?;
             if is_highest {
                 pairs.values.iter_mut().for_each(|value| *value = -*value);
             }
@@ -199,7 +200,7 @@ impl<T: Scalar> Eigenproblem<T> {
             if pairs.stop.is_success() {
                 Ok(pairs)
             } else {
-                Err(solver.failure(pairs, worst))
+                Err(solver.failure(pairs))
             }
         });
         EigenSolving { job, progress }

@@ -151,7 +151,7 @@ fn breakdown<T: Scalar>(inverses: &[T], is_definite: bool) -> Error {
         Some(pivot) => (
             ErrorKind::Singular { pivot },
             format!(
-                "ILU has a zero pivot in row {pivot}, and does not exchange rows; use more fill, or `SparseLu`"
+                "ILU has a zero pivot in row {pivot}, and does not exchange rows; use `SparseLu`"
             ),
         ),
         None => (

@@ -11,7 +11,6 @@ use crate::ir::script::{Expr, Vector};
 use crate::ir::{Opcode, Sparse};
 use crate::iterative::operator::LinearOperator;
 use crate::iterative::writer::{Operator, Writer};
-use crate::sparse::script::Arithmetic;
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// A solver that serves as another's preconditioner.
@@ -113,12 +112,10 @@ impl<T: Scalar> Inverse<T> {
             _ => {}
         }
         let (mut s, count) = (Writer::new(x.device()), x.ncols());
-        let (x, column) = (s.own(x), s.scalar(0.0));
-        let top = s.label();
+        let (x, (column, top)) = (s.own(x), s.begin_columns());
         let y = self.write(&mut s, x.at(column).into());
         s.assign(x.at(column), y);
-        s.set(column, column + 1.0);
-        s.jump(!column.below(count as f64), top);
-        Ok(s.run(0, count, |_| ()).await?.0.get(x))
+        let slice = s.end_columns((column, top), count);
+        Ok(s.run(0, slice, |_| ()).await?.0.get(x))
     }
 }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::arithmetic::Arithmetic;
-use super::run::{DONE, Run, Slot};
+use super::run::{DONE, Run, SLICE, Slot};
 use super::schedule::Schedule;
 use crate::dense::Operation;
 use crate::ir::Opcode;
@@ -25,11 +25,11 @@ pub(crate) struct Builder<T> {
 
 /// What the steps of a script take, if each runs once.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Cost {
+struct Cost {
     /// The elements that they move.
-    pub traffic: u64,
+    traffic: u64,
     /// How often all threads wait for each other.
-    pub barriers: u64,
+    barriers: u64,
 }
 
 /// The vector that an expression multiplies by a matrix, at its top.
@@ -392,15 +392,40 @@ impl<T: Scalar> Builder<T> {
         self.end_if(begun);
     }
 
-    /// Runs `body` for each index below `count`, which is not zero.
-    pub fn each_column(&mut self, count: usize, body: impl FnOnce(&mut Self, Register)) {
-        let (index, top) = (self.scalar(0.0), self.label());
-        body(self, index);
-        self.set(index, index + 1.0);
-        self.jump(!index.below(count as f64), top);
+    /// Begins steps that run once for each column, up to [`end_columns`](Self::end_columns). Gives the column's index, and a label.
+    pub fn begin_columns(&mut self) -> (Register, usize) {
+        (self.scalar(0.0), self.label())
     }
 
-    pub fn cost(&mut self) -> Cost {
+    /// Ends those steps, for a `count` that is not zero. The script pauses with [`SLICE`] after so many columns as this gives.
+    pub fn end_columns(&mut self, (index, top): (Register, usize), count: usize) -> usize {
+        let (length, place) = (self.slice_length().min(count), self.register());
+        // A register begins as anything, so the first column sets it.
+        self.set(place, index.at_most(0.0).select(1.0, place + 1.0));
+        self.set(index, index + 1.0);
+        let more = self.begin_if(index.below(count as f64));
+        self.jump(!place.below(length as f64), top);
+        self.set(place, 0.0);
+        self.pause_if(1.0, SLICE);
+        self.jump(0.0, top);
+        self.end_if(more);
+        length
+    }
+
+    /// How many runs of the steps so far take about a millisecond. A slice of that length can be dropped, and lets other work have its turn.
+    pub fn slice_length(&mut self) -> usize {
+        let cost = self.cost();
+        let (bytes_a_nanosecond, barrier) = if self.device.is_gpu() {
+            (3000, 1500)
+        } else {
+            (20, 100)
+        };
+        let nanoseconds =
+            cost.traffic * size_of::<T>() as u64 / bytes_a_nanosecond + cost.barriers * barrier;
+        (1_000_000 / nanoseconds.max(1)).max(1) as usize
+    }
+
+    fn cost(&mut self) -> Cost {
         self.close();
         let sweeps = self.script.steps.iter().filter_map(|step| match step {
             Step::Sweep(Sweep::Pass(pass)) => Some((pass.traffic(), 1)),

@@ -7,5 +7,5 @@ mod schedule;
 
 pub(crate) use arithmetic::Arithmetic;
 pub(crate) use builder::Builder;
-pub(crate) use run::{DONE, Run, State};
+pub(crate) use run::{Run, SLICE, State};
 pub(crate) use schedule::Schedule;

@@ -9,8 +9,10 @@ use crate::ir::{Opcode, View};
 use crate::runtime::{Handle, Waiter};
 use crate::{DeviceMatrix, HostMatrix, Result, Scalar};
 
-/// The code of the pause at a script's end. Other codes are greater.
-pub(crate) const DONE: u32 = 1;
+/// The code of the pause at a script's end.
+pub(super) const DONE: u32 = 1;
+/// The code of the pause at the end of a slice. A script's own codes follow it.
+pub(crate) const SLICE: u32 = 2;
 
 /// An operand of a script, after its state.
 pub(super) struct Slot {

@@ -105,7 +105,7 @@ async fn both_ends_with_repeated_values<T: Scalar>() -> Result<()> {
                 .lowest(8)
                 .await?
                 .iterations
-                <= 2
+                <= pairs.iterations
         );
         values.reverse();
         check(
@@ -181,8 +181,13 @@ async fn hard_spectra() -> Result<()> {
     let adjacency = Vec::from_iter(laplacian(&[20, 20]).into_iter().filter(|(i, j, _)| i != j));
     let identity = Vec::from_iter((0..400).map(|i| (i, i, 1.0)));
     let two_values = Vec::from_iter((0..400).map(|i| (i, i, if i % 100 == 0 { 1.0 } else { 2.0 })));
+    let tiny = Vec::from_iter(
+        laplacian(&[20, 20])
+            .into_iter()
+            .map(|(i, j, x)| (i, j, 1e-200 * x)),
+    );
     let zero = vec![(399, 399, 0.0)];
-    for (case, triplets) in [indefinite, adjacency, identity, two_values, zero]
+    for (case, triplets) in [indefinite, adjacency, identity, two_values, tiny, zero]
         .iter()
         .enumerate()
     {
@@ -237,6 +242,101 @@ async fn a_free_body_has_six_modes_of_zero_and_a_penalty_holds_it() -> Result<()
                 .all(|(x, y)| (x / y - 1.0).abs() < 1e-8),
             "{device}: {pairs:?}"
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guess_does_not_hide_a_lower_mode() -> Result<()> {
+    let [before, after] = [1.1, 0.9].map(|along| {
+        matrix::<f64>(
+            &diffusion(&[16, 16], true, |axis, _| [along, 1.0][axis]),
+            false,
+        )
+    });
+    let values = dense_values(&Device::cpu(), &after, 2).await?;
+    for device in devices() {
+        let guess = Eigenproblem::new(sparse(device, &before))
+            .lowest(2)
+            .await?
+            .vectors;
+        let pairs = Eigenproblem::new(sparse(device, &after))
+            .with_guess(guess)
+            .lowest(2)
+            .await?;
+        check((&after, None), &pairs, &values, &device.to_string()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn many_zeros_are_found_and_values_that_rounding_hides_are_refused() -> Result<()> {
+    let path = |k: usize| {
+        diffusion(&[40], false, move |_, place| {
+            0.1 + ((7 * place[0] + k) % 10) as f64 / 9.0
+        })
+    };
+    let paths = (0..12).flat_map(|k| {
+        path(k)
+            .into_iter()
+            .map(move |(i, j, x)| (40 * k + i, 40 * k + j, x))
+    });
+    let (paths, line) = (matrix::<f64>(&paths.collect(), false), laplacian(&[1000]));
+    let isolated = matrix::<f32>(
+        &laplacian(&[20, 20])
+            .into_iter()
+            .chain([(405, 405, 0.0)])
+            .collect(),
+        false,
+    );
+    for device in devices() {
+        let pairs = Eigenproblem::new(sparse(device, &paths)).lowest(2).await?;
+        assert!(
+            pairs.values.iter().all(|value| value.abs() < 1e-14),
+            "{device}: {pairs:?}"
+        );
+        let values = Eigenproblem::new(sparse(device, &isolated))
+            .lowest(7)
+            .await?
+            .values;
+        assert!(
+            values[5].abs() < 1e-6
+                && (f64::from(values[6]) / spectrum(20, true)[0] - 1.0).abs() < 1e-4,
+            "{device}: {values:?}"
+        );
+        // The square's lowest value is 1e-10, and its highest 16.
+        let line = sparse(device, &matrix::<f32>(&line, false));
+        assert_eq!(
+            failure(Eigenproblem::new((&line * &line).await?).lowest(3).await),
+            Some(ErrorKind::NoConvergence)
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_small_problem_may_have_penalties() -> Result<()> {
+    let free = diffusion(&[7, 7], false, |_, _| 1.0);
+    let rest = free
+        .iter()
+        .filter(|(i, j, _)| *i.min(j) >= 7)
+        .map(|&(i, j, x)| (i - 7, j - 7, x));
+    let values = dense_values(&Device::cpu(), &matrix(&rest.collect(), false), 5).await?;
+    let k = matrix::<f64>(
+        &free
+            .into_iter()
+            .chain((0..7).map(|i| (i, i, 1e20)))
+            .collect(),
+        false,
+    );
+    for device in devices() {
+        check(
+            (&k, None),
+            &Eigenproblem::new(sparse(device, &k)).lowest(5).await?,
+            &values,
+            &device.to_string(),
+        )
+        .await?;
     }
     Ok(())
 }

@@ -254,6 +254,25 @@ async fn bad_pivots_are_mended_or_named() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_dense_first_row_is_no_burden_and_many_columns_take_several_slices() -> Result<()> {
+    let n = 100_000;
+    let arrow = (1..n).flat_map(|i| [(0, i, -1.0), (i, 0, -1.0), (i, i, 2.0), (0, 0, 1.0)]);
+    let a = matrix::<f64>(&arrow.collect(), false);
+    for device in devices() {
+        assert!(iterations(device, &a, Method::Cg, Preconditioner::ic()).await? <= 3);
+        let lower = SparseTriangular::compute_unit(sparse(device, &a), Side::Lower).await?;
+        let x = lower.solve(linflow::DeviceMatrix::from_fn(device, n, 7, |_, j| {
+            j as f64
+        }));
+        assert_eq!(
+            x.row(n - 1).to_host().await?.as_slice(),
+            [0.0, 2.0, 4.0, 6.0, 8.0, 10.0, 12.0]
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_refresh_factors_new_values_on_wide_levels() -> Result<()> {
     // Its levels have more rows than one block of a GPU takes.
     let copies = (0..1500).flat_map(|k| {

@@ -37,14 +37,24 @@ pub(super) fn eliminate<T: Scalar>(
         );
         for entry in row.start..own {
             let k = pattern.columns[entry] as usize;
-            let (factor, mut next) = (values[entry] * inverses[k], entry + 1);
+            let factor = values[entry] * inverses[k];
             values[entry] = factor;
-            for above in diagonal(k) + 1..pattern.range(k).end {
-                let j = pattern.columns[above];
-                next += pattern.columns[next..row.end].partition_point(|&column| column < j);
-                if next < row.end && pattern.columns[next] == j {
-                    let taken = factor * values[above];
-                    values[next] -= taken;
+            // The shorter of the two rows is walked, and the other is searched.
+            let (rest, above) = (entry + 1..row.end, diagonal(k) + 1..pattern.range(k).end);
+            let walks_own = rest.len() < above.len();
+            let (walked, searched) = if walks_own {
+                (rest, above)
+            } else {
+                (above, rest)
+            };
+            for at in walked {
+                if let Ok(within) =
+                    pattern.columns[searched.clone()].binary_search(&pattern.columns[at])
+                {
+                    let found = searched.start + within;
+                    let (to, from) = if walks_own { (at, found) } else { (found, at) };
+                    let taken = factor * values[from];
+                    values[to] -= taken;
                 }
             }
         }

@@ -60,4 +60,5 @@ INLINE void orthogonalize(
         norm = wide(sqrt(sums.x) * unit);
         if (team.part == 0) coefficients[count] = narrow(norm);
     });
+    team.note_write();
 }

@@ -13,7 +13,7 @@ INLINE Wide wide(double re) { return {re, 0}; }
 INLINE Wide widen(T x) { return {double(real(x)), double(imag(x))}; }
 INLINE T narrow(Wide x) { return make(x.re, x.im); }
 
-__shared__ Wide registers[REGISTERS];
+__shared__ Wide registers[REGISTERS ? REGISTERS : 1];
 
 // The functions have the names that `Elementary` gives them.
 namespace scalar {

@@ -26,13 +26,21 @@ class Team {
 
     INLINE explicit Team(Pair* slots) : group(slots) {}
 
-    INLINE void barrier() { group.barrier(), writers = NONE; }
+    // The block group's sums need whole warps.
+    INLINE void barrier() {
+        __syncwarp();
+        group.barrier();
+        writers = NONE;
+    }
+
+    // Notes that the first block has written since the last barrier.
+    INLINE void note_write() { writers = FIRST; }
 
     // Begins a sweep that has work for so many threads. Returns whether this block has a part in it. A small one is left to
     // the first block, so that several in a row need no barrier between blocks.
     INLINE bool enter(size_t threads) {
         const bool is_small = ON_BLOCK || threads <= SMALL_SWEEP;
-        if (writers == FIRST && is_small) __syncthreads(); else if (writers != NONE) group.barrier();
+        if (writers == FIRST && is_small) __syncthreads(); else if (writers != NONE) barrier();
         writers = is_small ? FIRST : ALL;
         part = BlockGroup::rank(), parts = is_small ? 1 : BlockGroup::size();
         return part < parts;

@@ -33,9 +33,14 @@ INLINE void eliminate(
         for (unsigned entry = begin; entry < own; ++entry) {
             const unsigned k = pattern.columns[entry], last = pattern.end(k);
             const T factor = values[entry] * inverses[k];
-            for (unsigned above = lower_bound(pattern.columns, pattern.begin(k), last, k + 1) + place; above < last; above += lanes) {
-                const unsigned j = pattern.columns[above], at = lower_bound(pattern.columns, entry + 1, end, j);
-                if (at < end && pattern.columns[at] == j) values[at] -= factor * values[above];
+            const unsigned first = lower_bound(pattern.columns, pattern.begin(k), last, k + 1);
+            // The shorter of the two rows is walked, and the other is searched.
+            const bool walks_own = end - entry - 1 < last - first;
+            const unsigned walked_end = walks_own ? end : last, searched = walks_own ? first : entry + 1, searched_end = walks_own ? last : end;
+            for (unsigned at = (walks_own ? entry + 1 : first) + place; at < walked_end; at += lanes) {
+                const unsigned j = pattern.columns[at], found = lower_bound(pattern.columns, searched, searched_end, j);
+                if (found == searched_end || pattern.columns[found] != j) continue;
+                values[walks_own ? at : found] -= factor * values[walks_own ? found : at];
             }
             __syncwarp(mask);
             if (place == 0) values[entry] = factor;
