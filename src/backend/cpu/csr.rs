@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::views::elements;
 use crate::Scalar;
-use crate::base::scalar::long_sum;
+use crate::base::scalar::{PIECE, long_sum};
 use crate::ir::View;
 
 /// The rows that one thread takes at a time. It is fixed, so that sums over them are too.
@@ -94,6 +94,23 @@ impl<'a, T: Scalar> Csr<'a, T> {
         self.pattern
             .find(i, j)
             .map_or(T::ZERO, |at| self.values[at])
+    }
+
+    /// Puts the products of `x` with the rows from `first` on into `out`.
+    pub fn multiply(&self, first: usize, x: &[T], out: &mut [T]) {
+        let offsets = &self.pattern.offsets[first..=first + out.len()];
+        let range = offsets[0] as usize..offsets[out.len()] as usize;
+        let (mut columns, mut values) = (&self.pattern.columns[range.clone()], &self.values[range]);
+        for ((out, ends), i) in out.iter_mut().zip(offsets.windows(2)).zip(first..) {
+            let len = (ends[1] - ends[0]) as usize;
+            let (row, factors);
+            ((row, columns), (factors, values)) = (columns.split_at(len), values.split_at(len));
+            *out = match len <= PIECE {
+                true => (row.iter().zip(factors))
+                    .fold(T::ZERO, |sum, (&j, &value)| sum + value * x[j as usize]),
+                false => self.dot(i, x),
+            };
+        }
     }
 
     /// Row `i` times `x`.

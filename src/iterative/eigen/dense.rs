@@ -28,7 +28,10 @@ pub(super) async fn by_inverse<T: Scalar>(pencil: &Pencil<T>) -> Result<DeviceMa
     let [k, m] = matrices(pencil);
     let shift = 1.0 / real(&m.diagonal().cwise_mul(reciprocals(&k.diagonal())).max_abs()).await?;
     let (y, upper) = ritz((-&m).into(), (k + &m * narrow::<T>(shift)).into_inner()).await?;
-    let x = upper.solve(y).into_inner();
+    // One step of inverse iteration makes a penalized unknown right to its own last digit.
+    let x = upper
+        .solve(upper.adjoint().solve(&m * upper.solve(y)))
+        .into_inner();
     Ok(scale_columns(
         &x,
         &inverse_roots(&column_dots(&x, &(m * &x))),

@@ -197,9 +197,7 @@ impl Tile<'_> {
                         machine.vector(x),
                         self.take(scratch),
                     );
-                    out.iter_mut()
-                        .zip(rows)
-                        .for_each(|(out, i)| *out = a.dot(i, x));
+                    a.multiply(rows.start, x, out);
                     out
                 }
                 Expr::Blocks { blocks, order, x } => {
