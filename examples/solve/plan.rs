@@ -53,7 +53,6 @@ fn default_precond<T: Scalar>(a: &HostSparse<T>, solver: Solver) -> Precond {
     let helps = match solver {
         // Of a wide system's many solutions, LSQR finds the shortest only with none.
         Solver::Lsqr => a.shape().0 >= a.shape().1,
-        Solver::Minres => true,
         _ => diagonal_is(a, |d| d != T::ZERO),
     };
     if helps {
