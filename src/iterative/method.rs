@@ -10,8 +10,8 @@
 pub enum Method {
     /// Conjugate gradients, for a self-adjoint matrix that is positive or negative definite.
     Cg,
-    /// MINRES, for a self-adjoint matrix that may be indefinite. Its preconditioner must be definite, so Jacobi's takes the
-    /// moduli of the diagonal.
+    /// MINRES, for a self-adjoint matrix that may be indefinite. Its preconditioner must be definite, so Jacobi's, Chebyshev's and multigrid take the
+    /// moduli of the diagonal, and multigrid those of its coarsest level's eigenvalues.
     Minres,
     /// BiCGSTAB, for any square matrix. It starts again after a breakdown.
     BiCgStab,

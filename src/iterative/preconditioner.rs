@@ -9,7 +9,7 @@ use super::inverse::{Incomplete, Inverse, Multigrid, Relaxation, jacobi};
 use super::method::Method;
 use super::operator::{Guarded, LinearOperator};
 use super::progress::{Level, Reporter};
-use super::vectors::{hypot, reciprocals, row_norms};
+use super::vectors::{real, reciprocals, row_norms};
 use crate::ir::CG_BLOCK;
 use crate::{
     DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseLdlt, SparseLlt, SparseLu, SparseMatrix,
@@ -160,7 +160,7 @@ impl<T: Scalar> Preconditioner<T> {
         earlier: Option<Inverse<T>>,
         reporter: Reporter<Level>,
     ) -> Result<Inverse<T>> {
-        let is_normal = method == Method::Lsqr;
+        let (is_normal, is_positive) = (method == Method::Lsqr, method == Method::Minres);
         let a = match (&self, a) {
             (Self::None, _) => return Ok(Inverse::Identity),
             (Self::Custom(inverse), _) => {
@@ -169,7 +169,7 @@ impl<T: Scalar> Preconditioner<T> {
             }
             (Self::Solver(part), _) => {
                 let inverse = part.inverse.clone().await?;
-                if inverse.varies() && (is_normal || method == Method::Minres) {
+                if inverse.varies() && (is_normal || is_positive) {
                     return invalid(format!(
                         "{} needs a fixed preconditioner, which a solver is not; use GMRES",
                         method.name()
@@ -199,6 +199,15 @@ impl<T: Scalar> Preconditioner<T> {
                 let a = a.rescaled([None, Some(&reciprocals(&row_norms(&a.transpose()))), None]);
                 a.adjoint().product(a).await?
             }
+            (Self::Chebyshev { .. } | Self::Multigrid { .. }, Some(a)) if is_positive => {
+                let diagonal = DeviceMatrix::from(a.diagonal());
+                let signs = diagonal.cwise_mul(reciprocals(&diagonal)).sum();
+                if real(&signs).await? < 0.0 {
+                    (-a).into_inner()
+                } else {
+                    a
+                }
+            }
             (_, Some(a)) => a,
         };
         let earlier = earlier.filter(|_| !is_normal);
@@ -213,10 +222,12 @@ impl<T: Scalar> Preconditioner<T> {
         }
         Ok(match self {
             _ if n == 0 => Inverse::Identity,
-            Self::Jacobi | Self::BlockJacobi { order: 1 } if method == Method::Minres => {
-                let moduli = hypot((1.0, &reciprocals(&a.padded_diagonal())), (0.0, None));
-                Inverse::Blocks(moduli.transpose().into_inner().plain())
-            }
+            Self::Jacobi | Self::BlockJacobi { order: 1 } if is_positive => Inverse::Blocks(
+                reciprocals(&a.padded_diagonal())
+                    .transpose()
+                    .into_inner()
+                    .plain(),
+            ),
             Self::Jacobi => Inverse::Blocks(jacobi::invert(&a, 1).await?),
             Self::BlockJacobi { order } => Inverse::Blocks(jacobi::invert(&a, order.min(n)).await?),
             Self::Ilu { fill } | Self::Ic { fill } => {
@@ -233,9 +244,10 @@ impl<T: Scalar> Preconditioner<T> {
                         .into(),
                 )
             }
-            Self::Chebyshev { degree } => {
-                Inverse::Chebyshev(Relaxation::new(a, "Chebyshev").await?.0.into(), degree)
-            }
+            Self::Chebyshev { degree } => Inverse::Chebyshev(
+                Relaxation::new(a, "Chebyshev", is_positive).await?.0.into(),
+                degree,
+            ),
             Self::Multigrid { block, modes } => {
                 let earlier = if let Some(Inverse::Multigrid(earlier)) = &earlier {
                     Some(&**earlier)
@@ -243,7 +255,7 @@ impl<T: Scalar> Preconditioner<T> {
                     None
                 };
                 Inverse::Multigrid(
-                    Multigrid::new(a, (block, modes), earlier, &reporter)
+                    Multigrid::new(a, (block, modes), is_positive, earlier, &reporter)
                         .await?
                         .into(),
                 )

@@ -110,7 +110,7 @@ impl<T: Scalar> Iterative<T> {
     ///
     /// If that has [new values](SparseMatrix::with_input_values) on this matrix's pattern, only values are computed: multigrid
     /// keeps its aggregates, and an incomplete factorization its fill. Aggregates suit values like those that they were found for,
-    /// so use [`compute`](Self::compute) once the iterations have grown. Any other matrix gets a whole set-up.
+    /// so use [`compute`](Self::compute) once the iterations have grown. Any other matrix gets a whole set-up, as LSQR always does.
     ///
     /// # Errors
     ///

@@ -73,6 +73,11 @@ pub(super) fn hypot<T: Scalar>(
     map(Scaling::Hypot, (alpha, beta), x, y)
 }
 
+/// |x| for a column.
+pub(super) fn moduli<T: Scalar>(x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+    hypot((1.0, x), (0.0, None))
+}
+
 /// 1 / |x| for a column, with zeros for its zeros.
 pub(super) fn reciprocals<T: Scalar>(x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
     map(Scaling::Reciprocal, (0.0, 0.0), x, None)

@@ -85,31 +85,38 @@ impl<T: Scalar> Lobpcg<T> {
     /// The inverse of the preconditioner, which stands for K + shift·M.
     async fn invert(&self, shift: f64) -> Result<Inverse<T>> {
         let Pencil { k, m } = &self.pencil;
+        let identity = || SparseMatrix::identity(k.device(), k.nrows()).into_inner();
         let mut a = k.clone();
         if shift != 0.0 {
-            let m = m
-                .clone()
-                .unwrap_or_else(|| SparseMatrix::identity(k.device(), k.nrows()).into_inner());
+            let m = m.clone().unwrap_or_else(identity);
             a = (a + m.with_sorted_values(m.values() * narrow::<T>(shift))).await?;
         }
         let chosen = self
             .preconditioner
             .clone()
             .unwrap_or_else(Preconditioner::multigrid);
-        match chosen
-            .invert(
-                (Some(a), k.nrows()),
-                Method::Cg,
-                None,
-                progress::channel().0,
-            )
-            .await
-        {
-            // Then K is indefinite, and a shift will follow.
+        // An indefinite inverse would lead to the values nearest zero. Those made for MINRES are positive.
+        let method = if chosen.is_built_in() {
+            Method::Minres
+        } else {
+            Method::Cg
+        };
+        let invert = |a| {
+            chosen
+                .clone()
+                .invert((Some(a), k.nrows()), method, None, progress::channel().0)
+        };
+        match invert(a).await {
+            // If the identity suits the preconditioner, then K is indefinite, and a shift will follow.
             Err(error)
-                if self.preconditioner.is_none() && error.kind() == ErrorKind::InvalidInput =>
+                if matches!(
+                    error.kind(),
+                    ErrorKind::InvalidInput
+                        | ErrorKind::Singular { .. }
+                        | ErrorKind::NotPositiveDefinite { .. }
+                ) =>
             {
-                Ok(Inverse::Identity)
+                invert(identity()).await.map(|_| Inverse::Identity)
             }
             inverse => inverse,
         }
@@ -180,7 +187,7 @@ impl<T: Scalar> Lobpcg<T> {
         Error::new(ErrorKind::NoConvergence, message).with_partial(pairs)
     }
 
-    /// Adds random vectors to an orthonormal `x`, up to so many. The preconditioner smooths them.
+    /// Adds random vectors to an orthonormal `x`, up to so many at least. The preconditioner smooths them.
     async fn widen(
         &self,
         mut x: DeviceMatrix<T>,
@@ -188,31 +195,42 @@ impl<T: Scalar> Lobpcg<T> {
         block: usize,
     ) -> Result<DeviceMatrix<T>> {
         let (device, n) = (self.pencil.k.device(), self.pencil.k.nrows());
-        for attempt in 0..4 {
+        let draw = |attempt: usize, first: usize| {
             let columns =
-                (x.ncols()..block).map(|j| random::<T>(device, n, (attempt * block + j) as u32));
-            let mut more = DeviceMatrix::hstack(device, columns).into_inner();
+                (first..block).map(|j| random::<T>(device, n, (attempt * block + j) as u32));
+            DeviceMatrix::hstack(device, columns).into_inner()
+        };
+        for attempt in 0..4 {
+            let mut more = draw(attempt, x.ncols());
             if attempt == 0 {
                 more = inverse.apply(more).await?;
             }
             let more = extend(&self.pencil, &x, more).await?;
             x = DeviceMatrix::hstack(device, [x, more]).into_inner();
-            if x.ncols() == block {
-                return Ok(x);
+            if x.ncols() < block {
+                continue;
             }
+            // Smoothing damps empty rows and deep wells, where the lowest vectors lie, so those get vectors of their own.
+            if let Some(wells) = self.pencil.wells().await? {
+                let more = draw(4, 0).cwise_zip([&wells], |x, [well]| x * well);
+                let more = extend(&self.pencil, &x, more.into_inner()).await?;
+                x = DeviceMatrix::hstack(device, [x, more]).into_inner();
+            }
+            return Ok(x);
         }
         Err(not_definite())
     }
 
     async fn solve_densely(&self, sizes: &DeviceMatrix<T>) -> Result<Eigenpairs<T>> {
         let (n, mut best) = (self.pencil.k.nrows(), None);
-        for is_inverse in [false, true] {
+        // The inverse comes first, since its low values are right even beside a heavy one.
+        for is_inverse in [true, false] {
             let all = match is_inverse {
-                false => dense::directly(&self.pencil).await?,
                 true => match dense::by_inverse(&self.pencil).await {
                     Ok(all) => all,
-                    Err(_) => break,
+                    Err(_) => continue,
                 },
+                false => dense::directly(&self.pencil).await?,
             };
             // The values of a few more, and of all that are zero, are in view.
             let mut block = self.count + GUARDS;
@@ -237,7 +255,7 @@ impl<T: Scalar> Lobpcg<T> {
                 .filter(|best| rank(best) <= rank(&pairs))
                 .or(Some(pairs));
         }
-        Ok(best.expect("the first form gives pairs"))
+        Ok(best.expect("the last form gives pairs"))
     }
 
     /// The best `block` vectors within a basis, and then the steps that led to the `active` ones.

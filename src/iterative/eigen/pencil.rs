@@ -2,13 +2,19 @@
 
 use futures::future::try_join_all;
 
+use crate::iterative::method::Method;
+use crate::iterative::preconditioner::Preconditioner;
+use crate::iterative::solution::StopReason;
+use crate::iterative::solver::Iterative;
 use crate::iterative::vectors::{
-    hypot, least, narrow, random, real, reciprocals, roots, row_norms,
+    at_least, count_from, hypot, least, moduli, narrow, random, real, reciprocals, roots, row_norms,
 };
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// A residual within so many epsilons of the terms that it is made of is rounding.
 const ROUNDING: f64 = 16.0;
+/// The most iterations that are spent on finding M indefinite.
+const PROBES: usize = 200;
 
 #[derive(Clone)]
 pub(super) struct Pencil<T: Scalar> {
@@ -71,6 +77,21 @@ async fn check_self_adjoint<T: Scalar>(a: &SparseMatrix<T>, name: &str) -> Resul
     Ok(())
 }
 
+/// Conjugate gradients break down if they meet a negative direction, and would have to meet one to converge.
+async fn check_definite<T: Scalar>(m: &SparseMatrix<T>) -> Result<()> {
+    let solver =
+        Iterative::compute(Method::Cg, m, Preconditioner::Jacobi).with_max_iterations(PROBES);
+    let b = random::<T>(m.device(), m.nrows(), 0).cwise_mul(roots(&m.diagonal().into()));
+    let Err(error) = solver.solve(b).await else {
+        return Ok(());
+    };
+    match error.solution::<T>().map(|solution| solution.stop) {
+        Some(StopReason::Breakdown) => Err(not_definite()),
+        Some(_) => Ok(()),
+        None => Err(error),
+    }
+}
+
 impl<T: Scalar> Pencil<T> {
     pub async fn check(&self) -> Result<()> {
         let checked = {
@@ -93,7 +114,7 @@ impl<T: Scalar> Pencil<T> {
         check_self_adjoint(m, "mass").await?;
         let diagonal = m.diagonal().to_host().await?;
         match diagonal.as_slice().iter().position(|x| x.re_im().0 <= 0.0) {
-            None => Ok(()),
+            None => check_definite(m).await,
             Some(pivot) => {
                 let message = format!("{}, such as {pivot}", not_definite().message());
                 Err(Error::new(
@@ -108,6 +129,15 @@ impl<T: Scalar> Pencil<T> {
         self.m
             .as_ref()
             .map_or_else(|| x.clone(), |m| (m * x).into_inner())
+    }
+
+    /// A column with a one for each row of K whose diagonal is not positive, if there are any.
+    pub async fn wells(&self) -> Result<Option<DeviceMatrix<T>>> {
+        let diagonal = DeviceMatrix::from(self.k.diagonal());
+        let positive = at_least(&(moduli(&diagonal) + diagonal).into_inner(), least::<T>());
+        let wells = (DeviceMatrix::filled(self.k.device(), self.k.nrows(), 1, T::ONE) - positive)
+            .into_inner();
+        Ok((count_from(&wells, 0.5).await? > 0).then_some(wells))
     }
 
     /// The sizes of the rows of K, as a column.
@@ -165,7 +195,11 @@ impl<T: Scalar> Pencil<T> {
         let (columns, rounding) = (0..x.ncols(), ROUNDING * T::DTYPE.epsilon());
         let greatest = columns.clone().map(|j| value(j).abs()).fold(0.0, f64::max);
         let terms = |j: usize| largest * root(5, j) / (mass * root(2, j));
-        let is_zero = |j: usize| value(j).abs() <= rounding * terms(j).max(greatest);
+        // A vector on an empty row has no terms of its own, and its value is the square of its error.
+        let is_zero = |j: usize| {
+            value(j).abs()
+                <= (rounding * terms(j)).max((rounding * greatest).min(rounding.sqrt() * terms(j)))
+        };
         let nearest = columns
             .clone()
             .filter(|&j| !is_zero(j))

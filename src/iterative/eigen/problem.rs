@@ -12,6 +12,7 @@ use crate::iterative::progress;
 use crate::iterative::rule::Rule;
 use crate::iterative::solution::StopReason;
 use crate::iterative::solver::Iterative;
+use crate::iterative::vectors::real;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Operand, Result, Scalar, SparseMatrix};
 
 /// The problem K·x = λ·M·x, for a sparse, self-adjoint K and a positive definite M, of which a few eigenpairs are wanted. K may be
@@ -119,7 +120,7 @@ impl<T: Scalar> Eigenproblem<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if the shapes do not fit, a matrix is not self-adjoint or not finite, or M is not positive definite. If the
+    /// The future fails if the shapes do not fit, a matrix is not self-adjoint or not finite, or M proves not positive definite. If the
     /// tolerance is missed it fails with [`NoConvergence`](ErrorKind::NoConvergence), and [`Error::eigenpairs`] has what it reached.
     #[track_caller]
     pub fn lowest(&self, count: usize) -> EigenSolving<T> {
@@ -138,6 +139,12 @@ impl<T: Scalar> Eigenproblem<T> {
         if let Some(guess) = &self.guess {
             // The product fails unless the guess fits.
             (&self.pencil.k * guess.block(0, 0, guess.nrows(), guess.ncols().min(1))).await?;
+            if !real(&guess.norm()).await?.is_finite() {
+                return Err(Error::new(
+                    ErrorKind::NotFinite,
+                    "the guess holds a NaN or an infinity",
+                ));
+            }
         }
         let message = match self.tolerance {
             Some(tolerance) if tolerance.is_nan() || tolerance < 0.0 => {

@@ -7,10 +7,12 @@ use super::relaxation::Relaxation;
 use super::tentative::Space;
 use crate::ir::script::{Expr, Vector};
 use crate::iterative::progress::{Level, Reporter};
-use crate::iterative::vectors::{narrow, real};
+use crate::iterative::vectors::{hypot, narrow, real, reciprocals, roots};
 use crate::sparse::Structure;
 use crate::sparse::script::Builder;
-use crate::{DeviceMatrix, Error, ErrorKind, Lu, Result, Scalar, SparseMatrix};
+use crate::{
+    DeviceMatrix, Error, ErrorKind, Lu, Result, Scalar, SelfAdjointEigen, Side, SparseMatrix,
+};
 
 /// The greatest order that is inverted.
 const BOTTOM: usize = 256;
@@ -63,15 +65,20 @@ async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>
     Err(Error::new(kind, message))
 }
 
-/// The inverse of a small matrix, with a dense pattern. The diagonal grows by a little, so that the matrix may be singular.
-async fn invert<T: Scalar>(a: &SparseMatrix<T>) -> Result<SparseMatrix<T>> {
-    let (n, dense, diagonal) = (a.nrows(), a.to_dense(), DeviceMatrix::from(a.diagonal()));
-    let padding = (a.padded_diagonal() - &diagonal).into_inner();
-    let mut shift = if T::DTYPE.epsilon() < 1e-8 {
+/// The part of itself by which a small matrix's diagonal grows, so that the matrix may be singular.
+fn growth<T: Scalar>() -> f64 {
+    if T::DTYPE.epsilon() < 1e-8 {
         1e-10
     } else {
         1e-4
-    };
+    }
+}
+
+/// The inverse of a small matrix.
+async fn invert<T: Scalar>(a: &SparseMatrix<T>) -> Result<DeviceMatrix<T>> {
+    let (dense, diagonal) = (a.to_dense(), DeviceMatrix::from(a.diagonal()));
+    let padding = (a.padded_diagonal() - &diagonal).into_inner();
+    let mut shift = growth::<T>();
     loop {
         let shifted =
             &dense + DeviceMatrix::from_diagonal(&padding + &diagonal * narrow::<T>(shift));
@@ -79,22 +86,33 @@ async fn invert<T: Scalar>(a: &SparseMatrix<T>) -> Result<SparseMatrix<T>> {
             Err(error) if matches!(error.kind(), ErrorKind::Singular { .. }) && shift < 1.0 => {
                 shift *= 100.0
             }
-            inverse => {
-                let (inverse, pattern) = (
-                    inverse?,
-                    Structure::blocks(a.device(), (n, n), (n.max(1), n), None),
-                );
-                return Ok(SparseMatrix::sampled(pattern.await?, &inverse));
-            }
+            inverse => return inverse,
         }
     }
 }
 
+/// The same for a self-adjoint one, with the moduli of its eigenvalues once its diagonal is scaled to ones.
+async fn invert_positively<T: Scalar>(a: &SparseMatrix<T>) -> Result<DeviceMatrix<T>> {
+    let diagonal = a.padded_diagonal();
+    let scales = DeviceMatrix::from_diagonal(reciprocals(&roots(&diagonal))).into_inner();
+    let padded = a.to_dense() + DeviceMatrix::from_diagonal(diagonal - a.diagonal());
+    let eigen = SelfAdjointEigen::compute((&scales * padded).into_inner() * &scales, Side::Lower);
+    let sizes = hypot(
+        (1.0, &eigen.values().cast::<T>().into()),
+        (growth::<T>(), None),
+    );
+    let half = (scales * eigen.vectors()).into_inner()
+        * DeviceMatrix::from_diagonal(reciprocals(&roots(&sizes)));
+    (&half * half.adjoint()).await
+}
+
 impl<T: Scalar> Multigrid<T> {
-    /// Makes the levels of `a`, with nodes of so many unknowns. An `earlier` multigrid is of the same pattern.
+    /// Makes the levels of `a`, with nodes of so many unknowns. An `earlier` multigrid is of the same pattern. One that
+    /// `is_positive` has a positive definite cycle for any self-adjoint matrix.
     pub async fn new(
         mut a: SparseMatrix<T>,
         (block, modes): (usize, Option<DeviceMatrix<T>>),
+        is_positive: bool,
         earlier: Option<&Self>,
         reporter: &Reporter<Level>,
     ) -> Result<Self> {
@@ -106,9 +124,16 @@ impl<T: Scalar> Multigrid<T> {
                 entries: a.nnz(),
             });
             if a.nrows() <= BOTTOM {
-                break Bottom::Inverse(invert(&a).await?);
+                let inverse = if is_positive {
+                    invert_positively(&a).await?
+                } else {
+                    invert(&a).await?
+                };
+                let n = a.nrows();
+                let pattern = Structure::blocks(a.device(), (n, n), (n.max(1), n), None).await?;
+                break Bottom::Inverse(SparseMatrix::sampled(pattern, &inverse));
             }
-            let (relaxation, couplings) = Relaxation::new(a, "multigrid").await?;
+            let (relaxation, couplings) = Relaxation::new(a, "multigrid", is_positive).await?;
             let coarsening = match earlier {
                 Some(earlier) => earlier
                     .levels

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use crate::ir::script::{BEGIN, Expr, Vector};
 use crate::ir::sparse::ISOLATED;
-use crate::iterative::vectors::{at_least, greatest, modulus, random, real, roots};
+use crate::iterative::vectors::{at_least, greatest, moduli, modulus, random, real, roots};
 use crate::sparse::script::{Arithmetic, Builder};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
@@ -39,9 +39,17 @@ fn greatest_eigenvalue(rows: &[[f64; 2]], bound: f64) -> f64 {
 }
 
 impl<T: Scalar> Relaxation<T> {
-    /// Gives the rows' [couplings](crate::ir::Entries::Couplings) too. `name` is that of the preconditioner.
-    pub async fn new(a: SparseMatrix<T>, name: &str) -> Result<(Self, DeviceMatrix<T>)> {
-        let (couplings, diagonal) = (a.couplings(), a.padded_diagonal());
+    /// Gives the rows' [couplings](crate::ir::Entries::Couplings) too. `name` is that of the preconditioner. One that
+    /// `is_positive` takes the diagonal's moduli, and so is positive definite for any self-adjoint matrix.
+    pub async fn new(
+        a: SparseMatrix<T>,
+        name: &str,
+        is_positive: bool,
+    ) -> Result<(Self, DeviceMatrix<T>)> {
+        let (couplings, mut diagonal) = (a.couplings(), a.padded_diagonal());
+        if is_positive {
+            diagonal = moduli(&diagonal);
+        }
         let inverses = DeviceMatrix::filled(a.device(), a.nrows(), 1, T::ONE)
             .cwise_div(&diagonal)
             .into_inner();

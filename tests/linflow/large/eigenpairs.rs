@@ -202,6 +202,62 @@ async fn hard_spectra() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_value_far_below_the_smooth_modes_is_found() -> Result<()> {
+    let chain = |scale: f64, more: Triplets| {
+        let chain = laplacian(&[300])
+            .into_iter()
+            .map(move |(i, j, x)| (i, j, scale * x));
+        matrix::<f64>(&chain.chain(more).collect(), false)
+    };
+    let cases = [
+        chain(1.0, vec![(150, 150, -100.0)]),
+        chain(1e-6, vec![(300, 300, -1e3)]),
+        chain(1e-9, vec![(300, 300, 0.0)]),
+        chain(1.0, (100..110).map(|i| (i, i, -1.0)).collect()),
+        chain(1.0, vec![(100, 200, 10.0), (200, 100, 10.0)]),
+        chain(1.0, (0..300).map(|i| (i, i, -2.0)).collect()),
+    ];
+    for (case, k) in cases.iter().enumerate() {
+        let value = dense_values(&Device::cpu(), k, 1).await?[0];
+        for device in devices() {
+            for preconditioner in [Preconditioner::multigrid(), Preconditioner::ic()] {
+                let problem =
+                    Eigenproblem::new(sparse(device, k)).with_preconditioner(preconditioner);
+                let pairs = problem.lowest(1).await?;
+                assert!(
+                    (pairs.values[0] - value).abs() <= 1e-9 * value.abs() + 1e-20,
+                    "{device}, {case}: {pairs:?}, not {value}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_heavy_value_in_view_does_not_excuse_the_others() -> Result<()> {
+    let full = |n: usize| {
+        (0..n * n).map(move |k| (k / n, k % n, 1.0 / (1 + (k / n).abs_diff(k % n)) as f64))
+    };
+    let values = dense_values(&Device::cpu(), &matrix(&full(7).collect(), false), 6).await?;
+    for penalty in [1e18, 1e30] {
+        let k = matrix::<f64>(&full(8).chain([(0, 0, penalty)]).collect(), false);
+        for device in devices() {
+            let pairs = Eigenproblem::new(sparse(device, &k)).lowest(6).await?;
+            assert!(
+                pairs
+                    .values
+                    .iter()
+                    .zip(&values)
+                    .all(|(x, y)| (x / y - 1.0).abs() < 1e-10),
+                "{device}: {pairs:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_free_body_has_six_modes_of_zero_and_a_penalty_holds_it() -> Result<()> {
     let (triplets, nodes) = elasticity([8, 3, 2]);
     let free = matrix::<f64>(&triplets, false);
@@ -371,6 +427,28 @@ async fn faults_are_named_and_what_was_reached_is_kept() -> Result<()> {
         assert_eq!(
             failure(problem.with_mass(of(laplacian(&[3]))).lowest(1).await),
             Some(ErrorKind::Shape)
+        );
+        let indefinite = laplacian(&[20, 20])
+            .into_iter()
+            .chain((0..400).map(|i| (i, i, -0.1)));
+        assert_eq!(
+            failure(problem.with_mass(of(indefinite.collect())).lowest(1).await),
+            Some(ErrorKind::NotPositiveDefinite { pivot: 0 })
+        );
+        let guess = DeviceMatrix::filled(device, 400, 1, f64::NAN);
+        assert!(
+            problem
+                .with_guess(guess)
+                .lowest(1)
+                .await
+                .unwrap_err()
+                .message()
+                .contains("guess")
+        );
+        let odd = Preconditioner::Chebyshev { degree: 0 };
+        assert_eq!(
+            failure(problem.with_preconditioner(odd).lowest(1).await),
+            Some(ErrorKind::InvalidInput)
         );
         let massless = problem.with_mass(of((1..400).map(|i| (i, i, 1.0)).collect()));
         assert_eq!(

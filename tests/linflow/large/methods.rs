@@ -100,6 +100,14 @@ async fn minres_solves_indefinite_systems<T: Scalar>() -> Result<()> {
                 assert!(found <= most, "{device}: {found}");
             }
         }
+        for sign in [1.0, -1.0] {
+            let waves = laplacian(&[20, 20])
+                .into_iter()
+                .chain((0..400).map(|i| (i, i, -0.2)));
+            let a = matrix::<T>(&waves.map(|(i, j, x)| (i, j, sign * x)).collect(), true);
+            let found = iterations(device, &a, Method::Minres, Preconditioner::multigrid()).await?;
+            assert!(found <= 40, "{device}: {found}");
+        }
         let (a, b) = (
             sparse(device, &matrix::<T>(&signs, true)),
             ones::<T>(device, 50),
