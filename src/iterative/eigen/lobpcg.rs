@@ -24,6 +24,8 @@ const GUARDS: usize = 3;
 const MOST_ZEROS: usize = 64;
 /// A solve has stagnated if nothing has gained for so many iterations, and a quarter of those before.
 const PATIENCE: usize = 20;
+/// A shift is taken back if it is so many times what the open pairs need.
+const EXCESS: f64 = 10.0;
 
 pub(super) struct Lobpcg<T: Scalar> {
     pub pencil: Pencil<T>,
@@ -351,19 +353,23 @@ impl<T: Scalar> Lobpcg<T> {
                 _ => return Ok(self.conclude(&x, &errors, iteration, StopReason::Stagnated)),
             }
 
-            // The preconditioner must be definite, so its matrix is shifted past the spectrum's low end.
-            let (lowest, is_built_in) = (
-                errors[0],
-                self.preconditioner
-                    .as_ref()
-                    .is_none_or(Preconditioner::is_built_in),
-            );
-            if is_built_in && !lowest.is_zero && lowest.value + shift < 0.0 {
-                shift = -lowest.value * (1.0 + lowest.residual.min(1.0))
-                    + (errors[block - 1].value - lowest.value);
-                inverse = self.invert(shift).await?;
-            }
+            // The preconditioner's matrix is shifted past the lowest value that is still sought, and not much further.
             active = Vec::from_iter((0..block).filter(|&j| !self.is_done(&errors[j])));
+            let (lowest, highest) = (errors[active[0]], errors[block - 1].value);
+            let is_negative = !lowest.is_zero && lowest.value < 0.0;
+            let suited = match is_negative {
+                true => -lowest.value * (1.0 + lowest.residual.min(1.0)) + (highest - lowest.value),
+                false => 0.0,
+            };
+            let is_built_in = self
+                .preconditioner
+                .as_ref()
+                .is_none_or(Preconditioner::is_built_in);
+            let is_off = (is_negative && lowest.value + shift < 0.0)
+                || shift > EXCESS * suited.max(highest.abs());
+            if is_built_in && is_off {
+                (shift, inverse) = (suited, self.invert(suited).await?);
+            }
             let w = extend(pencil, &known, inverse.apply(choose(&r, &active)).await?).await?;
             basis = DeviceMatrix::hstack(device, [known, w]).into_inner();
         }

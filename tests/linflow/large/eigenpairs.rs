@@ -217,6 +217,16 @@ async fn a_value_far_below_the_smooth_modes_is_found() -> Result<()> {
         chain(1.0, vec![(100, 200, 10.0), (200, 100, 10.0)]),
         chain(1.0, (0..300).map(|i| (i, i, -2.0)).collect()),
     ];
+    let values = dense_values(&Device::cpu(), &cases[0], 2).await?;
+    for device in devices() {
+        let pairs = Eigenproblem::new(sparse(device, &cases[0]))
+            .lowest(2)
+            .await?;
+        assert!(
+            (pairs.values[1] / values[1] - 1.0).abs() < 1e-8 && pairs.iterations < 50,
+            "{device}: {pairs:?}"
+        );
+    }
     for (case, k) in cases.iter().enumerate() {
         let value = dense_values(&Device::cpu(), k, 1).await?[0];
         for device in devices() {
