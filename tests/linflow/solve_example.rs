@@ -404,7 +404,7 @@ async fn bad_flags_and_files_are_refused() {
 #[ignore = "needs the data folder that LINFLOW_DATA names"]
 async fn auto_solves_what_cg_and_bicgstab_cannot() {
     let data = env::var("LINFLOW_DATA").expect("LINFLOW_DATA is not set");
-    for (name, method) in [("tuma1.mtx.gz", "lsqr"), ("west0479.mtx", "lu")] {
+    for (name, method) in [("tuma1.mtx.gz", "minres"), ("west0479.mtx", "lu")] {
         let options = Options::parse([format!("{data}/mtx/{name}").into()])
             .unwrap()
             .unwrap();
