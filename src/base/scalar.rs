@@ -49,6 +49,22 @@ impl Dtype {
         }
     }
 
+    /// The least normal number.
+    pub(crate) const fn least(self) -> f64 {
+        match self.real() {
+            Self::F32 => f32::MIN_POSITIVE as f64,
+            _ => f64::MIN_POSITIVE,
+        }
+    }
+
+    /// The greatest finite number.
+    pub(crate) const fn greatest(self) -> f64 {
+        match self.real() {
+            Self::F32 => f32::MAX as f64,
+            _ => f64::MAX,
+        }
+    }
+
     pub(crate) const fn is_complex(self) -> bool {
         matches!(self, Self::C32 | Self::C64)
     }

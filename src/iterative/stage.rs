@@ -10,7 +10,7 @@ use super::inverse::Inverse;
 use super::method::Method;
 use super::scales::Sizes;
 use super::system::{Checked, System};
-use super::vectors::{hypot, least};
+use super::vectors::hypot;
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// What has been done about uneven rows.
@@ -87,7 +87,7 @@ impl<T: Scalar> Stage<T> {
         if let (Rows::Weighed | Rows::Equalized, Some(sizes)) = (rows, system.scales.rows.clone()) {
             // With these, ‖W·r‖ / ‖W·b‖ is the root of the mean square of both relative residuals.
             let [norm, scaled_norm] = system.norms_of_b().await?;
-            let tiny = least::<T>();
+            let tiny = T::DTYPE.least();
             let plain = match rows {
                 Rows::Weighed => (sizes.least * (scaled_norm / norm)).max(tiny),
                 _ => tiny,

@@ -7,7 +7,7 @@ use num_complex::Complex;
 
 use crate::dense::Operation;
 use crate::ir::{Opcode, Scaling};
-use crate::{Device, DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
+use crate::{Device, DeviceMatrix, DeviceScalar, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// Goes to the back of the jobs' queue.
 pub(super) async fn give_way() {
@@ -35,6 +35,15 @@ pub(super) async fn wide<T: Scalar>(scalar: &DeviceScalar<T>) -> Result<Complex<
 /// Awaits a scalar's real part.
 pub(super) async fn real<T: Scalar>(scalar: &DeviceScalar<T>) -> Result<f64> {
     Ok(wide(scalar).await?.re)
+}
+
+/// Fails unless the norm of `x` is finite. The message begins with `name`.
+pub(super) async fn check_finite<T: Scalar>(x: &DeviceMatrix<T>, name: &str) -> Result<()> {
+    if real(&x.norm()).await?.is_finite() {
+        return Ok(());
+    }
+    let message = format!("{name} holds a NaN or an infinity");
+    Err(Error::new(ErrorKind::NotFinite, message))
 }
 
 pub(super) fn narrow<T: Scalar>(value: impl Into<Complex<f64>>) -> T {
@@ -113,24 +122,6 @@ pub(super) fn random<T: Scalar>(device: &Device, n: usize, seed: u32) -> DeviceM
     operation.produce((n, 1)).into_inner()
 }
 
-/// The greatest finite number of a type.
-pub(super) fn greatest<T: Scalar>() -> f64 {
-    if size_of::<T::Real>() == 4 {
-        f32::MAX.into()
-    } else {
-        f64::MAX
-    }
-}
-
 pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
     x.re_im().0.hypot(x.re_im().1)
-}
-
-/// The least normal number of a type.
-pub(super) fn least<T: Scalar>() -> f64 {
-    if size_of::<T::Real>() == 4 {
-        f32::MIN_POSITIVE.into()
-    } else {
-        f64::MIN_POSITIVE
-    }
 }

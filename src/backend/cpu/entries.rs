@@ -136,12 +136,7 @@ fn coupling<T: Scalar>(a: Csr<'_, T>, i: usize) -> T {
     } else {
         beside / modulus(a.at(i, i))
     };
-    let most = if size_of::<T::Real>() == 4 {
-        f32::MAX.into()
-    } else {
-        f64::MAX
-    };
-    T::from_re_im(ratio.min(most), 0.0)
+    T::from_re_im(ratio.min(T::DTYPE.greatest()), 0.0)
 }
 
 fn is_coupled<T: Scalar>(coupling: T) -> bool {

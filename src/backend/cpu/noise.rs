@@ -105,13 +105,9 @@ pub(super) fn replace_zero_pivots<T: Element>(mut lu: MatMut<'_, T>) {
     }
     let parts = (0..n).flat_map(|j| (0..=j).map(move |i| (i, j)));
     let parts = parts.flat_map(|place| <[f64; 2]>::from(lu[place].re_im()));
-    let least = match size_of::<<T as crate::Scalar>::Real>() {
-        4 => f32::MIN_POSITIVE.into(),
-        _ => f64::MIN_POSITIVE,
-    };
     let value = match parts.map(f64::abs).fold(0.0, f64::max) {
         0.0 => 1.0,
-        largest => (T::DTYPE.epsilon() * largest).max(least),
+        largest => (T::DTYPE.epsilon() * largest).max(T::DTYPE.least()),
     };
     for k in 0..n {
         if lu[(k, k)] == T::ZERO {

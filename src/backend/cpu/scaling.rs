@@ -23,10 +23,7 @@ fn random(seed: u64, i: usize) -> f64 {
 }
 
 fn fill<T: Scalar>(out: &mut [T], value: impl Fn(usize) -> f64) {
-    let most = match size_of::<T::Real>() {
-        4 => f32::MAX.into(),
-        _ => f64::MAX,
-    };
+    let most = T::DTYPE.greatest();
     for (i, out) in out.iter_mut().enumerate() {
         *out = T::from_re_im(value(i).clamp(-most, most), 0.0);
     }

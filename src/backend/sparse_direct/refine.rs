@@ -3,7 +3,6 @@
 use super::errors::singular;
 use super::processor::Processor;
 use super::solver::{Factored, Refinement, Sizes};
-use crate::base::scalar::Dtype;
 use crate::ir::View;
 use crate::{Error, ErrorKind, Result};
 
@@ -28,10 +27,7 @@ const MAX_ELEMENTS: usize = 1 << 25;
 impl Factored<'_> {
     /// The least normal number and the greatest.
     fn range(&self) -> (f64, f64) {
-        match self.form.dtype.real() {
-            Dtype::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
-            _ => (f64::MIN_POSITIVE, f64::MAX),
-        }
+        (self.form.dtype.least(), self.form.dtype.greatest())
     }
 
     /// ‖b − A·x‖ / (‖A‖·‖x‖ + ‖b‖) in epsilons, for the worse of the two systems.

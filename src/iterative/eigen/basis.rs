@@ -1,7 +1,7 @@
 //! Bases that are orthonormal in the inner product of M, and the best vectors within one.
 
 use super::pencil::{Pencil, column_dots, not_definite, scale_columns};
-use crate::iterative::vectors::{at_least, least, narrow, reciprocals, roots};
+use crate::iterative::vectors::{at_least, narrow, reciprocals, roots};
 use crate::{DeviceMatrix, ErrorKind, Llt, Result, Scalar, SelfAdjointEigen, Side, Triangular};
 
 /// A direction is dropped as dependent if its square is at most so many epsilons of the greatest.
@@ -21,7 +21,7 @@ pub(super) async fn extend<T: Scalar>(
     w: DeviceMatrix<T>,
 ) -> Result<DeviceMatrix<T>> {
     // So that the squares are in range.
-    let mut w = (&w / (w.max_abs().cast::<T>() + narrow::<T>(least::<T>()))).into_inner();
+    let mut w = (&w / (w.max_abs().cast::<T>() + narrow::<T>(T::DTYPE.least()))).into_inner();
     for _ in 0..2 {
         let (count, mut mw) = (w.ncols(), pencil.times_mass(&w));
         if count == 0 {

@@ -7,7 +7,8 @@ use crate::iterative::preconditioner::Preconditioner;
 use crate::iterative::solution::StopReason;
 use crate::iterative::solver::Iterative;
 use crate::iterative::vectors::{
-    at_least, count_from, hypot, least, moduli, narrow, random, real, reciprocals, roots, row_norms,
+    at_least, check_finite, count_from, hypot, moduli, narrow, random, real, reciprocals, roots,
+    row_norms,
 };
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
@@ -59,16 +60,8 @@ pub(super) fn column_dots<T: Scalar>(x: &DeviceMatrix<T>, y: &DeviceMatrix<T>) -
 async fn check_self_adjoint<T: Scalar>(a: &SparseMatrix<T>, name: &str) -> Result<()> {
     let x = random::<T>(a.device(), a.nrows(), 0);
     let (sizes, difference) = (row_norms(a), a * &x - a.adjoint() * &x);
-    let (size, worst) = (
-        sizes.norm(),
-        difference.cwise_mul(reciprocals(&sizes)).max_abs(),
-    );
-    if !real(&size).await?.is_finite() {
-        return Err(Error::new(
-            ErrorKind::NotFinite,
-            format!("the {name} matrix holds a NaN or an infinity"),
-        ));
-    }
+    let worst = difference.cwise_mul(reciprocals(&sizes)).max_abs();
+    check_finite(&sizes, &format!("the {name} matrix")).await?;
     if real(&worst).await? > T::DTYPE.epsilon().sqrt() {
         let message =
             format!("the {name} matrix is not self-adjoint, or has only one triangle stored");
@@ -134,7 +127,10 @@ impl<T: Scalar> Pencil<T> {
     /// A column with a one for each row of K whose diagonal is not positive, if there are any.
     pub async fn wells(&self) -> Result<Option<DeviceMatrix<T>>> {
         let diagonal = DeviceMatrix::from(self.k.diagonal());
-        let positive = at_least(&(moduli(&diagonal) + diagonal).into_inner(), least::<T>());
+        let positive = at_least(
+            &(moduli(&diagonal) + diagonal).into_inner(),
+            T::DTYPE.least(),
+        );
         let wells = (DeviceMatrix::filled(self.k.device(), self.k.nrows(), 1, T::ONE) - positive)
             .into_inner();
         Ok((count_from(&wells, 0.5).await? > 0).then_some(wells))
@@ -160,7 +156,7 @@ impl<T: Scalar> Pencil<T> {
             .into_inner();
         // Squares of these are in range whatever the matrices' units.
         let (largest, mass) = (
-            real(&sizes.max_abs()).await?.max(least::<T>()),
+            real(&sizes.max_abs()).await?.max(T::DTYPE.least()),
             real(&mx.max_abs()).await?,
         );
         let relative = hypot((1.0 / largest, sizes), (0.0, None));
@@ -169,7 +165,7 @@ impl<T: Scalar> Pencil<T> {
             (T::DTYPE.epsilon().powi(4), None),
         )));
         let (unit, ones) = (
-            narrow::<T>(1.0 / real(&r.max_abs()).await?.max(least::<T>())),
+            narrow::<T>(1.0 / real(&r.max_abs()).await?.max(T::DTYPE.least())),
             DeviceMatrix::filled(x.device(), x.nrows(), 1, T::ONE),
         );
         let norms = |y: &DeviceMatrix<T>, weights: &DeviceMatrix<T>, factor: T| {

@@ -12,7 +12,7 @@ use crate::iterative::progress;
 use crate::iterative::rule::Rule;
 use crate::iterative::solution::StopReason;
 use crate::iterative::solver::Iterative;
-use crate::iterative::vectors::real;
+use crate::iterative::vectors::check_finite;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Operand, Result, Scalar, SparseMatrix};
 
 /// The problem K·x = λ·M·x, for a sparse, self-adjoint K and a positive definite M, of which a few eigenpairs are wanted. K may be
@@ -139,12 +139,7 @@ impl<T: Scalar> Eigenproblem<T> {
         if let Some(guess) = &self.guess {
             // The product fails unless the guess fits.
             (&self.pencil.k * guess.block(0, 0, guess.nrows(), guess.ncols().min(1))).await?;
-            if !real(&guess.norm()).await?.is_finite() {
-                return Err(Error::new(
-                    ErrorKind::NotFinite,
-                    "the guess holds a NaN or an infinity",
-                ));
-            }
+            check_finite(guess, "the guess").await?;
         }
         let message = match self.tolerance {
             Some(tolerance) if tolerance.is_nan() || tolerance < 0.0 => {

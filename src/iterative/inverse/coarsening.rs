@@ -8,7 +8,7 @@ use super::aggregates::aggregate;
 use super::relaxation::Relaxation;
 use super::tentative::Space;
 use crate::ir::sparse::ISOLATED;
-use crate::iterative::vectors::{at_least, hypot, reciprocals, roots};
+use crate::iterative::vectors::{at_least, moduli, reciprocals, roots};
 use crate::sparse::Structure;
 use crate::{DeviceMatrix, Result, Scalar, SparseMatrix};
 
@@ -55,17 +55,13 @@ async fn product(a: &Structure, b: &Structure) -> Result<Arc<Structure>> {
 /// The matrix that has the sum of each block's moduli, once the diagonal is scaled to ones.
 async fn condense<T: Scalar>(a: &SparseMatrix<T>, block: usize) -> Result<SparseMatrix<T>> {
     let (n, scales) = (a.nrows(), reciprocals(&roots(&a.padded_diagonal())));
-    let moduli = a.with_sorted_values(hypot(
-        (
-            1.0,
-            a.rescaled([Some(&scales), Some(&scales), None]).values(),
-        ),
-        (0.0, None),
+    let sizes = a.with_sorted_values(moduli(
+        a.rescaled([Some(&scales), Some(&scales), None]).values(),
     ));
     let nodes =
         SparseMatrix::ones(Structure::blocks(a.device(), (n, n / block), (block, 1), None).await?);
     let (columns, sums) = (
-        moduli.times_on(&nodes, &product(&a.structure, &nodes.structure).await?),
+        sizes.times_on(&nodes, &product(&a.structure, &nodes.structure).await?),
         nodes.transpose(),
     );
     Ok(sums.times_on(

@@ -9,7 +9,7 @@ use futures::future::try_join;
 
 use crate::ir::script::{BEGIN, Expr, Sweep, Vector};
 use crate::iterative::progress::{Level, Reporter};
-use crate::iterative::vectors::{count_from, modulus, narrow, real};
+use crate::iterative::vectors::{check_finite, count_from, modulus, narrow, real};
 use crate::sparse::script::Builder;
 use crate::sparse::{Schedule, Structure, on_host};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
@@ -82,12 +82,7 @@ impl<T: Scalar> Incomplete<T> {
                     schedules,
                 });
             }
-            if !real(&a.values().norm()).await?.is_finite() {
-                return Err(Error::new(
-                    ErrorKind::NotFinite,
-                    "the matrix holds a NaN or an infinity",
-                ));
-            }
+            check_finite(a.values(), "the matrix").await?;
             let Some(shift) = shifts.next() else {
                 return Err(breakdown(inverses.to_host().await?.as_slice(), is_definite));
             };

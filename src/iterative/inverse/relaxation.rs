@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use crate::ir::script::{BEGIN, Expr, Vector};
 use crate::ir::sparse::ISOLATED;
-use crate::iterative::vectors::{at_least, greatest, moduli, modulus, random, real, roots};
+use crate::iterative::vectors::{at_least, check_finite, moduli, modulus, random, real, roots};
 use crate::sparse::script::{Arithmetic, Builder};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
@@ -62,7 +62,7 @@ impl<T: Scalar> Relaxation<T> {
         let lanczos = relaxation.lanczos(&roots(&diagonal), &couplings);
         drop(diagonal);
         let (rows, most) = (lanczos.await?, real(&most).await?);
-        if most >= greatest::<T>() {
+        if most >= T::DTYPE.greatest() {
             return Err(relaxation.unsuited(&couplings, name).await?);
         }
         // Gershgorin's discs bound it.
@@ -71,17 +71,12 @@ impl<T: Scalar> Relaxation<T> {
     }
 
     async fn unsuited(&self, couplings: &DeviceMatrix<T>, name: &str) -> Result<Error> {
-        if !real(&self.a.values().norm()).await?.is_finite() {
-            return Ok(Error::new(
-                ErrorKind::NotFinite,
-                "the matrix holds a NaN or an infinity",
-            ));
-        }
+        check_finite(self.a.values(), "the matrix").await?;
         let couplings = couplings.to_host().await?;
         let row = couplings
             .as_slice()
             .iter()
-            .position(|&x| modulus(x) >= greatest::<T>())
+            .position(|&x| modulus(x) >= T::DTYPE.greatest())
             .unwrap_or_default();
         let message = format!(
             "{name} does not suit a matrix with a zero on its diagonal, as in row {row} of order {}; use ILU, MINRES with \

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::dense::Word;
-use crate::iterative::vectors::{at_least, least, narrow, reciprocals, roots};
+use crate::iterative::vectors::{at_least, narrow, reciprocals, roots};
 use crate::sparse::Structure;
 use crate::{Device, DeviceMatrix, Result, Scalar, SparseMatrix};
 
@@ -86,7 +86,7 @@ impl<T: Scalar> Space<T> {
                     .clone()
                     .unwrap_or_else(|| constants(device, n / self.block, self.block));
                 let columns = (0..width).map(|k| {
-                    let size = modes.col(k).max_abs().cast::<T>() + narrow::<T>(least::<T>());
+                    let size = modes.col(k).max_abs().cast::<T>() + narrow::<T>(T::DTYPE.least());
                     modes.col(k).cwise_mul(coupled) / size
                 });
                 DeviceMatrix::hstack(device, columns).into_inner()
