@@ -19,11 +19,11 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 
 # The parts of a folder, from the top down. Each imports only from later groups.
 LAYERS: dict[Module, str] = {
-    (): "tests > convert fit > custom fft iterative matrix_market program > sparse > dense "
+    (): "tests > convert fit > custom fft iterative matrix_market > sparse > ranks > program > dense "
     "> runtime > backend > ir > base",
     ("dense",): "batch > decomposition > ops > transfer > matrix",
     ("runtime",): "api > scheduler > execute > channel > completion > memory > sync",
-    ("backend",): "sparse_direct > open > procedure > cpu cuda > interface",
+    ("backend",): "sparse_direct > open > procedure > cpu cuda mpi > interface",
     (
         "backend",
         "cuda",

@@ -2,7 +2,7 @@
 
     python3 benches/report.py SCOREBOARD.json PEERS.json
 
-It keeps each row's words and goal as the table has them. It needs matplotlib.
+It keeps each row's words as the table has them. It needs matplotlib.
 """
 
 import argparse
@@ -20,28 +20,33 @@ Times: TypeAlias = dict[str, dict[str, float]]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PEERS = ("PyTorch", "CuPy", "JAX")
 TIMES = [f"{name}, µs" for name in (*PEERS, "Baseline", "linflow")]
-COLUMNS = ["Row", "Work", "Baseline", *TIMES, "Ratio", "Goal"]
+COLUMNS = ["Row", "Work", "Baseline", *TIMES, "Ratio"]
 COLOURS = {
     "linflow": "#d1495b",
     "Baseline": "#30343f",
+    "nalgebra": "#8d6cab",
     "PyTorch": "#00798c",
     "CuPy": "#edae49",
     "JAX": "#6a994e",
 }
 LEGEND = {
-    "Baseline": "NVIDIA's libraries, or for programs nalgebra on all cores",
+    "Baseline": "NVIDIA's libraries",
+    "nalgebra": "nalgebra, on 16 cores, or 1 for one update",
     "PyTorch": "PyTorch, batched by hand",
     "CuPy": "CuPy, batched by hand",
     "JAX": "JAX, with jit and vmap",
 }
-CHARTED = {
+PROGRAMS = {
     "kalman/4096": "A program: 4,096 Kalman updates",
     "riccati/4096": "A program: 4,096 Riccati passes",
-    "join/16": "64 Cholesky solves, n=16",
-    "join/128": "64 Cholesky solves, n=128",
+    "ekf/65536": "A program: 65,536 EKF steps",
+    "kalman/1": "A program: one Kalman update",
+}
+CHARTED = {
+    **PROGRAMS,
+    "join/16": "64 separate Cholesky solves, n=16",
+    "join/128": "64 separate Cholesky solves, n=128",
     "batch/32": "A batch of 4,096, n=32",
-    "chain/64": "8 chained solves, n=64",
-    "cg/2d-32": "CG, 1,024 unknowns",
     "cg/2d-512": "CG, 262,144 unknowns",
     "gemm/4096": "A product, n=4096",
     "fft/1048576": "An FFT of 2²⁰",
@@ -56,24 +61,25 @@ def figure(value: float | None) -> str:
 
 def rewrite(line: str, times: Times) -> str:
     """Gives a line of the table new figures, and leaves any other line as it is."""
-    found = re.fullmatch(
-        r"\| `([^`]+)` \| (.*?) \| (.*?) \|.*\| ([\d,.]+)( µs)?(, short)? \|", line
-    )
+    found = re.fullmatch(r"\| `([^`]+)` \| ([^|]*) \| ([^|]*) (?:\|[^|]*){6}\|", line)
     if not found:
         return line
-    row, work, baseline, goal, unit, _ = found.groups()
+    row, work, baseline = found.groups()
     if row not in times["linflow"]:
         raise SystemExit(f"the run has no row {row}; the table must be one whole run")
     ours, theirs = times["linflow"][row], times["Baseline"][row]
-    bound = float(goal.replace(",", ""))
-    holds = ours <= bound if unit else theirs / ours >= bound
-    verdict = goal + (unit or "") + ("" if holds else ", short")
     figures = [*(times[name].get(row) for name in PEERS), theirs, ours, theirs / ours]
-    return f"| `{row}` | {' | '.join([work, baseline, *map(figure, figures), verdict])} |"
+    return f"| `{row}` | {' | '.join([work, baseline, *map(figure, figures)])} |"
 
 
 def draw(times: Times, device: str, path: Path) -> None:
-    chart = Figure(figsize=(8, 7))
+    baseline = times["Baseline"]
+    times = {
+        **times,
+        "nalgebra": {row: baseline[row] for row in PROGRAMS},
+        "Baseline": {row: time for row, time in baseline.items() if row not in PROGRAMS},
+    }
+    chart = Figure(figsize=(8, 8))
     # A viewer may draw the labels in a wider font.
     chart.set_layout_engine("constrained", w_pad=0.2)
     axes = chart.subplots()
@@ -86,17 +92,17 @@ def draw(times: Times, device: str, path: Path) -> None:
         if name == "linflow":
             labels = [f"{figure(times[name][row])} µs" for _, row in rows]
         else:
-            labels = [f"{ratio:.{int(ratio < 10)}f}×" for ratio in ratios]
+            labels = [f"{ratio:.{(ratio < 10) + (ratio < 1)}f}×" for ratio in ratios]
         axes.bar_label(bars, labels, padding=3, fontsize=7)
     axes.set_xscale("log")
-    axes.set_xlim(left=0.5)
+    axes.set_xlim(left=0.04)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_xlabel("Time, as a multiple of linflow's (log scale; shorter is faster)")
     axes.set_yticks(range(len(CHARTED)), list(CHARTED.values()))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(re.sub(r"^cuda:\d+ \((.*)\)$", r"\1", device), loc="left")
-    axes.legend(loc="lower right", frameon=False)
+    chart.legend(loc="outside lower center", ncols=2, frameon=False)
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "linflow"}):
         chart.savefig(path, metadata={"Date": None})

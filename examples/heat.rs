@@ -2,8 +2,9 @@
 //!
 //! `cargo run --release --example heat -- [OPTIONS]`; `--help` lists the options.
 //!
-//! The mesh has trilinear elements, whose matrices are added up on the device. Each time step is implicit, and is solved by
-//! conjugate gradients with multigrid. The steps lengthen as the heat spreads, and each new length refreshes the multigrid.
+//! The mesh has trilinear elements, whose matrices are added up on the device. Each time step is implicit, and is
+//! solved by conjugate gradients with multigrid. The steps lengthen as the heat spreads, and each new length refreshes
+//! the multigrid.
 
 #[allow(clippy::duplicate_mod, reason = "the tests hold several examples")]
 #[path = "common/mod.rs"]
@@ -82,7 +83,8 @@ pub(crate) struct Outcome {
     pub iterations: usize,
 }
 
-/// Entry (i, j) of the stiffness matrix of a cube with edges of this length. The bits of an index are its corner's coordinates.
+/// Entry (i, j) of the stiffness matrix of a cube with edges of this length. The bits of an index are its corner's
+/// coordinates.
 fn stiffness(i: usize, j: usize, edge: f64) -> f64 {
     let differs = |axis: usize| (i ^ j) >> axis & 1 == 1;
     let factor = |along: usize, axis: usize| match (axis == along, differs(axis)) {

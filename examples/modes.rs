@@ -17,7 +17,7 @@ use linflow::{
     StopReason,
 };
 
-use self::common::matrices::{Input, open, read_finite};
+use self::common::matrices::{ALL_ROWS, Input, open, read_finite};
 use self::common::output::Output;
 use self::common::{Result, about};
 
@@ -105,12 +105,12 @@ pub(crate) async fn find(device: &Device, options: &Options) -> Result<Report> {
     };
     let k = about(
         &options.stiffness,
-        open(&options.stiffness, |k| has_order(k, k.nrows)),
+        open(&options.stiffness, 1, |k| has_order(k, k.nrows)),
     )?;
     let m = options
         .mass
         .as_ref()
-        .map(|path| about(path, open(path, |m| has_order(m, k.header().nrows))));
+        .map(|path| about(path, open(path, 1, |m| has_order(m, k.header().nrows))));
     let m = m.transpose()?;
     let is_complex = m
         .iter()
@@ -137,7 +137,7 @@ async fn find_as<T: Scalar<Real = f64>>(
     let upload = |path, input| {
         Result::Ok(SparseMatrix::from_host(
             device,
-            about(path, read_finite::<T>(input))?.to_sparse()?,
+            about(path, read_finite::<T>(input, ALL_ROWS))?.to_sparse()?,
         ))
     };
     let k = upload(&options.stiffness, k)?.await?;
@@ -197,8 +197,8 @@ async fn find_as<T: Scalar<Real = f64>>(
     Ok(Report { text, failure })
 }
 
-/// Begins with multigrid. If that is slow, as for a thin shell, it goes on with a Cholesky factorization, if there is one. `earlier`
-/// gets the iterations before that.
+/// Begins with multigrid. If that is slow, as for a thin shell, it goes on with a Cholesky factorization, if there is
+/// one. `earlier` gets the iterations before that.
 async fn lowest<T: Scalar<Real = f64>>(
     k: &SparseMatrix<T>,
     m: Option<&SparseMatrix<T>>,

@@ -4,7 +4,7 @@
 
 use std::array::from_fn;
 
-use linflow::{Arg, Batch, BatchFit, Device, DeviceMatrix, Fit, FitOptions, Result};
+use linflow::{Arg, Batch, BatchFitted, Device, DeviceMatrix, Fit, FitOptions, Result};
 use nalgebra_0_35::{Matrix5, Vector5};
 
 /// A peak is sampled on a square of this side. Its unknowns are the height, x, y, the width and the offset.
@@ -123,7 +123,7 @@ pub(crate) fn mean_error(xs: &[f32], peaks: &[Peak]) -> f64 {
     errors.sum::<f64>() / peaks.len() as f64
 }
 
-pub(crate) async fn error_of(fits: &BatchFit<f32>, peaks: &[Peak]) -> Result<f64> {
+pub(crate) async fn error_of(fits: &BatchFitted<f32>, peaks: &[Peak]) -> Result<f64> {
     Ok(mean_error(
         fits.best_x().row(1).to_host().await?.as_slice(),
         peaks,

@@ -39,12 +39,13 @@ export LINFLOW_COMMIT
 
 # A line for each binary: its place in the bundle, a tab, and the path that cargo gave it.
 binaries=$(
-  cargo build --release --all-features --tests --bench '*' --examples --message-format=json-render-diagnostics |
+  cargo build --release --features full --tests --bench '*' --examples --message-format=json-render-diagnostics |
     jq -r '
       select(.reason == "compiler-artifact" and .executable != null)
       | .target.kind[0] as $kind
       | (if $kind == "lib" then "tests/unit"
          elif $kind == "test" and .target.name == "linflow" then "tests/integration"
+         elif $kind == "test" then "tests/" + .target.name
          elif $kind == "bench" then "benches/" + .target.name
          elif $kind == "example" and (.profile.test | not) then "examples/" + .target.name
          else empty end) + "\t" + .executable'
@@ -52,7 +53,7 @@ binaries=$(
 while IFS=$'\t' read -r place path; do
   strip -o "$stage/$place" "$path"
 done <<<"$binaries"
-for needed in tests/{unit,integration} benches/{scoreboard,suites,load,sweep,programs}; do
+for needed in tests/{unit,integration,ranks} benches/{scoreboard,suites,load,sweep,programs}; do
   [[ -x $stage/$needed ]] || fail "cargo did not build $needed"
 done
 

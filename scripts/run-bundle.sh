@@ -9,6 +9,7 @@ usage: run COMMAND [ARGUMENT...]
   test          the unit tests, then the integration tests; add --include-ignored for all
   unit          the unit tests
   integration   the integration tests
+  ranks         the tests of 1, 2 and 4 NCCL ranks that share the GPU
   sanitize      memcheck, then racecheck
   memcheck      the integration tests under compute-sanitizer's memcheck
   racecheck     the same under racecheck, which watches only linflow's own kernels
@@ -104,6 +105,7 @@ case $command in
     sanitize racecheck "$@" || status=$?
     ;;
   unit) exec "$bundle/tests/unit" "$@" ;;
+  ranks) NCCL_SOCKET_IFNAME=lo exec "$bundle/tests/ranks" "$@" ;;
   integration) integration "$@" || status=$? ;;
   memcheck | racecheck) sanitize "$command" "$@" ;;
   scoreboard | load | sweep | programs) exec "$bundle/benches/$command" "$@" ;;

@@ -33,13 +33,11 @@
 //! | Thousands of problems in one call | [`Batch`] |
 //! | Sparse systems | [`SparseMatrix`], with [`Iterative`], or [`SparseLlt`], [`SparseLdlt`] and [`SparseLu`] |
 //! | A few eigenpairs of a sparse matrix | [`Eigenproblem`] |
+//! | One sparse system over many GPUs and hosts | [`Communicator`] and [`DistributedMatrix`] |
 //! | Fourier transforms | [`DeviceMatrix::fft`] and [`DeviceMatrix::rfft`] |
 //! | Managed, mapped and pinned memory | [`DeviceMemory`] and [`HostMemory`] |
 //! | Your own CUDA code | [`Kernel`], [`Loan`], [`DeviceMatrix::view_raw`] and [`Stream::from_cuda`] |
 //! | Files | [`matrix_market`] |
-//!
-//! The manual is the `docs` folder of the crate's source. Its first page is
-//! [`guide.md`](https://docs.rs/crate/linflow/latest/source/docs/guide.md).
 //!
 //! # Features
 //!
@@ -47,8 +45,10 @@
 //! |---|---|---|
 //! | `cuda` | On | The CUDA back end, which needs no toolkit to build |
 //! | `cuda-13000` | On | cudarc's bindings, for CUDA 12 and 13. Leave it out if another crate picks them |
+//! | `mpi` | Off | Ranks on CPUs, and starting from MPI. It needs an MPI and libclang |
 //! | `nvtx` | Off | Ranges for NVIDIA's profilers. It needs a C compiler |
 //! | `faer-0_24`, `nalgebra-0_35`, `ndarray-0_17`, `sprs-0_11` | Off | `From` and `TryFrom` between that crate's matrices and [`HostMatrix`] or [`HostSparse`] |
+//! | `full` | Off | All but `mpi` |
 //!
 //! # Promises
 //!
@@ -62,8 +62,9 @@
 //! What these pages do not show, such as the methods of a sealed trait's supertraits, is no part of
 //! the API, and may change in any release.
 
-// The seeded programs of `tests/` are written for the public API, and serve the private tests too.
-#[cfg(all(test, feature = "cuda"))]
+// The seeded programs of `tests/` and the soak's models are written for the public API, and serve the private tests
+// too.
+#[cfg(test)]
 extern crate self as linflow;
 
 mod backend;
@@ -77,6 +78,7 @@ mod ir;
 mod iterative;
 pub mod matrix_market;
 mod program;
+mod ranks;
 mod runtime;
 mod sparse;
 #[cfg(test)]
@@ -87,6 +89,8 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use base::host_matrix::{HostMatrix, HostMemory};
 pub use base::host_sparse::HostSparse;
 pub use base::scalar::Scalar;
+/// What a [`Kernel`], which has an example, can take by value. It is re-exported from bytemuck.
+///
 pub use bytemuck::Pod;
 pub use custom::{Kernel, KernelArguments, KernelInput, KernelOutput, KernelResult, Launch, Loan};
 pub use dense::{
@@ -96,7 +100,7 @@ pub use dense::{
     MatrixView, Operand, Pairings, Qr, ReadGuard, Resizing, Scaled, SelfAdjoint, SelfAdjointEigen,
     Side, Svd, Triangular, WriteGuard,
 };
-pub use fit::{BatchFit, Fit, FitCall, FitOptions, FitStop, Fitted, Loss, Residuals};
+pub use fit::{BatchFitted, Fit, FitCall, FitOptions, FitStop, Fitted, Loss, Residuals};
 pub use ir::Precision;
 pub use iterative::{
     EigenSolving, Eigenpairs, Eigenproblem, Iterative, Level, LinearOperator, Method,
@@ -107,26 +111,9 @@ pub use program::{
     Arg, Arguments, Batched, Branch, Executor, HostCall, IntoValues, Program, Signature, Single,
     Values, jacobian, repeat, repeat_while, scan, scan_back,
 };
+pub use ranks::{Communicator, CommunicatorId, Shareable, Traffic};
 pub use runtime::{Device, Job, Op, Stats, Stream};
 pub use sparse::{
-    Dirichlet, ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix, SparseTriangular,
+    Dirichlet, DistributedMatrix, ScaledSparse, SparseLdlt, SparseLlt, SparseLu, SparseMatrix,
+    SparseOperand, SparseTriangular,
 };
-
-/// Runs the programs in the manual as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/programs.md")]
-#[doc = include_str!("../docs/nonlinear.md")]
-#[doc = include_str!("../docs/failures.md")]
-#[doc = include_str!("../docs/memory.md")]
-#[doc = include_str!("../docs/cuda.md")]
-#[doc = include_str!("../docs/dense.md")]
-#[doc = include_str!("../docs/sparse.md")]
-#[doc = include_str!("../docs/preconditioners.md")]
-#[doc = include_str!("../docs/eigenproblems.md")]
-#[doc = include_str!("../docs/sparse-direct.md")]
-#[doc = include_str!("../docs/fft.md")]
-#[doc = include_str!("../docs/matrix-market.md")]
-#[cfg_attr(feature = "nalgebra-0_35", doc = include_str!("../docs/crates.md"))]
-struct Manual;

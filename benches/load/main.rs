@@ -6,6 +6,7 @@
 
 mod full;
 mod latency;
+mod models;
 #[path = "../common/options.rs"]
 mod options;
 mod scaling;

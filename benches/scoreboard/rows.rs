@@ -149,6 +149,7 @@ pub fn all() -> Vec<Row> {
         "amg-solve/2d-2048" => time(20000.0, sparse::multigrid(&rig.device, (2048, 2), false)),
         "amg-solve/3d-256" => time(100000.0, sparse::multigrid(&rig.device, (256, 3), false)),
         "amg-refresh/3d-128" => speed(3.0, sparse::refresh(&rig.device, (128, 3))),
+        "one-rank/2d-2048" => speed(0.85, sparse::one_rank(&rig.device, (2048, 2))),
         "memory/amg" => memory::multigrid(rig, (128, 3)).boxed_local(),
         "ilu/2d-512" => speed(2.0, sparse::ilu(rig, 512)),
         "gmres/2d-64" => time(15.0, sparse::iteration(rig.device.clone(), Krylov::Gmres { restart: 30 }, 64)),

@@ -4,8 +4,8 @@ use std::f64::consts::PI;
 use std::time::{Duration, Instant};
 
 use linflow::{
-    Device, DeviceMatrix, Eigenproblem, Error, HostSparse, Iterative, Method, Preconditioner,
-    SparseMatrix,
+    Communicator, Device, DeviceMatrix, DistributedMatrix, Eigenproblem, Error, HostSparse,
+    Iterative, Method, Preconditioner, SparseMatrix,
 };
 
 use crate::common::measure::{Medians, Plan};
@@ -126,6 +126,33 @@ pub async fn multigrid(device: &Device, grid: (usize, u32), with_setup: bool) ->
     PLAN.compare(ours, baseline).await
 }
 
+/// Multigrid CG with its set-up, through a distributed matrix on one rank, against the undistributed solve.
+pub async fn one_rank(device: &Device, grid: (usize, u32)) -> Result<Medians> {
+    let (system, ranks) = (
+        &System::laplacian(device, grid).await?,
+        Communicator::alone(device).await?,
+    );
+    let (all, triplets) = (
+        0..system.b.len() as u64,
+        system
+            .a
+            .triplets()
+            .map(|(i, j, value)| (i as u64, j as u64, value)),
+    );
+    let a = DistributedMatrix::from_triplets(&ranks, all.clone(), all, triplets).await?;
+    let ours = system.solving(|| {
+        Iterative::compute(Method::Cg, &a, Preconditioner::multigrid()).with_tolerance(TOLERANCE)
+    });
+    let medians = PLAN
+        .compare(
+            ours,
+            system.solving(|| system.solver(Method::Cg, Preconditioner::multigrid())),
+        )
+        .await;
+    ranks.close().await?;
+    medians
+}
+
 /// Multigrid's set-up for new values, against the whole.
 pub async fn refresh(device: &Device, grid: (usize, u32)) -> Result<Medians> {
     let system = System::laplacian(device, grid).await?;
@@ -148,11 +175,15 @@ fn succeeded<V>((time, outcome): (Duration, linflow::Result<V>)) -> linflow::Res
     outcome.map(|_| time)
 }
 
-/// ILU(0) BiCGSTAB with its set-up, on upwind convection and diffusion of equal strength in a cell.
+/// ILU(0) BiCGSTAB with its set-up, on upwind convection and diffusion with a Péclet number of 100.
 #[cfg(feature = "cuda")]
 pub async fn ilu(rig: &crate::gpu::Rig, side: usize) -> Result<Medians> {
     let upwind = |(i, j, value): (usize, usize, f64)| {
-        (i, j, value + if i == j { 2.0 } else { -f64::from(j < i) })
+        (
+            i,
+            j,
+            value + 100.0 / side as f64 * if i == j { 2.0 } else { -f64::from(j < i) },
+        )
     };
     let triplets = Vec::from_iter(Stencil::laplacian(side, 2).a.triplets().map(upwind));
     let system = System::new(
@@ -164,7 +195,13 @@ pub async fn ilu(rig: &crate::gpu::Rig, side: usize) -> Result<Medians> {
         crate::common::vendor::ilu_bicgstab(&rig.gpu, (&system.a, &system.b), TOLERANCE, |x| {
             system.check(x)
         })?;
-    PLAN.compare(
+    // A sample of the baseline takes seconds.
+    let plan = Plan {
+        first_uses: 0,
+        blocks: 1,
+        ..PLAN
+    };
+    plan.compare(
         system.solving(|| system.solver(Method::BiCgStab, Preconditioner::ilu())),
         baseline,
     )

@@ -1,6 +1,7 @@
 //! Reads Matrix Market files, and refuses those that are too large or not finite.
 
 use std::io::BufRead;
+use std::ops::Range;
 use std::path::Path;
 
 use linflow::Scalar;
@@ -12,10 +13,12 @@ use super::Result;
 const MAX_ORDER: usize = 1 << 24;
 const MAX_ENTRIES: usize = 1 << 28;
 
+pub const ALL_ROWS: Range<usize> = 0..usize::MAX;
+
 pub type Input = Reader<Box<dyn BufRead>>;
 
-/// Reads a file's header, which must be within the limits and pass `check`.
-pub fn open(path: &Path, check: impl Fn(&Header) -> Result<()>) -> Result<Input> {
+/// Reads a file's header, which must be within the limits of so many `ranks`, and pass `check`.
+pub fn open(path: &Path, ranks: usize, check: impl Fn(&Header) -> Result<()>) -> Result<Input> {
     let input = Reader::new(super::open(path)?)?;
     let Header {
         nrows,
@@ -23,8 +26,9 @@ pub fn open(path: &Path, check: impl Fn(&Header) -> Result<()>) -> Result<Input>
         entries,
         ..
     } = *input.header();
-    if nrows.max(ncols) > MAX_ORDER || entries > MAX_ENTRIES {
-        let limits = format!("{MAX_ORDER} rows or columns, and {MAX_ENTRIES} entries");
+    let (max_order, max_entries) = (ranks * MAX_ORDER, ranks * MAX_ENTRIES);
+    if nrows.max(ncols) > max_order || entries > max_entries {
+        let limits = format!("{max_order} rows or columns, and {max_entries} entries");
         return Err(format!("the matrix is {nrows}×{ncols}, past the limits: {limits}").into());
     }
     check(input.header())?;
@@ -35,8 +39,8 @@ pub fn is_finite<T: Scalar>(value: T) -> bool {
     value.re_im().0.is_finite() && value.re_im().1.is_finite()
 }
 
-pub fn read_finite<T: Scalar>(input: Input) -> Result<Matrix<T>> {
-    let matrix = input.read::<T>()?;
+pub fn read_finite<T: Scalar>(input: Input, rows: Range<usize>) -> Result<Matrix<T>> {
+    let matrix = input.read_rows::<T>(rows)?;
     match matrix.triplets().iter().find(|entry| !is_finite(entry.2)) {
         Some((i, j, _)) => {
             let (row, col) = (i + 1, j + 1);

@@ -1,7 +1,8 @@
 //! The task: bring a quadrotor to rest at the origin.
 //!
-//! A state is the position, the roll, pitch and yaw, and then the rates of those six. The inputs are the thrust above what
-//! hovering takes, and three torques. Twice the cost is the sum of the squares of the states and the inputs, with weights.
+//! A state is the position, the roll, pitch and yaw, and then the rates of those six. The inputs are the thrust above
+//! what hovering takes, and three torques. Twice the cost is the sum of the squares of the states and the inputs, with
+//! weights.
 
 pub const STATES: usize = 12;
 pub const INPUTS: usize = 4;

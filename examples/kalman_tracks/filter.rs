@@ -41,7 +41,7 @@ impl Model {
             [&x + &gain * (z - &h * &x), p - &gain * &hp]
         })
         .await?;
-        update.warm(tracks).await?;
+        update.warm_up(tracks).await?;
         Ok(Self {
             predict,
             update,

@@ -9,6 +9,7 @@ use linflow::{
 };
 
 use super::bar;
+use super::loaded::{Loaded, Matrix};
 use super::options::{Precond, Solver};
 
 const GMRES_VECTORS: usize = 50;
@@ -51,22 +52,15 @@ pub struct Attempt<T: Scalar> {
 
 impl<T: Scalar> Attempt<T> {
     /// A numerical failure is part of the attempt. Only one of the device is an error.
-    pub async fn run(
-        solver: Solver,
-        (a, b): (&SparseMatrix<T>, &DeviceMatrix<T>),
-        settings: Settings,
-    ) -> Result<Self> {
+    pub async fn run(solver: Solver, system: &Loaded<T>, settings: Settings) -> Result<Self> {
+        let (a, b) = (system.a.local(), &system.b);
         let mut attempt = Self {
             solver,
             engine: None,
             precond: None,
             x: DeviceMatrix::zeros(a.device(), a.ncols(), 1).await?,
             iterations: 0,
-            residual: if b.norm().await?.re_im().0 == 0.0 {
-                0.0
-            } else {
-                1.0
-            },
+            residual: if system.is_b_zero { 0.0 } else { 1.0 },
             stop: StopReason::Breakdown,
             failure: None,
             seconds: 0.0,
@@ -83,7 +77,7 @@ impl<T: Scalar> Attempt<T> {
         };
         if let Some(method) = method {
             // Kernels compile on first use. Any failure here comes again in the timed solve.
-            _ = iterative(method, a, settings)
+            _ = iterative(method, &system.a, settings)
                 .with_max_iterations(2)
                 .solve(b)
                 .await;
@@ -92,7 +86,7 @@ impl<T: Scalar> Attempt<T> {
         }
         let start = Instant::now();
         let result = match method {
-            Some(method) => attempt.iterate_in_stages(method, (a, b), settings).await,
+            Some(method) => attempt.iterate_in_stages(method, system, settings).await,
             None => attempt.factor(a, b, settings.tolerance).await,
         };
         attempt.seconds = start.elapsed().as_secs_f64();
@@ -121,7 +115,7 @@ impl<T: Scalar> Attempt<T> {
     async fn iterate_in_stages(
         &mut self,
         method: Method,
-        (a, b): (&SparseMatrix<T>, &DeviceMatrix<T>),
+        system: &Loaded<T>,
         settings: Settings,
     ) -> Result<()> {
         let all = settings.limit.unwrap_or(usize::MAX);
@@ -129,7 +123,7 @@ impl<T: Scalar> Attempt<T> {
             let first = self
                 .iterate(
                     method,
-                    (a, b),
+                    system,
                     Settings {
                         limit: Some(SLOW),
                         ..settings
@@ -143,7 +137,7 @@ impl<T: Scalar> Attempt<T> {
             let second = self
                 .iterate(
                     method,
-                    (a, b),
+                    system,
                     Settings {
                         precond: stronger,
                         limit,
@@ -159,7 +153,7 @@ impl<T: Scalar> Attempt<T> {
             }
         }
         let limit = settings.limit.map(|all| all - self.iterations);
-        self.iterate(method, (a, b), Settings { limit, ..settings })
+        self.iterate(method, system, Settings { limit, ..settings })
             .await
     }
 
@@ -167,15 +161,15 @@ impl<T: Scalar> Attempt<T> {
     async fn iterate(
         &mut self,
         method: Method,
-        (a, b): (&SparseMatrix<T>, &DeviceMatrix<T>),
+        system: &Loaded<T>,
         settings: Settings,
     ) -> Result<()> {
-        let (solver, name) = (iterative(method, a, settings), self.solver.name());
+        let (solver, name) = (iterative(method, &system.a, settings), self.solver.name());
         let tolerance = settings.tolerance.unwrap_or(TOLERANCE);
         let solving = if self.iterations == 0 {
-            solver.solve(b)
+            solver.solve(&system.b)
         } else {
-            solver.solve_from(b, &self.x)
+            solver.solve_from(&system.b, &self.x)
         };
         self.precond = Some(settings.precond);
         let bar = bar::show(&name, solving.progress(), tolerance);
@@ -244,7 +238,7 @@ impl<T: Scalar> Attempt<T> {
     }
 }
 
-fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings) -> Iterative<T> {
+fn iterative<T: Scalar>(method: Method, a: &Matrix<T>, settings: Settings) -> Iterative<T> {
     let preconditioner = match settings.precond {
         Precond::None => Preconditioner::None,
         Precond::Jacobi => Preconditioner::Jacobi,
@@ -253,7 +247,7 @@ fn iterative<T: Scalar>(method: Method, a: &SparseMatrix<T>, settings: Settings)
         Precond::Ic => Preconditioner::ic(),
         Precond::Amg => Preconditioner::multigrid(),
     };
-    let mut solver = Iterative::compute(method, a, preconditioner).into_inner();
+    let mut solver = a.solver(method, preconditioner);
     if let Some(tolerance) = settings.tolerance {
         solver = solver.with_tolerance(tolerance);
     }

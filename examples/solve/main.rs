@@ -9,6 +9,7 @@ mod bar;
 #[allow(clippy::duplicate_mod, reason = "the tests hold several examples")]
 #[path = "../common/mod.rs"]
 pub(crate) mod common;
+mod loaded;
 pub(crate) mod options;
 mod plan;
 mod problem;
@@ -17,10 +18,11 @@ pub(crate) mod report;
 use std::process::ExitCode;
 
 use linflow::matrix_market::{WriteOptions, write_dense};
-use linflow::{Device, Scalar};
+use linflow::{Device, DeviceMatrix, Scalar, SparseMatrix};
 
 use self::common::Result;
 use self::common::output::Output;
+use self::loaded::{Loaded, Matrix};
 use self::options::{HELP, Options};
 use self::problem::{Problem, System};
 use self::report::Report;
@@ -35,14 +37,7 @@ async fn run() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let report = solve(&Device::auto().await?, &options).await?;
-    for failure in &report.failures {
-        common::warn(failure);
-    }
-    common::print(&match options.json {
-        true => report.json(),
-        false => report.text(),
-    })?;
-    Ok(ExitCode::from(u8::from(!report.converged())))
+    report.print(options.json)
 }
 
 /// Reads the files, solves, and writes x. A numerical failure is in the report, and not an error.
@@ -55,14 +50,22 @@ pub(crate) async fn solve(device: &Device, options: &Options) -> Result<Report> 
 
 async fn solve_and_write<T: Scalar>(
     device: &Device,
-    system: System<T>,
+    System { a, b }: System<T>,
     options: &Options,
 ) -> Result<Report> {
     let inputs = options.rhs.iter().chain([&options.file]);
     let out = options.out.as_ref().map(|path| Output::new(path, inputs));
     let out = out.transpose()?;
-    let (x, report) = plan::solve(device, system, options).await?;
+    let system = Loaded {
+        is_b_zero: b.iter().all(|&b| b == T::ZERO),
+        is_self_adjoint: loaded::is_self_adjoint(&a),
+        diagonal: loaded::count_diagonal(a.triplets()),
+        b: DeviceMatrix::from_vec(device, b.len(), 1, b).await?,
+        a: Matrix::Whole(SparseMatrix::from_host(device, a).await?),
+    };
+    let (x, report) = plan::solve(&system, options).await?;
     if let Some(out) = out {
+        let x = x.to_host().await?;
         out.write(|file| Ok(write_dense(file, &x, WriteOptions::new())?))?;
     }
     Ok(report)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use lexopt::Parser;
 
-use super::common::{Result, value};
+use super::common::{Result, value, whole_number};
 
 pub const HELP: &str = "\
 Usage: solve FILE.mtx[.gz] [OPTIONS]
@@ -110,6 +110,14 @@ pub struct Options {
 impl Options {
     /// Parses the arguments after the program's name. Gives `None` if they ask for help.
     pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Option<Self>> {
+        Self::parse_with(args, None)
+    }
+
+    /// The same, where `--laplacian N` may take the file's place if there is a `side` for that N.
+    pub fn parse_with(
+        args: impl IntoIterator<Item = OsString>,
+        mut side: Option<&mut Option<usize>>,
+    ) -> Result<Option<Self>> {
         use lexopt::Arg::{Long, Short, Value};
 
         let mut options = Self::default();
@@ -147,6 +155,9 @@ impl Options {
                     let needs = "--max-iter needs a whole number";
                     options.max_iterations = Some(value(parser, needs, |text| text.parse().ok())?);
                 }
+                Long("laplacian") if let Some(side) = &mut side => {
+                    **side = Some(whole_number(parser, "--laplacian", 1..=1 << 17)?)
+                }
                 Long("out") => options.out = Some(parser.value()?.into()),
                 Long("json") => options.json = true,
                 Long("help") | Short('h') => return Ok(None),
@@ -154,7 +165,12 @@ impl Options {
                 _ => return Err(arg.unexpected().into()),
             }
         }
-        options.file = file.ok_or("a matrix file is needed")?.into();
+        match (file, side.is_some_and(|side| side.is_some())) {
+            (Some(file), false) => options.file = file.into(),
+            (None, true) => {}
+            (None, false) => return Err("a matrix file is needed".into()),
+            (Some(_), true) => return Err("give a matrix file or --laplacian, not both".into()),
+        }
         Ok(Some(options))
     }
 }

@@ -1,59 +1,44 @@
 //! Chooses the methods, and tries them in turn.
 
-use linflow::{
-    Device, DeviceMatrix, HostMatrix, HostSparse, Result, Scalar, SparseMatrix, StopReason,
-};
+use linflow::{DeviceMatrix, Result, Scalar, StopReason};
 
 use super::attempt::{Attempt, SMALL_RESIDUAL, Settings};
+use super::loaded::{Loaded, Matrix};
 use super::options::{Options, Precond, Solver};
-use super::problem::System;
 use super::report::Report;
 
 const INCONSISTENT: &str = "the matrix is singular, or nearly so, and no x meets the tolerance; \
                             --method lsqr or svd accepts a least-squares solution";
 
-/// Whether `a` equals its adjoint, up to the rounding of whatever made it.
-fn is_self_adjoint<T: Scalar>(a: &HostSparse<T>) -> bool {
-    let mirrored = |(i, j, value): (usize, usize, T)| {
-        let mirror = a.position(j, i).map_or(T::ZERO, |at| a.values()[at]);
-        let ((re, im), (mirror_re, mirror_im)) = (value.re_im(), mirror.re_im());
-        (re - mirror_re).hypot(im + mirror_im) <= 1e-12 * re.hypot(im)
-    };
-    a.shape().0 == a.shape().1 && a.triplets().all(mirrored)
-}
-
-fn diagonal_is<T: Scalar>(a: &HostSparse<T>, holds: impl Fn(T) -> bool) -> bool {
-    (0..a.shape().0).all(|i| a.position(i, i).is_some_and(|at| holds(a.values()[at])))
-}
-
 /// The methods to try, of which there is at least one.
-fn methods<T: Scalar>(a: &HostSparse<T>, options: &Options) -> Vec<Solver> {
+fn methods<T: Scalar>(system: &Loaded<T>, options: &Options) -> Vec<Solver> {
     use Solver::{BiCgStab, Cg, Gmres, Ldlt, Lsqr, Lu, Minres};
 
-    let (rows, cols) = a.shape();
-    let self_adjoint = is_self_adjoint(a);
+    let ((rows, cols), [negative, positive, _]) = (system.a.sizes().0, system.diagonal);
+    let self_adjoint = system.is_self_adjoint;
     let mut methods = match options.method {
         Some(solver) => return vec![solver],
         None if rows != cols => return vec![Lsqr],
-        None if !self_adjoint || diagonal_is(a, |d| d.re_im().0 < 0.0) => {
+        None if !self_adjoint || negative == rows => {
             vec![BiCgStab, Gmres, Lsqr]
         }
         // With eigenvalues on both sides of zero, MINRES and LSQR gain steadily where the others wander.
-        None if diagonal_is(a, |d| d.re_im().0 > 0.0) => vec![Cg, Minres, Lsqr, BiCgStab, Gmres],
+        None if positive == rows => vec![Cg, Minres, Lsqr, BiCgStab, Gmres],
         None => vec![Minres, Lsqr, BiCgStab, Gmres],
     };
     // A limit on the iterations is one on the work, which a factorization would not keep to.
-    if options.max_iterations.is_none() {
+    if options.max_iterations.is_none() && matches!(system.a, Matrix::Whole(_)) {
         methods.insert(1, if self_adjoint { Ldlt } else { Lu });
     }
     methods
 }
 
-fn default_precond<T: Scalar>(a: &HostSparse<T>, solver: Solver) -> Precond {
+fn default_precond<T: Scalar>(system: &Loaded<T>, solver: Solver) -> Precond {
+    let (rows, cols) = system.a.sizes().0;
     let helps = match solver {
         // Of a wide system's many solutions, LSQR finds the shortest only with none.
-        Solver::Lsqr => a.shape().0 >= a.shape().1,
-        _ => diagonal_is(a, |d| d != T::ZERO),
+        Solver::Lsqr => rows >= cols,
+        _ => system.diagonal[2] == rows,
     };
     if helps {
         Precond::Jacobi
@@ -64,24 +49,22 @@ fn default_precond<T: Scalar>(a: &HostSparse<T>, solver: Solver) -> Precond {
 
 /// Gives the answer of the first method that succeeds, or else the one with the least residual.
 pub async fn solve<T: Scalar>(
-    device: &Device,
-    System { a, b }: System<T>,
+    system: &Loaded<T>,
     options: &Options,
-) -> Result<(HostMatrix<T>, Report)> {
+) -> Result<(DeviceMatrix<T>, Report)> {
+    let (shape, nnz) = system.a.sizes();
     let precond = |solver| {
         options
             .precond
-            .unwrap_or_else(|| default_precond(&a, solver))
+            .unwrap_or_else(|| default_precond(system, solver))
     };
-    let methods: Vec<_> = methods(&a, options)
+    let methods: Vec<_> = methods(system, options)
         .into_iter()
         .map(|solver| (solver, precond(solver)))
         .collect();
-    let must_be_exact = options.method.is_none() && a.shape().0 == a.shape().1;
+    let must_be_exact = options.method.is_none() && shape.0 == shape.1;
     let misused =
-        (options.method).filter(|solver| solver.needs_self_adjoint() && !is_self_adjoint(&a));
-    let b = DeviceMatrix::from_vec(device, b.len(), 1, b).await?;
-    let a = SparseMatrix::from_host(device, a).await?;
+        (options.method).filter(|solver| solver.needs_self_adjoint() && !system.is_self_adjoint);
 
     let (mut attempts, mut left) = (Vec::new(), options.max_iterations);
     let mut cg_stagnated = false;
@@ -101,7 +84,7 @@ pub async fn solve<T: Scalar>(
             tolerance: options.tolerance,
             limit: left,
         };
-        let mut attempt = Attempt::run(solver, (&a, &b), settings).await?;
+        let mut attempt = Attempt::run(solver, system, settings).await?;
         let is_inexact = attempt.stop == StopReason::LeastSquares
             || attempt.stop == StopReason::RoundingLimit && attempt.residual > SMALL_RESIDUAL;
         if must_be_exact && is_inexact {
@@ -138,17 +121,18 @@ pub async fn solve<T: Scalar>(
     let closest = (attempts.iter()).min_by(|a, b| a.residual.total_cmp(&b.residual));
     let best = solved.or(closest).expect("a method was tried");
     let report = Report {
-        device: device.clone(),
+        device: system.b.device().clone(),
+        ranks: None,
         solver: best.solver,
         engine: best.engine,
         precond: best.precond,
-        shape: a.shape(),
-        nnz: a.nnz(),
+        shape,
+        nnz,
         iterations: attempts.iter().map(|attempt| attempt.iterations).sum(),
         residual: best.residual,
         stop: best.stop,
         seconds: attempts.iter().map(|attempt| attempt.seconds).sum(),
         failures,
     };
-    Ok((best.x.to_host().await?, report))
+    Ok((best.x.clone(), report))
 }

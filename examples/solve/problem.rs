@@ -5,7 +5,7 @@ use std::path::Path;
 use linflow::matrix_market::{Field, Header};
 use linflow::{Complex, HostSparse, Scalar};
 
-use super::common::matrices::{Input, is_finite, open, read_finite};
+use super::common::matrices::{ALL_ROWS, Input, is_finite, open, read_finite};
 use super::common::{Result, about};
 use super::options::{Options, Solver};
 
@@ -26,9 +26,12 @@ pub enum Problem {
 impl Problem {
     pub fn read(options: &Options) -> Result<Self> {
         let path = options.file.as_path();
-        let a = about(path, open(path, |a| check_matrix(a, options.method)))?;
+        let a = about(path, open(path, 1, |a| check_matrix(a, options.method)))?;
         let b = match options.rhs.as_deref() {
-            Some(path) => Some((path, about(path, open(path, |b| check_rhs(b, a.header())))?)),
+            Some(path) => Some((
+                path,
+                about(path, open(path, 1, |b| check_rhs(b, a.header().nrows)))?,
+            )),
             None => None,
         };
         let complex = |input: &Input| input.header().field == Field::Complex;
@@ -39,7 +42,7 @@ impl Problem {
     }
 }
 
-fn check_matrix(header: &Header, method: Option<Solver>) -> Result<()> {
+pub fn check_matrix(header: &Header, method: Option<Solver>) -> Result<()> {
     let (rows, cols) = (header.nrows, header.ncols);
     let fault = match method {
         Some(solver) if solver.is_dense() && rows.saturating_mul(cols) > MAX_DENSE => {
@@ -57,8 +60,8 @@ fn check_matrix(header: &Header, method: Option<Solver>) -> Result<()> {
     Err(format!("the matrix is {rows}×{cols}, {fault}").into())
 }
 
-fn check_rhs(b: &Header, a: &Header) -> Result<()> {
-    let (rows, cols, needed) = (b.nrows, b.ncols, a.nrows);
+pub fn check_rhs(b: &Header, needed: usize) -> Result<()> {
+    let (rows, cols) = (b.nrows, b.ncols);
     if (rows, cols) != (needed, 1) {
         return Err(format!("the right-hand side is {rows}×{cols}, but must be {needed}×1").into());
     }
@@ -67,9 +70,11 @@ fn check_rhs(b: &Header, a: &Header) -> Result<()> {
 
 impl<T: Scalar> System<T> {
     fn read((path, a): (&Path, Input), b: Option<(&Path, Input)>) -> Result<Self> {
-        let a = about(path, read_finite::<T>(a))?.to_sparse()?;
+        let a = about(path, read_finite::<T>(a, ALL_ROWS))?.to_sparse()?;
         let b = match b {
-            Some((path, b)) => about(path, read_finite(b))?.to_dense()?.into_vec(),
+            Some((path, b)) => about(path, read_finite(b, ALL_ROWS))?
+                .to_dense()?
+                .into_vec(),
             None => {
                 let mut sums = vec![T::ZERO; a.shape().0];
                 a.triplets().for_each(|(i, _, value)| sums[i] += value);

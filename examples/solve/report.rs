@@ -1,5 +1,7 @@
 //! What is printed.
 
+use std::process::ExitCode;
+
 use linflow::{Device, SparseEngine, StopReason};
 
 use super::common;
@@ -9,6 +11,8 @@ use super::options::{Precond, Solver};
 #[derive(Debug)]
 pub struct Report {
     pub device: Device,
+    /// How many shared the work, in `solve_distributed`. The device is then the first one's.
+    pub ranks: Option<usize>,
     /// The one that found x.
     pub solver: Solver,
     /// Its library, if it is a sparse direct one.
@@ -31,9 +35,22 @@ impl Report {
         matches!(self.stop, Converged | LeastSquares | RoundingLimit)
     }
 
+    pub fn status(&self) -> ExitCode {
+        ExitCode::from(u8::from(!self.converged()))
+    }
+
+    /// Prints the failures and the report, and gives the exit status.
+    pub fn print(&self, json: bool) -> common::Result<ExitCode> {
+        self.failures
+            .iter()
+            .for_each(|failure| common::warn(failure));
+        common::print(&if json { self.json() } else { self.text() })?;
+        Ok(self.status())
+    }
+
     /// The report for programs.
     pub fn json(&self) -> String {
-        let object = serde_json::json!({
+        let mut object = serde_json::json!({
             "device": self.device.to_string(),
             "method": self.solver.name(),
             "rows": self.shape.0,
@@ -44,6 +61,9 @@ impl Report {
             "converged": self.converged(),
             "seconds": self.seconds,
         });
+        if let Some(ranks) = self.ranks {
+            object["ranks"] = ranks.into();
+        }
         object.to_string()
     }
 
@@ -67,8 +87,11 @@ impl Report {
                 Some(Precond::None) | None => "",
             },
         };
+        let ranks = self.ranks.map_or(String::new(), |ranks| {
+            format!("\nranks:             {ranks}")
+        });
         format!(
-            "device:            {}\n\
+            "device:            {}{ranks}\n\
              matrix:            {}×{}, {} entries\n\
              method:            {}{engine}\n\
              iterations:        {}\n\

@@ -7,6 +7,8 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 pub(crate) mod interface;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
 pub(crate) mod open;
 pub(crate) mod procedure;
 pub(crate) mod sparse_direct;

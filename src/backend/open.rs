@@ -1,9 +1,11 @@
-//! Opens the back ends.
+//! Opens the back ends, and NCCL.
 
 use std::sync::Arc;
 
 use super::cpu::Cpu;
-use super::interface::Backend;
+#[cfg(feature = "cuda")]
+use super::cuda::vendor::nccl;
+use super::interface::{Backend, Transport};
 use super::procedure;
 use crate::Result;
 
@@ -20,8 +22,35 @@ pub(crate) fn open_gpu(ordinal: usize, pools: bool) -> Result<Arc<dyn Backend>> 
 
 #[cfg(not(feature = "cuda"))]
 pub(crate) fn open_gpu(_ordinal: usize, _pools: bool) -> Result<Arc<dyn Backend>> {
+    not_built()
+}
+
+#[cfg(not(feature = "cuda"))]
+fn not_built<V>() -> Result<V> {
     let message = "linflow was built without its `cuda` feature";
     Err(crate::Error::new(crate::ErrorKind::Unavailable, message))
+}
+
+/// Loads NCCL. If this process `leads`, it makes an id, and then listens for the ranks that have that.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub(crate) fn nccl_id(leads: bool) -> Result<[u8; 128]> {
+    #[cfg(feature = "cuda")]
+    return nccl::new_id(leads);
+    #[cfg(not(feature = "cuda"))]
+    not_built()
+}
+
+/// Begins to connect a GPU to the others that have the `id`. Its `place` is its rank, and their number.
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub(crate) fn join_nccl(
+    ordinal: usize,
+    id: [u8; 128],
+    place: (usize, usize),
+) -> Result<Box<dyn Transport>> {
+    #[cfg(feature = "cuda")]
+    return Ok(Box::new(nccl::Nccl::join(ordinal, id, place)?));
+    #[cfg(not(feature = "cuda"))]
+    not_built()
 }
 
 /// Makes an exit from this thread wait for our calls into NVIDIA's libraries.

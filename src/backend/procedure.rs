@@ -50,11 +50,7 @@ pub(crate) fn erase(procedure: Arc<dyn Procedure>) -> Arc<dyn Any + Send + Sync>
 }
 
 fn of(call: &Call) -> &Arc<dyn Procedure> {
-    let erased = call
-        .procedure
-        .as_deref()
-        .and_then(<dyn Any + Send + Sync>::downcast_ref);
-    erased.expect("the call has a procedure")
+    call.attached()
 }
 
 /// Runs a call's procedure for the CPU back end.

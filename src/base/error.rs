@@ -18,6 +18,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// names the cause and the [`location`](Self::location) of the call that failed; [`kind`](Self::kind)
 /// is for programs.
 ///
+/// [The manual](crate::manual::p19_failures#failure) lists the causes of each kind.
+///
 /// # Examples
 ///
 /// ```
@@ -110,6 +112,12 @@ pub enum ErrorKind {
     Kernel,
     /// The device has stopped working. All of its pending and later operations fail.
     DeviceLost,
+    /// Another rank of a [`Communicator`](crate::Communicator) dropped its future of this work. The communicator goes
+    /// on working.
+    Cancelled,
+    /// Another rank has ended, or has not answered in time. All later operations of the communicator fail, but the
+    /// device goes on working.
+    RankLost,
     /// A file is malformed.
     Parse {
         /// The line at fault.
@@ -120,6 +128,11 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Inner {

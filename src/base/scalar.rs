@@ -33,6 +33,10 @@ impl Dtype {
         }
     }
 
+    pub(crate) const fn is_double(self) -> bool {
+        matches!(self, Self::F64 | Self::C64)
+    }
+
     /// The type of the real part.
     pub(crate) const fn real(self) -> Self {
         match self {
@@ -192,3 +196,25 @@ macro_rules! scalars {
 
 scalars!(f32, F32, C32);
 scalars!(f64, F64, C64);
+
+/// A number of any type, in double precision.
+#[inline]
+pub(crate) fn widen<T: Scalar>(x: T) -> Complex<f64> {
+    let (re, im) = x.re_im();
+    Complex::new(re, im)
+}
+
+/// The nearest `T`. A real type drops the imaginary part.
+#[inline]
+pub(crate) fn narrow<T: Scalar>(value: impl Into<Complex<f64>>) -> T {
+    let Complex { re, im } = value.into();
+    T::from_re_im(re, im)
+}
+
+#[inline]
+pub(crate) fn modulus<T: Scalar>(x: T) -> f64 {
+    match T::DTYPE.is_complex() {
+        true => widen(x).norm(),
+        false => x.re_im().0.abs(),
+    }
+}

@@ -7,7 +7,7 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 
 use crate::ir::View;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A type, and its name for error messages.
 #[derive(Clone, Copy)]
@@ -153,7 +153,7 @@ impl<'a> KernelArguments<'a> {
 }
 
 fn wrong(index: usize, fault: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("argument {index} {fault}"))
+    Error::invalid(format!("argument {index} {fault}"))
 }
 
 impl fmt::Debug for KernelArguments<'_> {

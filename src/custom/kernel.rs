@@ -26,13 +26,15 @@ type Launcher = dyn Fn(&KernelArguments<'_>, *mut c_void) -> KernelResult + Send
 
 /// Your own CUDA code as an operation, with a Rust closure as its twin on the CPU.
 ///
-/// A [`Launch`](super::launch::Launch) declares what the kernel reads and writes. It then runs in program order like any
-/// other operation, and its operands are kept alive until it is done. Unlike them it is never
-/// skipped or grouped. Clones share the compiled code.
+/// A [`Launch`](super::launch::Launch) declares what the kernel reads and writes. It then runs in program order like
+/// any other operation, and its operands are kept alive until it is done. Unlike them it is never skipped or grouped.
+/// Clones share the compiled code.
 ///
 /// The twin runs once for the whole launch. The closures run on one of the device's threads, several
 /// launches at a time. They may take long, but must not wait for work on the same device. An error or
 /// a panic fails the launch and the matrices that it writes.
+///
+/// [The manual](crate::manual::p15_cuda) has the rules for its arguments.
 ///
 /// # Examples
 ///

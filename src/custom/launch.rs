@@ -10,7 +10,7 @@ use super::kernel::{Kernel, KernelCall};
 use super::operands::{Buffer, KernelInput, KernelOutput, Writable};
 use crate::dense::Items;
 use crate::runtime::Command;
-use crate::{Device, Error, ErrorKind, Op, Result};
+use crate::{Device, Error, Op, Result};
 
 /// The threads in a block, where only their total is given.
 const BLOCK: u32 = 256;
@@ -187,7 +187,7 @@ impl<'a> Launch<'a> {
             _ => return Ok(()),
         };
         let message = format!("the launch of `{}` has {fault}", self.kernel.name());
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 }
 

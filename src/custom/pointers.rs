@@ -11,7 +11,7 @@ use crate::base::error::counted;
 use crate::dense::check_shape;
 use crate::ir::{Opcode, Space, View};
 use crate::runtime::{Command, Deferred, Handle, Memory};
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
+use crate::{Device, DeviceMatrix, Error, Op, Result, Scalar};
 
 /// A matrix's memory, lent to your own CUDA code.
 ///
@@ -110,7 +110,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         ld: usize,
         owner: impl Send + Sync + 'static,
     ) -> Op<Self> {
-        Self::lodged(
+        Self::from_foreign(
             device,
             pointer,
             [rows, cols, ld],
@@ -127,11 +127,11 @@ impl<T: Scalar> DeviceMatrix<T> {
     ///
     /// # Errors
     ///
-    /// A write fails with [`InvalidInput`](ErrorKind::InvalidInput), and leaves the memory as it is, while a
+    /// A write fails with [`InvalidInput`](crate::ErrorKind::InvalidInput), and leaves the memory as it is, while a
     /// clone, a view, a loan, a guard or a running [`Job`](crate::Job) shares the matrix, even among the
     /// write's own operands. Use a [`copy`](Self::copy) there. So does a guard's or a
     /// [`Kernel`](super::kernel::Kernel)'s write to columns with gaps between them. After that error, or
-    /// [`Overloaded`](ErrorKind::Overloaded), all later writes fail too: adopt the memory anew.
+    /// [`Overloaded`](crate::ErrorKind::Overloaded), all later writes fail too: adopt the memory anew.
     ///
     /// # Safety
     ///
@@ -165,7 +165,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         ld: usize,
         owner: impl Send + Sync + 'static,
     ) -> Op<Self> {
-        Self::lodged(
+        Self::from_foreign(
             device,
             pointer,
             [rows, cols, ld],
@@ -175,7 +175,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     #[track_caller]
-    fn lodged(
+    fn from_foreign(
         device: &Device,
         pointer: u64,
         [rows, cols, ld]: [usize; 3],
@@ -252,5 +252,5 @@ fn check_layout<T>(pointer: u64, [rows, cols, ld]: [usize; 3]) -> Result<()> {
     } else {
         return check_shape::<T>(ld, cols);
     };
-    Err(Error::new(ErrorKind::InvalidInput, message))
+    Err(Error::invalid(message))
 }

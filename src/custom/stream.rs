@@ -8,7 +8,7 @@ use crate::backend::interface::Budget;
 use crate::backend::procedure::Procedure;
 use crate::ir::View;
 use crate::runtime::Deferred;
-use crate::{Device, Error, ErrorKind, Result, Stream};
+use crate::{Device, Error, Result, Stream};
 
 impl Stream {
     /// A stream that follows a CUDA stream of yours: the operations of each [`run`](Self::run) start
@@ -62,7 +62,7 @@ impl Stream {
             PER_THREAD => "the per-thread default stream cannot be followed".into(),
             _ => return Ok(Self::with_prelude(device, Arc::new(Wait { raw, _owner }))),
         };
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 }
 

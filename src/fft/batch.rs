@@ -44,8 +44,8 @@ where
         by_rows(self, DeviceMatrix::ifft).ifft()
     }
 
-    /// Starts the three-dimensional Fourier transform of the volume whose slices are the items: that of each item, and then
-    /// along the batch. A failed item makes all of the result NaN.
+    /// Starts the three-dimensional Fourier transform of the volume whose slices are the items: that of each item, and
+    /// then along the batch. A failed item makes all of the result NaN.
     ///
     /// # Examples
     ///

@@ -1,23 +1,24 @@
 //! The Levenberg–Marquardt method, as steps to be traced.
 //!
 //! The columns are scaled by the largest norms that they have had, and the damping follows Nielsen's rule for the gain
-//! ratio. Bounds are kept by clamping a step, after the unknowns that press against theirs are fixed. The first iteration
-//! takes no step, and only evaluates the start, so that the model is traced once.
+//! ratio. Bounds are kept by clamping a step, after the unknowns that press against theirs are fixed. The first
+//! iteration takes no step, and only evaluates the start, so that the model is traced once.
 //!
-//! A small step proves nothing by itself, since damping or an outdated scale may be its cause. So a fit converges only where
-//! the gradient is small too, and only if JᵀJ is far enough from singular for its step to be trusted.
+//! A small step proves nothing by itself, since damping or an outdated scale may be its cause. So a fit converges only
+//! where the gradient is small too, and only if JᵀJ is far enough from singular for its step to be trusted.
 
 use std::cell::Cell;
 
 use super::options::{FitOptions, Loss};
 use super::outcome::FitStop;
+use crate::base::scalar::narrow;
 use crate::{Condition, Device, DeviceMatrix, DeviceScalar, Llt, Scalar, Side, jacobian};
 
 type Matrix<T> = DeviceMatrix<T>;
 
-/// The best x, with JᵀJ, Jᵀr and the squares of the columns' scales there. Then its cost, the damping, what a failed step
-/// multiplies that by, the last gain that was predicted, the iterations, and the [`FitStop`] or zero. That gain is negative
-/// if its step made the cost worse.
+/// The best x, with JᵀJ, Jᵀr and the squares of the columns' scales there. Then its cost, the damping, what a failed
+/// step multiplies that by, the last gain that was predicted, the iterations, and the [`FitStop`] or zero. That gain is
+/// negative if its step made the cost worse.
 pub(super) type State<T> = ([Matrix<T>; 4], [DeviceScalar<T>; 6]);
 
 const FIRST_DAMPING: f64 = 1e-3;
@@ -32,10 +33,6 @@ pub(super) struct Method<T: Scalar> {
     bounds: Option<[Matrix<T>; 2]>,
     /// The residuals that the model has, and whether they have weights, once it has been traced.
     residuals: Cell<(usize, bool)>,
-}
-
-fn number<T: Scalar>(x: f64) -> T {
-    T::from_re_im(x, 0.0)
 }
 
 fn scaled<T: Scalar>(normal: &Matrix<T>, scales: &Matrix<T>) -> Matrix<T> {
@@ -53,7 +50,7 @@ pub(super) fn first<T: Scalar>(x: Matrix<T>) -> State<T> {
     let scalars = [0.0, FIRST_DAMPING, 2.0, f64::INFINITY, -1.0, 0.0];
     (
         [x, zeros(n), zeros(1), zeros(1)],
-        scalars.map(|x| DeviceScalar::new(&device, number(x))),
+        scalars.map(|x| DeviceScalar::new(&device, narrow(x))),
     )
 }
 
@@ -67,7 +64,7 @@ impl<T: Scalar<Real = T>> Method<T> {
     #[track_caller]
     pub fn new(device: &Device, options: FitOptions) -> Self {
         let upload = |bounds: &Vec<f64>| {
-            Matrix::from_fn(device, bounds.len(), 1, |i, _| number(bounds[i])).into_inner()
+            Matrix::from_fn(device, bounds.len(), 1, |i, _| narrow(bounds[i])).into_inner()
         };
         Self {
             bounds: (options.bounds.as_ref()).map(|bounds| bounds.each_ref().map(upload)),
@@ -102,7 +99,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         (
             (weighted.transpose() * j).into(),
             (weighted.transpose() * r).into(),
-            sum * number::<T>(0.5),
+            sum * narrow::<T>(0.5),
         )
     }
 
@@ -128,11 +125,12 @@ impl<T: Scalar<Real = T>> Method<T> {
     pub fn iterate(&self, model: Model<'_, T>, (matrices, scalars): State<T>) -> State<T> {
         let [x, normal, gradient, squares] = &matrices;
         let [cost, damping, growth, promised, iterations, _] = &scalars;
-        let constant = |value: f64| DeviceScalar::new(x.device(), number::<T>(value));
+        let constant = |value: f64| DeviceScalar::new(x.device(), narrow::<T>(value));
         let (scales, is_first) = (self.scales(&matrices, squares), iterations.lt(T::ZERO));
 
         let mut damped = scaled(normal, &scales);
-        // The damping hardly changes the step if it is below all eigenvalues. Those of unknowns that cannot move do not count.
+        // The damping hardly changes the step if it is below all eigenvalues. Those of unknowns that cannot move do not
+        // count.
         let mut lowered = damped.clone();
         let diagonal = damped
             .diagonal()
@@ -155,7 +153,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         }
         let step = &trial - x;
         let curvature = step.dot(normal * &step);
-        let predicted = -gradient.dot(&step) - &curvature * number::<T>(0.5);
+        let predicted = -gradient.dot(&step) - &curvature * narrow::<T>(0.5);
 
         // A model that fails at a trial only rejects that step. At the start it fails the fit.
         let (new_normal, new_gradient, new_cost) = self.evaluate(model, &trial);
@@ -169,16 +167,16 @@ impl<T: Scalar<Real = T>> Method<T> {
         // A residual is off by the rounding of the model's terms, each of which is about a column times its unknown.
         let present = Matrix::from(normal.diagonal());
         let terms = present.dot(x.cwise_mul(x));
-        let noise = cost.sqrt() * (cost + &terms).sqrt() * number::<T>(8.0 * Self::EPSILON);
+        let noise = cost.sqrt() * (cost + &terms).sqrt() * narrow::<T>(8.0 * Self::EPSILON);
         let gain = cost - &new_cost;
         let is_noise = predicted.le(&noise) & gain.ge(-&noise);
         let is_worse = &is_finite & gain.lt(-&noise);
         let ratio = is_noise.select(constant(1.0), gain / &predicted);
-        let is_better = &is_finite & predicted.gt(T::ZERO) & ratio.gt(number::<T>(1e-4));
+        let is_better = &is_finite & predicted.gt(T::ZERO) & ratio.gt(narrow::<T>(1e-4));
 
         let tolerance = self.options.tolerance.unwrap_or(Self::EPSILON.powf(0.6));
         let excess = step.cwise_zip([x], |step, [x]| {
-            step.abs().gt(x.abs() * number::<T>(tolerance)).to_scalar()
+            step.abs().gt(x.abs() * narrow::<T>(tolerance)).to_scalar()
         });
         // An outlier can make a robust cost as large as it likes.
         let least_gain = if self.options.loss == Loss::Squared {
@@ -187,8 +185,8 @@ impl<T: Scalar<Real = T>> Method<T> {
             0.0
         };
         let is_small =
-            excess.sum().eq(T::ZERO) | predicted.abs().le(cost * number::<T>(least_gain));
-        let is_least = damping.le(number::<T>(2.0 * Self::EPSILON));
+            excess.sum().eq(T::ZERO) | predicted.abs().le(cost * narrow::<T>(least_gain));
+        let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
         let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO);
         let has_ended = &is_solved
             & !&is_first
@@ -198,18 +196,18 @@ impl<T: Scalar<Real = T>> Method<T> {
         let size = if self.options.loss == Loss::Squared {
             cost.clone()
         } else {
-            (cost * number::<T>(Self::EPSILON)).max(cost.min(&terms))
+            (cost * narrow::<T>(Self::EPSILON)).max(cost.min(&terms))
         };
-        let rounding = size.sqrt() * (&size + &terms).sqrt() * number::<T>(800.0 * Self::EPSILON);
+        let rounding = size.sqrt() * (&size + &terms).sqrt() * narrow::<T>(800.0 * Self::EPSILON);
         let allowed =
-            (&size + terms) * number::<T>(4.0 * (x.nrows() as f64 * tolerance).powi(2)) + rounding;
+            (&size + terms) * narrow::<T>(4.0 * (x.nrows() as f64 * tolerance).powi(2)) + rounding;
         let is_flat = present_slope.dot(&present_slope).le(&allowed);
         // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.
-        let root = number::<T>(Self::EPSILON.sqrt());
+        let root = narrow::<T>(Self::EPSILON.sqrt());
         let pulls = gradient.cwise_zip([x, &scales], |slope, [x, scale]| {
             slope * x * scale.gt(T::ZERO).to_scalar()
         });
-        let is_outdated = (squares - &present * number::<T>(4.0))
+        let is_outdated = (squares - &present * narrow::<T>(4.0))
             .col_maxima()
             .sum()
             .gt(T::ZERO);
@@ -220,28 +218,28 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_pulled = pulls.norm().gt(&size * share);
         let is_level = slope.dot(&slope).le(size * root + allowed) & !&is_pulled;
         let is_curved = promised.lt(T::ZERO) & &is_noise & damping.gt(root) & is_level;
-        let is_stuck = !&is_better & !&is_first & damping.gt(number::<T>(1.0 / Self::EPSILON));
+        let is_stuck = !&is_better & !&is_first & damping.gt(narrow::<T>(1.0 / Self::EPSILON));
         let code = |stop: FitStop| f64::from(stop as u8);
         let stops = [
-            (is_stuck.clone(), code(FitStop::Stalled)),
+            (is_stuck.clone(), code(FitStop::Stagnated)),
             (
                 (is_stuck | &has_ended) & &is_flat,
                 code(FitStop::RoundingLimit),
             ),
             (is_curved, CURVED),
-            (&has_ended & &is_flat & is_small, code(FitStop::Tolerance)),
+            (&has_ended & &is_flat & is_small, code(FitStop::Converged)),
             (&is_first & !&is_finite, code(FitStop::NotFinite)),
         ];
         let last = iterations
-            .ge(number::<T>(self.options.max_iterations as f64 - 1.0))
+            .ge(narrow::<T>(self.options.max_iterations as f64 - 1.0))
             .to_scalar();
         let stop = (stops.into_iter()).fold(
-            last * number::<T>(code(FitStop::MaxIterations)),
+            last * narrow::<T>(code(FitStop::IterationLimit)),
             |stop, (holds, reason)| holds.select(constant(reason), stop),
         );
 
-        let shrink = (-(&ratio + &ratio - T::ONE).powi(3) + T::ONE).max(number::<T>(0.1));
-        let eased = (damping * shrink).max(number::<T>(Self::EPSILON));
+        let shrink = (-(&ratio + &ratio - T::ONE).powi(3) + T::ONE).max(narrow::<T>(0.1));
+        let eased = (damping * shrink).max(narrow::<T>(Self::EPSILON));
         let new_squares = squares.cwise_zip([new_normal.diagonal()], |old, [new]| old.max(new));
         let accepted = (
             [
@@ -279,9 +277,9 @@ impl<T: Scalar<Real = T>> Method<T> {
     /// The [`FitStop`] of a state.
     fn verdict(&self, (matrices @ [_, normal, ..], [.., stop]): &State<T>) -> DeviceScalar<T> {
         let constant =
-            |stop: FitStop| DeviceScalar::new(normal.device(), number::<T>(f64::from(stop as u8)));
+            |stop: FitStop| DeviceScalar::new(normal.device(), narrow::<T>(f64::from(stop as u8)));
         let known = stop
-            .eq(number::<T>(CURVED))
+            .eq(narrow::<T>(CURVED))
             .select(constant(FitStop::RoundingLimit), stop);
         if self.options.is_lenient {
             return known;
@@ -290,10 +288,10 @@ impl<T: Scalar<Real = T>> Method<T> {
         let mut shifted = scaled(normal, &self.scales(matrices, &normal.diagonal()));
         shifted
             .diagonal_mut()
-            .fill(number::<T>(1.0 - 16.0 * Self::EPSILON));
+            .fill(narrow::<T>(1.0 - 16.0 * Self::EPSILON));
         let is_singular = !Llt::compute_lenient(shifted, Side::Lower).succeeded();
         let has_converged =
-            stop.eq(constant(FitStop::Tolerance)) | stop.eq(constant(FitStop::RoundingLimit));
+            stop.eq(constant(FitStop::Converged)) | stop.eq(constant(FitStop::RoundingLimit));
         (is_singular & has_converged).select(constant(FitStop::Singular), known)
     }
 
@@ -308,12 +306,12 @@ impl<T: Scalar<Real = T>> Method<T> {
         let factor = Llt::compute(normal, Side::Lower);
         let (inverse, unknown) = (
             factor.inverse(),
-            Matrix::filled(device, n, n, number::<T>(f64::INFINITY)),
+            Matrix::filled(device, n, n, narrow::<T>(f64::INFINITY)),
         );
         let covariance = match self.residuals.get() {
             (_, true) => inverse.into_inner(),
             (residuals, false) if residuals > n => {
-                (inverse * (cost * number::<T>(2.0 / (residuals - n) as f64))).into()
+                (inverse * (cost * narrow::<T>(2.0 / (residuals - n) as f64))).into()
             }
             _ => unknown.clone(),
         };

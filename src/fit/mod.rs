@@ -6,5 +6,5 @@ mod outcome;
 mod public;
 
 pub use options::{FitOptions, Loss};
-pub use outcome::{BatchFit, FitStop, Fitted};
+pub use outcome::{BatchFitted, FitStop, Fitted};
 pub use public::{Fit, FitCall, Residuals};

@@ -1,6 +1,6 @@
 //! The settings of a fit.
 
-use crate::{DeviceScalar, Error, ErrorKind, Result, Scalar};
+use crate::{DeviceScalar, Error, Result, Scalar};
 
 /// What a residual r adds to twice the cost. Each number is the size beyond which a residual counts as an outlier.
 ///
@@ -150,6 +150,6 @@ impl FitOptions {
             }
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 }

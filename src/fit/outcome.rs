@@ -10,17 +10,17 @@ use crate::{Batch, Error, ErrorKind, HostMatrix, Job, Result, Scalar};
 #[non_exhaustive]
 pub enum FitStop {
     /// A step that was hardly damped was within the tolerance.
-    Tolerance = 1,
+    Converged = 1,
     /// Rounding errors hide whatever a further step could gain.
     RoundingLimit,
     /// It used all its iterations.
-    MaxIterations,
+    IterationLimit,
     /// The derivatives promise a lower cost, but no step found one, as happens at a kink or at the edge of a domain.
-    Stalled,
+    Stagnated,
     /// The cost or JᵀJ at the start is not finite.
     NotFinite,
-    /// The cost is flat, but the unknowns' effects are so much alike that rounding errors decide between them. Some may be
-    /// redundant, or the data may lie far from their origin, as times since 1970 do.
+    /// The cost is flat, but the unknowns' effects are so much alike that rounding errors decide between them. Some may
+    /// be redundant, or the data may lie far from their origin, as times since 1970 do.
     Singular,
 }
 
@@ -51,10 +51,10 @@ impl<T: Scalar> Fitted<T> {
         summary: &[T],
         covariance: Option<HostMatrix<T>>,
     ) -> Result<Self> {
-        use FitStop::{MaxIterations, NotFinite, RoundingLimit, Singular, Stalled, Tolerance};
+        use FitStop::{Converged, IterationLimit, NotFinite, RoundingLimit, Singular, Stagnated};
         let [iterations, stop] = [1, 2].map(|k| summary[k].re_im().0 as usize);
-        let mut stops = [Tolerance, RoundingLimit, Stalled, NotFinite, Singular].into_iter();
-        let stop = (stops.find(|&known| known as usize == stop)).unwrap_or(MaxIterations);
+        let mut stops = [Converged, RoundingLimit, Stagnated, NotFinite, Singular].into_iter();
+        let stop = (stops.find(|&known| known as usize == stop)).unwrap_or(IterationLimit);
         let cost = summary[0];
         let fitted = Self {
             x,
@@ -64,12 +64,12 @@ impl<T: Scalar> Fitted<T> {
             covariance,
         };
         let (kind, message) = match stop {
-            Tolerance | RoundingLimit => return Ok(fitted),
-            MaxIterations => (
+            Converged | RoundingLimit => return Ok(fitted),
+            IterationLimit => (
                 ErrorKind::NoConvergence,
                 format!("the fit did not converge in {}", counted(iterations, "iteration")),
             ),
-            Stalled => (
+            Stagnated => (
                 ErrorKind::NoConvergence,
                 "the fit has stalled: its derivatives promise a lower cost, which no step finds"
                     .into(),
@@ -96,13 +96,13 @@ impl Error {
 ///
 /// [`Fit`](crate::Fit) has an example.
 #[derive(Clone, Debug)]
-pub struct BatchFit<T: Scalar> {
+pub struct BatchFitted<T: Scalar> {
     /// The unknowns, the summaries and the covariances.
     pub(super) batches: [Batch<T>; 3],
     pub(super) has_covariance: bool,
 }
 
-impl<T: Scalar> BatchFit<T> {
+impl<T: Scalar> BatchFitted<T> {
     /// Each item's best unknowns, whether or not its fit has converged.
     pub fn best_x(&self) -> &Batch<T> {
         &self.batches[0]

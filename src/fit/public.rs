@@ -9,7 +9,7 @@ use futures::FutureExt;
 
 use super::marquardt::{Method, State, first, is_running};
 use super::options::FitOptions;
-use super::outcome::{BatchFit, Fitted};
+use super::outcome::{BatchFitted, Fitted};
 use crate::base::call_site;
 use crate::program::{Iteration, Owned, parts_of, values_of};
 use crate::{
@@ -61,9 +61,11 @@ impl<T: Scalar<Real = T>> Residuals<T> for (Matrix<T>, Matrix<T>) {
 
 /// Nonlinear least squares: finds the unknowns that make some residuals smallest, for data of the types `D`.
 ///
-/// It uses the Levenberg–Marquardt method, with derivatives from [`jacobian`](crate::jacobian). A fit that can be fused,
-/// as a [`Program`] can, is one operation with all its iterations. For a larger one, the host looks at each
+/// It uses the Levenberg–Marquardt method, with derivatives from [`jacobian`](crate::jacobian). A fit that can be
+/// fused, as a [`Program`] can, is one operation with all its iterations. For a larger one, the host looks at each
 /// iteration's outcome. Clones are cheap, and calls from any number of tasks share launches.
+///
+/// [The manual](crate::manual::p07_nonlinear#fits) describes its options and limits.
 ///
 /// # Examples
 ///
@@ -103,8 +105,8 @@ enum Way<T: Scalar, D> {
 }
 
 impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
-    /// Traces `residuals`, which gets a column of so many `unknowns` and the `data`, and compiles a fit with the default
-    /// options.
+    /// Traces `residuals`, which gets a column of so many `unknowns` and the `data`, and compiles a fit with the
+    /// default options.
     ///
     /// # Errors
     ///
@@ -171,7 +173,8 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
     ///
     /// # Errors
     ///
-    /// The future fails if the fit does not converge. [`Error::fitted`](crate::Error::fitted) then has the best that it found.
+    /// The future fails if the fit does not converge. [`Error::fitted`](crate::Error::fitted) then has the best that it
+    /// found.
     #[track_caller]
     pub fn call_host(
         &self,
@@ -202,17 +205,17 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
         }
     }
 
-    /// Starts a fit for each item of the arguments that are batches, as [`Program::call_batch`] does. Each item stops, and
-    /// may fail, by itself.
+    /// Starts a fit for each item of the arguments that are batches, as [`Program::call_batch`] does. Each item stops,
+    /// and may fail, by itself.
     #[track_caller]
     pub fn call_batch(
         &self,
         start: impl Arguments<Matrix<T>, Batched>,
         data: impl Arguments<D, Batched>,
-    ) -> Job<BatchFit<T>> {
+    ) -> Job<BatchFitted<T>> {
         let has_covariance = self.has_covariance;
         let finish = move |batches| {
-            Ok(BatchFit {
+            Ok(BatchFitted {
                 batches,
                 has_covariance,
             })

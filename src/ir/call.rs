@@ -7,7 +7,7 @@ use std::sync::Arc;
 use num_complex::Complex;
 use smallvec::SmallVec;
 
-use super::opcode::{Combine, Opcode};
+use super::opcode::{Combine, Elementary, Opcode};
 use super::view::View;
 use crate::base::scalar::Dtype;
 
@@ -80,8 +80,8 @@ pub(crate) struct Call {
     /// The items of a batch, or one. Never zero.
     pub count: u32,
     pub args: Args,
-    /// What a call of [`Opcode::Procedure`] or [`Opcode::Program`] runs. Its type is known only above this layer.
-    pub procedure: Option<Arc<dyn Any + Send + Sync>>,
+    /// The procedure, compiled program, script or formula that the call runs.
+    pub attachment: Option<Arc<dyn Any + Send + Sync>>,
     /// Values from the host, which are exact in the call's type.
     pub constants: [Complex<f64>; 2],
     /// The target of an inline download, or zero: pinned memory that also gets the first operand, without
@@ -100,11 +100,21 @@ impl Call {
             has_status: false,
             count: 1,
             args: [View::default(); LISTED_ARGS].into(),
-            procedure: None,
+            attachment: None,
             constants: Default::default(),
             download: 0,
             report: 0,
         }
+    }
+
+    /// The attachment, which has the type that the opcode and the back end call for.
+    #[inline]
+    pub fn attached<A: Any>(&self) -> &A {
+        let attachment = self
+            .attachment
+            .as_deref()
+            .and_then(|any| any.downcast_ref());
+        attachment.expect("the call carries what its opcode runs")
     }
 
     /// The operands, in the order in which the opcode lists them.
@@ -182,5 +192,11 @@ impl Call {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.args[0].bytes()
+    }
+
+    /// Whether an operand is a side of a selection, which does not need the side that it leaves out.
+    #[inline]
+    pub fn is_side(&self, operand: u16) -> bool {
+        self.opcode == Opcode::Apply(Elementary::Select) && matches!(operand, 2 | 3)
     }
 }

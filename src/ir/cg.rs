@@ -2,7 +2,7 @@
 //!
 //! [`Opcode::Cg`](super::opcode::Opcode::Cg) works on a Hermitian, definite matrix of either sign that has
 //! entries, and one column `b`. `blocks` is absent, or the inverse of the preconditioner, as
-//! [`Sparse::BlockProduct`](super::Sparse::BlockProduct) takes it. The first constant's parts are
+//! [`Sparse::Blocks`](super::Sparse::Blocks) lays it out. The first constant's parts are
 //! the target for ‖r‖/‖b‖, and the most iterations in this slice, which may be none.
 //!
 //! `work` has no gaps. Its first column is x. Its other [`CG_COLUMNS`], and the

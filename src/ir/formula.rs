@@ -74,8 +74,7 @@ impl Formula {
     /// Passes `run` the formula of a call of [`Opcode::Apply`] or [`Opcode::Formula`].
     pub fn with<R>(call: &Call, run: impl FnOnce(&Self) -> R) -> R {
         let Opcode::Apply(function) = call.opcode else {
-            let formula = call.procedure.as_deref().and_then(|any| any.downcast_ref());
-            return run(formula.expect("the call carries its formula"));
+            return run(call.attached());
         };
         let mut formula = Self {
             constants: call.constants.into(),

@@ -92,12 +92,12 @@ pub(crate) enum Opcode {
     /// `[value, x, y]`, also put in the report. For an operand that is absent, the first constant
     /// stands in. A trace has [`Apply`](Self::Apply) in its place.
     Arithmetic(Arithmetic),
-    /// `[out, x, y, z]`: a function of the elements in each place. An input has any form, may be the same as `out`, and is
-    /// repeated if it has one row or column. For an absent `y` the first constant stands in, and for `x` or `z` the
+    /// `[out, x, y, z]`: a function of the elements in each place. An input has any form, may be the same as `out`, and
+    /// is repeated if it has one row or column. For an absent `y` the first constant stands in, and for `x` or `z` the
     /// second. `out` has no gaps, and if it is one element, that is also put in the report.
     Apply(Elementary),
     /// `[out, inputs…]`: as `Apply`, for the [`Formula`](super::Formula) that the call has as its
-    /// [procedure](super::call::Call::procedure). `out` may be real. The first constant counts the instructions.
+    /// [attachment](super::call::Call::attachment). `out` may be real. The first constant counts the instructions.
     Formula,
     /// `[out, from]`: the Fourier transform of each column and, with `plane`, of each row. `from` has
     /// any form, and `out` is a whole buffer. The type is the complex one, though an operand may be
@@ -109,7 +109,7 @@ pub(crate) enum Opcode {
     Symbolic(Symbolic),
     /// An operation that finds the values for a pattern.
     Entries(Entries),
-    /// Runs the [script](super::script) that the call has as its [procedure](super::call::Call::procedure), on any
+    /// Runs the [script](super::script) that the call has as its [attachment](super::call::Call::attachment), on any
     /// number of operands.
     Script,
     /// A step in finding the sizes of rows and columns. Never a batch.
@@ -117,10 +117,10 @@ pub(crate) enum Opcode {
     /// `[work, b, pattern, values, blocks]`: one slice of conjugate gradients, as
     /// [`cg`](super::cg) describes it. Never a batch.
     Cg { start: CgStart, last: bool },
-    /// Runs the call's [procedure](super::call::Call::procedure), on any number of operands. It is planned as
-    /// [solo](crate::backend::interface::Cost::Solo), and so is a group of its own.
+    /// Runs the procedure that the call has as its [attachment](super::call::Call::attachment), on any number of
+    /// operands. It is planned as [solo](crate::backend::interface::Cost::Solo), and so is a group of its own.
     Procedure,
-    /// Runs a compiled program, which the call has as its [procedure](super::call::Call::procedure), on the
+    /// Runs a compiled program, which the call has as its [attachment](super::call::Call::attachment), on the
     /// operands that [`linkage`](super::program::linkage) lists. The first constant is the work in one item.
     Program(Delivery),
 }
@@ -313,8 +313,8 @@ shared! {
         Conj,
     }
 
-    /// What [`Opcode::Apply`] computes. The names are those of `f64`'s methods, and a truth is one or zero. The functions
-    /// of two operands begin at `Add`.
+    /// What [`Opcode::Apply`] computes. The names are those of `f64`'s methods, and a truth is one or zero. The
+    /// functions of two operands begin at `Add`.
     pub(crate) enum Elementary {
         Copy,
         Neg,

@@ -36,7 +36,8 @@ shared! {
         not_finite: u32 as "unsigned",
         /// One kernel's note to another that the diagonal of a self-adjoint input was not real.
         not_real: u32 as "unsigned",
-        /// The index of an input whose failure does not count, or zero. That is the side that a selection has not taken.
+        /// The index of an input whose failure does not count, or zero. That is the side that a selection has not
+        /// taken.
         pub(crate) ignored: u32 as "unsigned",
         /// The bytes of a scalar result.
         pub(crate) value: [u64; 2] as "unsigned long long[2]",

@@ -1,9 +1,10 @@
 //! Scripts: passes over vectors, with scalar arithmetic and jumps between them, that a back end runs without the host.
 //!
-//! [`Opcode::Script`](super::Opcode::Script) runs one until it pauses. The call's first operand is the script's *state*, a column of
-//! `f64`: the code of its latest pause, the back end's place in the script, both parts of each register, and then the log.
-//! Its first constant's parts are the code that it is to resume from, or [`BEGIN`], and its work. If the script has paused with another
-//! code, the call does nothing. So the host may queue calls before it knows how the last one ended.
+//! [`Opcode::Script`](super::Opcode::Script) runs one until it pauses. The call's first operand is the script's
+//! *state*, a column of `f64`: the code of its latest pause, the back end's place in the script, both parts of each
+//! register, and then the log. Its first constant's parts are the code that it is to resume from, or [`BEGIN`], and its
+//! work. If the script has paused with another code, the call does nothing. So the host may queue calls before it knows
+//! how the last one ended.
 
 use std::any::Any;
 use std::sync::OnceLock;
@@ -19,6 +20,15 @@ shared! {
     pub(crate) const BEGIN: u32 = 0;
     /// The numbers in a state before the registers.
     pub(crate) const STATE_HEAD: usize = 2;
+    /// The part of [`Sweep::Orthogonalize`] that is run. Ranks add up their coefficients between the last two.
+    pub(crate) enum GramSchmidt {
+        Whole,
+        /// One round's coefficients go into the column.
+        Project,
+        /// The parts that the column names are taken from the vector.
+        Subtract,
+    }
+
     /// A pivot is lost to cancellation if it is at most so many epsilons of the diagonal element that it came from.
     pub(crate) const LOST_PIVOT: f64 = 16.0;
 }
@@ -52,15 +62,15 @@ pub(crate) enum Expr {
     Element(Vector),
     /// The product of a sparse matrix with a vector.
     Product(Csr, Vector),
-    /// The product of diagonal blocks of this order, as [`Sparse::BlockProduct`](super::Sparse::BlockProduct) takes them.
+    /// The product of diagonal blocks of this order, as [`Sparse::Blocks`](super::Sparse::Blocks) lays them out.
     Blocks {
         blocks: usize,
         order: u32,
         x: Vector,
     },
-    /// A function of so many operands as it takes. A pass has only `Add`, `Sub`, `Mul` and `Div`, where a divisor counts as real.
-    /// Scalars also have `Conj`, `Abs`, `IsFinite` and `Select`, and of real parts `Copy`, `Sqrt`, `Hypot`, `Max`, `Less`
-    /// and `LessOrEqual`.
+    /// A function of so many operands as it takes. A pass has only `Add`, `Sub`, `Mul` and `Div`, where a divisor
+    /// counts as real. Scalars also have `Conj`, `Abs`, `IsFinite` and `Select`, and of real parts `Copy`, `Sqrt`,
+    /// `Hypot`, `Max`, `Less` and `LessOrEqual`.
     Apply(Elementary, Vec<Self>),
 }
 
@@ -81,8 +91,8 @@ pub(crate) enum Statement {
 
 /// Statements that are run in order for each row, while the rows are run in any order.
 ///
-/// It has at most one sparse product. It reads no register that it writes, and writes no vector that it multiplies. It does
-/// not use a vector again after a guarded write.
+/// It has at most one sparse product. It reads no register that it writes, and writes no vector that it multiplies. It
+/// does not use a vector again after a guarded write.
 #[derive(Clone, Debug)]
 pub(crate) struct Pass {
     pub rows: u32,
@@ -91,8 +101,9 @@ pub(crate) struct Pass {
 
 /// One triangle of a square matrix, without the diagonal.
 ///
-/// A GPU needs its *levels*, whose rows depend only on those of earlier ones. Their operand has `levels + 1` offsets into a list
-/// that follows. That has three integers for each row: its index, and where its entries in the triangle begin and end.
+/// A GPU needs its *levels*, whose rows depend only on those of earlier ones. Their operand has `levels + 1` offsets
+/// into the rows, in that order. For [`Sweep::Eliminate`] a list of those follows, with three integers for each: its
+/// index, and where its entries in the triangle begin and end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Triangle {
     pub matrix: Csr,
@@ -105,9 +116,11 @@ pub(crate) struct Triangle {
 #[derive(Clone, Debug)]
 pub(crate) enum Sweep {
     Pass(Pass),
-    /// Takes from `w` its parts along the first `count` columns of the operand `basis`, by classical Gram–Schmidt, twice. `column`
-    /// gets their coefficients, and then the norm of what is left, as `norm` does. `size` is the norm of `w` before.
+    /// Takes from `w` its parts along the first `count` columns of the operand `basis`, by classical Gram–Schmidt,
+    /// twice. `column` gets their coefficients, and then the norm of what is left, as `norm` does. `size` is the norm
+    /// of `w` before.
     Orthogonalize {
+        part: GramSchmidt,
         basis: usize,
         count: Register,
         w: Vector,
@@ -115,7 +128,11 @@ pub(crate) enum Sweep {
         size: Register,
         norm: Register,
     },
-    /// Solves with a triangle and the diagonal whose reciprocals are `inverses`, or else ones. `x` begins as the right-hand side.
+    /// Solves with a triangle and the diagonal whose reciprocals are `inverses`, or else ones. `x` begins as the
+    /// right-hand side.
+    ///
+    /// On a GPU the matrix has no other entries, and its rows are in the order of the levels, so these need no list.
+    /// The script writes neither its values nor the reciprocals.
     Substitute {
         triangle: Triangle,
         inverses: Option<Vector>,
@@ -124,8 +141,8 @@ pub(crate) enum Sweep {
     /// Turns the values of a matrix that has all of its diagonal into those of its incomplete LU factors, and gives the
     /// pivots' reciprocals. The triangle is the lower one.
     ///
-    /// A [lost pivot](LOST_PIVOT) is replaced by its diagonal element, and that of a row of zeros by one. Any other pivot that is
-    /// zero, or with `is_definite` lacks its diagonal element's sign, gets a reciprocal of zero.
+    /// A [lost pivot](LOST_PIVOT) is replaced by its diagonal element, and that of a row of zeros by one. Any other
+    /// pivot that is zero, or with `is_definite` lacks its diagonal element's sign, gets a reciprocal of zero.
     Eliminate {
         triangle: Triangle,
         is_definite: bool,
@@ -165,8 +182,7 @@ pub(crate) struct Script {
 
 impl Script {
     pub fn of(call: &Call) -> &Self {
-        let script = call.procedure.as_deref().and_then(|any| any.downcast_ref());
-        script.expect("the call carries its script")
+        call.attached()
     }
 
     /// Where the log begins in the state.

@@ -18,8 +18,6 @@ pub(crate) enum Sparse {
     /// has rows, and `values` may be empty. With `padded`, the diagonal elements past the end of A
     /// are one, and so, if b is 1, is a zero.
     Blocks { padded: bool },
-    /// `[y, x, blocks]`: the product of such blocks with the column `x`, as far as that reaches.
-    BlockProduct,
 }
 
 /// The operations that make patterns, and other columns of integers. Their type is `f32`, for its size.
@@ -27,8 +25,8 @@ pub(crate) enum Sparse {
 /// The first constant's parts are the rows and the columns of the pattern that is made or, for a graph, read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Symbolic {
-    /// `[offsets, a, b]`: the offsets of the pattern that a rule makes of `a` and `b`. The report has the number of entries, in 64
-    /// bits. The offsets are right only if that fits in 32.
+    /// `[offsets, a, b]`: the offsets of the pattern that a rule makes of `a` and `b`. The report has the number of
+    /// entries, in 64 bits. The offsets are right only if that fits in 32.
     Count(Rule),
     /// `[pattern, a, b, offsets]`: that pattern.
     Fill(Rule),
@@ -46,7 +44,8 @@ shared! {
         Union,
         /// Those of the product of the patterns `a` and `b`. The second constant is the rows of `b`.
         Product,
-        /// Those of the longest row of `b` that the row of `a` names, so no more than `Product` has. It is only counted.
+        /// Those of the longest row of `b` that the row of `a` names, so no more than `Product` has. It is only
+        /// counted.
         Longest,
         /// Those of the pattern `a` whose integer in `b`, which has one for each entry, is not zero.
         Filter,
@@ -99,16 +98,16 @@ shared! {
         Multiply,
         /// `[out, pattern, a, a's values, b, b's values]`: A·B, row by row. `pattern` has all of its entries.
         Accumulate,
-        /// `[out, pattern, values]`, where `out` has an element for each row: the sum of the moduli beside the diagonal,
-        /// over the diagonal's. It is zero if that sum is, and otherwise at most the largest finite number.
+        /// `[out, pattern, values]`, where `out` has an element for each row: the sum of the moduli beside the
+        /// diagonal, over the diagonal's. It is zero if that sum is, and otherwise at most the largest finite number.
         Couplings,
         /// `[out, pattern, values, couplings]`, where `out` has integers: one on the diagonal and for each strong
         /// entry, and otherwise zero. An entry is strong if its row and its column are not [`ISOLATED`], and its
         /// modulus is at least the second constant times the row's greatest of that kind. One with the diagonal's
         /// sign counts only for the share [`SAME_SIGN`].
         Strong,
-        /// `[out, pattern, b, values, couplings]`: I − ω·D⁻¹·B, for the second constant ω and B's diagonal D, where the entries
-        /// of B that `pattern` lacks are added to the diagonal, unless their columns are [`ISOLATED`].
+        /// `[out, pattern, b, values, couplings]`: I − ω·D⁻¹·B, for the second constant ω and B's diagonal D, where the
+        /// entries of B that `pattern` lacks are added to the diagonal, unless their columns are [`ISOLATED`].
         Smoother,
     }
 

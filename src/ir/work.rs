@@ -17,7 +17,6 @@ impl Call {
             Opcode::Program(_) => return self.constants[0].re as u64,
             Opcode::Cg { .. } => return (entries + 16 * rows) * (self.constants[0].im as u64 + 2),
             Opcode::Indexed(kind) => return kind.work(self).saturating_mul(4 * cost),
-            Opcode::Sparse(Sparse::BlockProduct) => third.rows.into(),
             Opcode::Scaling(_) => return 4 * (rows + u64::from(third.rows)),
             Opcode::Sparse(Sparse::Dense | Sparse::Blocks { .. }) => 8,
             Opcode::Script => return self.constants[0].im as u64,

@@ -4,22 +4,26 @@ use futures::{StreamExt, stream};
 
 use super::progress::Reporter;
 use super::solution::{Solution, StopReason};
+use crate::ranks::Ranks;
 use crate::{Device, DeviceMatrix, Error, Result, Scalar};
 
 /// Solves run side by side while they have no more unknowns than this together.
 const UNKNOWNS_AT_ONCE: usize = 1 << 20;
 const MOST_AT_ONCE: usize = 64;
 
-/// Runs `solve` for each column of an x of this shape. If some miss their tolerance, the error is that of the first, and has all columns.
+/// Runs `solve` for each column of an x of this shape. If some miss their tolerance, the error is that of the first,
+/// and has all columns.
 pub(super) async fn solve_each<T: Scalar, F: Future<Output = Result<Solution<T>>>>(
     device: &Device,
     (n, count): (usize, usize),
+    ranks: &Ranks,
     reporter: Reporter,
     solve: impl Fn(usize) -> F,
 ) -> Result<Solution<T>> {
-    let at_once = (UNKNOWNS_AT_ONCE / n.max(1)).clamp(1, MOST_AT_ONCE);
+    let most = if ranks.0.is_some() { 1 } else { MOST_AT_ONCE };
+    let at_once = (UNKNOWNS_AT_ONCE / n.max(1)).clamp(1, most);
     let mut outcomes = stream::iter(0..count)
-        .map(solve)
+        .map(|j| ranks.enter(|| solve(j)))
         .buffered(at_once)
         .enumerate();
     let x = DeviceMatrix::zeros(device, n, count).into_inner();

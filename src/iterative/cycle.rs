@@ -65,7 +65,7 @@ impl<'a, T: Scalar> Cycle<'a, T> {
         (scale, excess): (f64, f64),
         goal: Goal,
     ) -> Self {
-        let mut s = Writer::new(system.b.device());
+        let mut s = Writer::new(system.b.device(), &system.ranks);
         let (count, place) = (s.scalar(0.0), s.scalar(0.0));
         Self {
             s,
@@ -83,8 +83,10 @@ impl<'a, T: Scalar> Cycle<'a, T> {
     pub fn times_given(&mut self, x: impl Into<Expr>, is_adjoint: bool) -> Expr {
         let (a, (rows, cols)) = (Arc::clone(&self.system.a), self.system.a.shape());
         match (&self.system.sparse, is_adjoint) {
-            (Some(a), false) => self.s.times(a, x),
-            (Some(a), true) => self.s.times(&a.adjoint(), x),
+            (Some(sparse), false) => self.s.times_rows(&sparse.a, x),
+            (Some(sparse), true) => self
+                .s
+                .times_rows(sparse.adjoint.as_ref().expect("LSQR has the adjoint"), x),
             (None, false) => self
                 .s
                 .ask(Operator::Start(Box::new(move |x| Ok(a.apply(&x)))), x, rows)
@@ -118,7 +120,7 @@ impl<'a, T: Scalar> Cycle<'a, T> {
         self.stage.inverse.write(&mut self.s, v)
     }
 
-    pub fn end_if(&mut self, condition: impl Into<Expr>, end: End) {
+    pub fn stop_if(&mut self, condition: impl Into<Expr>, end: End) {
         self.s.pause_if(condition, end.code());
     }
 
@@ -128,11 +130,11 @@ impl<'a, T: Scalar> Cycle<'a, T> {
         self.s.log(self.place, norm * self.scale);
         self.s.set(self.place, self.place + 1.0);
         self.s.set(self.count, self.count + 1.0);
-        self.end_if(
+        self.stop_if(
             (norm * self.scale).at_most(self.goal.target) | norm.at_most(T::DTYPE.epsilon()),
             End::Reached,
         );
-        self.end_if(!self.count.below(left as f64), End::Limit);
+        self.stop_if(!self.count.below(left as f64), End::Limit);
     }
 
     /// Closes the loop that begins at `top`, and runs the script to its end.

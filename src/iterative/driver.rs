@@ -9,8 +9,8 @@ use super::scales::EVEN;
 use super::solution::{Shortfall, Solution, StopReason};
 use super::stage::Stage;
 use super::system::{Checked, System};
-use super::vectors::{narrow, real};
 use super::{general, tuned};
+use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
 
 /// So many cycles in a row that gain next to nothing end the solve.
@@ -111,8 +111,11 @@ impl<T: Scalar> Driver<T> {
                 imbalance = rule.imbalance(&self.system, &next.checked.x).await?;
                 *found = next;
             }
-            let (step, length) = ((&found.checked.x - &from).norm(), from.norm());
-            let is_still = real(&step).await? <= rule.small * real(&length).await?;
+            let (step, length) = (
+                self.system.ranks.norm(&(&found.checked.x - &from)),
+                self.system.ranks.norm(&from),
+            );
+            let is_still = step.await? <= rule.small * length.await?;
             has_settled =
                 is_still && (has_settled || end.is_success()) || end == StopReason::RoundingLimit;
             if end != StopReason::Converged {
@@ -233,7 +236,7 @@ impl<T: Scalar> Driver<T> {
             Some(outcome) => outcome,
             None => general::cycle(system, stage, guess, goal, (self.idle, true)).await?,
         };
-        Ok((self.rule.weigh(system, stage, found).await?, end))
+        Ok((self.rule.assess(system, stage, found).await?, end))
     }
 
     fn goal(&self) -> Goal {
@@ -290,7 +293,7 @@ impl<T: Scalar> Driver<T> {
     async fn check(&mut self, x: DeviceMatrix<T>) -> Result<Candidate<T>> {
         let (checked, _) = self.system.check(x).await?;
         self.rule
-            .weigh(&mut self.system, &self.stage, checked)
+            .assess(&mut self.system, &self.stage, checked)
             .await
     }
 
@@ -301,7 +304,7 @@ impl<T: Scalar> Driver<T> {
             ..Checked::new(self.system.zeros(), 1.0, 0.0)
         };
         self.rule
-            .weigh(&mut self.system, &self.stage, checked)
+            .assess(&mut self.system, &self.stage, checked)
             .await
     }
 
@@ -315,9 +318,9 @@ impl<T: Scalar> Driver<T> {
     ) -> Result<Candidate<T>> {
         let step = (to - from).into_inner();
         let image = self.system.a.apply(&step);
-        let length = image.norm();
-        let overlap = (image / length.cast::<T>()).dot(self.system.residual(from));
-        let share = real(&overlap).await? / real(&length).await?;
+        let length = self.system.ranks.norm(&image).await?;
+        let overlap = (image / narrow::<T>(length)).dot(self.system.residual(from));
+        let share = self.system.ranks.sum(overlap).await?.re / length;
         self.check((from + step * narrow::<T>(share)).into_inner())
             .await
     }

@@ -8,7 +8,8 @@ use super::method::Method;
 use super::methods::{bicgstab, cg, gmres, lsqr, minres};
 use super::stage::Stage;
 use super::system::{Checked, System};
-use super::vectors::{narrow, real, weighed};
+use super::vectors::weighed;
+use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// Runs one cycle from `guess`. `idle` counts the cycles just before that gained nothing. `keeps_best` is for
@@ -39,7 +40,7 @@ pub(super) async fn cycle<T: Scalar>(
     }
     let weighted = weighed(stage.weights(), &r);
     let norm = match stage.weights() {
-        Some(_) => narrow::<T>(real(&weighted.norm()).await?),
+        Some(_) => narrow::<T>(system.ranks.norm(&weighted).await?),
         None => narrow(start.residual * b_norm),
     };
     // Methods that need the matrix self-adjoint weigh only their norms.

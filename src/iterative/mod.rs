@@ -4,9 +4,13 @@
 //! until its own recurrence says to stop, and computes the true errors again (`system`). `rule` judges
 //! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling.
 //!
-//! A cycle (`general`) is a [script](crate::ir::script). One of the `methods` writes it, with the steps of the preconditioner, from
-//! `inverse`, among its own. It runs on the device in slices, and pauses for the host only where that must apply a user's operator
-//! (`writer`). Conjugate gradients with Jacobi's preconditioners have kernels of their own, which keep the system on the chip (`tuned`).
+//! A cycle (`general`) is a [script](crate::ir::script). One of the `methods` writes it, with the steps of the
+//! preconditioner, from `inverse`, among its own. It runs on the device in slices, and pauses for the host only where
+//! that must apply a user's operator (`writer`). Conjugate gradients with Jacobi's preconditioners have kernels of
+//! their own, which keep the system on the chip (`tuned`).
+//!
+//! Over ranks, all of this runs on each rank's part of the vectors. Whatever decides the next step is one of the
+//! `sums`, or the whole matrix's shape, so all ranks take the same steps.
 
 mod columns;
 mod cycle;
@@ -14,6 +18,7 @@ mod driver;
 mod eigen;
 mod general;
 mod inverse;
+mod invert;
 mod method;
 mod methods;
 mod operator;
@@ -22,9 +27,11 @@ mod progress;
 mod rounding;
 mod rule;
 mod scales;
+mod setup;
 mod solution;
 mod solver;
 mod stage;
+mod sums;
 mod system;
 mod tuned;
 mod vectors;

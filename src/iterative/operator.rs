@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::ranks::Ranks;
 use crate::runtime::may_block;
+use crate::sparse::distributed::RowBlock;
 use crate::{DeviceMatrix, Error, ErrorKind, MatrixView, Op, Scalar, SparseMatrix};
 
 /// A matrix that is known by what it does to a column: a system's, or the inverse of a preconditioner.
@@ -83,6 +85,46 @@ impl<T: Scalar> LinearOperator<T> for Guarded<T> {
             may_block(|| self.0.apply_adjoint(x))?,
             self.shape().1,
         ))
+    }
+}
+
+/// A user's operator in a job over ranks. The collectives that it starts are that job's.
+pub(super) struct Entered<T>(pub Arc<dyn LinearOperator<T>>, pub Ranks);
+
+impl<T: Scalar> LinearOperator<T> for Entered<T> {
+    fn shape(&self) -> (usize, usize) {
+        self.0.shape()
+    }
+
+    fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+        self.1.enter(|| self.0.apply(x))
+    }
+
+    fn apply_adjoint(&self, x: &DeviceMatrix<T>) -> Option<DeviceMatrix<T>> {
+        self.1.enter(|| self.0.apply_adjoint(x))
+    }
+}
+
+/// A rank's rows of a sparse matrix, in a job. As an operator it has the shape of the rank's parts of the vectors.
+#[derive(Clone)]
+pub(super) struct Sparse<T: Scalar> {
+    pub a: RowBlock<T>,
+    /// Those of the adjoint, for LSQR.
+    pub adjoint: Option<RowBlock<T>>,
+    pub ranks: Ranks,
+}
+
+impl<T: Scalar> LinearOperator<T> for Sparse<T> {
+    fn shape(&self) -> (usize, usize) {
+        self.a.local.shape()
+    }
+
+    fn apply(&self, x: &DeviceMatrix<T>) -> DeviceMatrix<T> {
+        self.a.times(&self.ranks, x).into_inner()
+    }
+
+    fn apply_adjoint(&self, x: &DeviceMatrix<T>) -> Option<DeviceMatrix<T>> {
+        Some(self.adjoint.as_ref()?.times(&self.ranks, x).into_inner())
     }
 }
 

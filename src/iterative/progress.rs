@@ -49,9 +49,9 @@ struct Log<S> {
 
 /// A [`Stream`] of a solve's [`Step`]s, or of a set-up's [`Level`]s, which ends when that does or is dropped.
 ///
-/// There is a step for each iteration or, for conjugate gradients with Jacobi's preconditioners or none, for each
-/// slice of up to 250. Each check of the true residual adds one. A solve for several columns has one for each column. The solve never waits for a reader:
-/// one who falls 256 steps behind misses the oldest.
+/// There is a step for each iteration or, for conjugate gradients with Jacobi's preconditioners or none, for each slice
+/// of up to 250. Each check of the true residual adds one. A solve for several columns has one for each column. The
+/// solve never waits for a reader: one who falls 256 steps behind misses the oldest.
 ///
 /// [`Solving`](super::solution::Solving) has an example.
 #[derive(Clone, Debug)]
@@ -76,7 +76,11 @@ pub(super) fn channel<S>() -> (Reporter<S>, Progress<S>) {
 }
 
 impl Reporter {
+    /// Adds a step, unless a cycle that is run again has not come as far as before.
     pub fn report(&self, iterations: usize, residual: f64) {
+        if (self.0.lock().recent.back()).is_some_and(|last| last.iterations > iterations) {
+            return;
+        }
         self.push(Step {
             iterations,
             residual,

@@ -5,7 +5,7 @@
 //! arithmetic is exact.
 
 use super::system::System;
-use super::vectors::{narrow, real, wide};
+use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, Result, Scalar};
 
 const MULTIPLES: [f64; 5] = [0.625, 0.6875, 0.75, 0.8125, 0.875];
@@ -29,31 +29,32 @@ pub(super) struct Rounding {
 
 impl Rounding {
     pub async fn of<T: Scalar>(system: &mut System<T>, x: &DeviceMatrix<T>) -> Result<Self> {
-        let (r, (m, n)) = (system.residual(x), system.a.shape());
-        let direction = (x / x.norm().cast::<T>()).into_inner();
+        let (r, n, is_square) = (system.residual(x), system.shape.1, system.is_square);
+        let ranks = system.ranks.clone();
+        let direction = (x / narrow::<T>(ranks.norm(x).await?)).into_inner();
         let others = MULTIPLES.map(|multiple| {
             let image = system.a.apply(&(x * narrow::<T>(multiple)).into());
             let other = (&system.b - image / narrow::<T>(multiple)).into_inner();
             let change = (&other - &r).into_inner();
-            let along = (m == n).then(|| change.cwise_mul(&direction).norm());
-            (other.norm(), system.norms(&change), along)
+            let along = is_square.then(|| ranks.norm(&change.cwise_mul(&direction)));
+            (ranks.norm(&other), system.norms(&change), along)
         });
-        let energy = (m == n).then(|| direction.dot(&system.b - &r));
+        let energy = is_square.then(|| ranks.sum(direction.dot(&system.b - &r)));
 
         let ([b_norm, _], mut rounding) = (system.norms_of_b().await?, Self::default());
         // A bound on the sum of the magnitudes in the product of the noise and the direction.
         let mut doubt = 0.0_f64;
         for (other, change, along) in others {
-            let [noise, scaled_noise] = system.relative(change).await?;
+            let [noise, scaled_noise] = system.relative(change.await?).await?;
             rounding.noise = rounding.noise.max(noise);
             rounding.scaled_noise = rounding.scaled_noise.max(scaled_noise);
-            rounding.residual = rounding.residual.max(real(&other).await? / b_norm);
+            rounding.residual = rounding.residual.max(other.await? / b_norm);
             if let Some(along) = along {
-                doubt = doubt.max(noise.min((n as f64).sqrt() * real(&along).await? / b_norm));
+                doubt = doubt.max(noise.min((n as f64).sqrt() * along.await? / b_norm));
             }
         }
         if let Some(energy) = energy {
-            rounding.looks_singular = wide(&energy).await?.norm() / b_norm < MARGIN * doubt;
+            rounding.looks_singular = energy.await?.norm() / b_norm < MARGIN * doubt;
         }
         Ok(rounding)
     }

@@ -5,7 +5,7 @@ use super::scales::EVEN;
 use super::solution::StopReason;
 use super::stage::Stage;
 use super::system::{Checked, System};
-use super::vectors::{hypot, random, real, reciprocals};
+use super::vectors::{hypot, reciprocals};
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// The least spread of the rows' sizes at which heavy rows are checked for balance.
@@ -50,7 +50,7 @@ impl<T: Scalar> Candidate<T> {
 
 impl Rule {
     pub fn new<T: Scalar>(given: Option<f64>) -> Self {
-        let (tolerance, small, depth) = match T::DTYPE.epsilon() < 1e-8 {
+        let (tolerance, small, depth) = match T::DTYPE.is_double() {
             true => (1e-8, 1e-4, 1e-12),
             false => (1e-5, 1e-2, 1e-5),
         };
@@ -84,18 +84,18 @@ impl Rule {
         system: &System<T>,
         x: &DeviceMatrix<T>,
     ) -> Result<f64> {
-        let (m, n) = system.a.shape();
+        let (ranks, n) = (&system.ranks, x.nrows());
         let Some(rows) =
-            (system.scales.rows.as_ref()).filter(|rows| m == n && rows.spread() > STIFF)
+            (system.scales.rows.as_ref()).filter(|rows| system.is_square && rows.spread() > STIFF)
         else {
             return Ok(0.0);
         };
         let lightness = hypot((rows.least, &rows.inverses), (0.0, None));
-        let terms = system.a.apply(&x.cwise_mul(&lightness)).max_abs();
+        let terms = ranks.max_abs(&system.a.apply(&x.cwise_mul(&lightness)));
         let r = system.residual(x);
-        let (share, worst) = (self.small.max(self.tolerance.sqrt()), r.max_abs());
-        let allowed = share * real(&terms).await?;
-        if real(&worst).await? <= allowed {
+        let (share, worst) = (self.small.max(self.tolerance.sqrt()), ranks.max_abs(&r));
+        let allowed = share * terms.await?;
+        if worst.await? <= allowed {
             return Ok(0.0);
         }
         // The ratio of these two is about the lightness of the lightest unknown in each row.
@@ -104,7 +104,7 @@ impl Rule {
                 let image = |seed| {
                     system
                         .a
-                        .apply(&random(x.device(), n, seed).cwise_mul(&weights))
+                        .apply(&ranks.random(x.device(), n, seed).cwise_mul(&weights))
                 };
                 (1..4).fold(image(0), |sum, seed| {
                     hypot((1.0, &sum), (1.0, Some(&image(seed))))
@@ -113,15 +113,17 @@ impl Rule {
         let contact = twice.cwise_mul(reciprocals(&once));
         // Terms that cancel excuse nothing, so the rounding is that of b. But an unknown near zero is
         // found only to a share of the largest one's rounding.
-        let (epsilon, largest) = (T::DTYPE.epsilon(), real(&x.max_abs()).await?);
+        let (epsilon, largest) = (T::DTYPE.epsilon(), ranks.max_abs(x).await?);
         let floor = (epsilon * largest / 8.0, Some(&rows.values));
         let rounding = hypot((MARGIN * epsilon, &system.b), floor).cwise_mul(&contact);
         let weights = reciprocals(&hypot((1.0, &rounding), (allowed, None)));
-        real(&r.cwise_mul(contact).cwise_mul(weights).max_abs()).await
+        ranks
+            .max_abs(&r.cwise_mul(contact).cwise_mul(weights))
+            .await
     }
 
     /// Takes luck out of the errors that were found in this `stage`.
-    pub async fn weigh<T: Scalar>(
+    pub async fn assess<T: Scalar>(
         &self,
         system: &mut System<T>,
         stage: &Stage<T>,
@@ -182,16 +184,16 @@ impl Rule {
         };
         let residuals = checked.residual.max(checked.scaled);
         // The gradient is relative to the residual. In a tall matrix, its share of b is what counts.
-        let gradient = match system.a.shape() {
+        let gradient = match system.shape {
             (rows, cols) if rows > cols => found.gradient * residuals.min(1.0),
             _ => found.gradient,
         };
         if residuals.min(gradient) > self.small {
             return Ok(None);
         }
-        let (step, length) = ((to - from).norm(), to.norm());
+        let (step, length) = (system.ranks.norm(&(to - from)), system.ranks.norm(to));
         let rounding = Rounding::of(system, &checked.x).await?;
-        let has_settled = real(&step).await? <= self.small * real(&length).await?;
+        let has_settled = step.await? <= self.small * length.await?;
         let is_met = |error: f64, tolerance: f64, noise: f64| {
             error <= tolerance || error <= (MARGIN * noise).min(self.small)
         };

@@ -5,12 +5,11 @@
 
 use std::ops::Range;
 
-use futures::future::try_join;
-
 use super::method::Method;
-use super::operator::LinearOperator;
-use super::vectors::{count_from, hypot, random, real, reciprocals, row_norms, weighed};
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
+use super::operator::{LinearOperator, Sparse};
+use super::vectors::{hypot, reciprocals, weighed, whole_row_norms};
+use crate::ranks::Ranks;
+use crate::{Device, DeviceMatrix, Error, Result, Scalar};
 
 /// Sizes within this factor of each other count as one size.
 pub(super) const EVEN: f64 = 32.0;
@@ -19,6 +18,16 @@ pub(super) const EVEN: f64 = 32.0;
 const FIRST_PROBES: u32 = 4;
 /// The products that find the sizes, to about a fifth, if they are not.
 const ALL_PROBES: u32 = 16;
+
+/// An operator whose sizes are to be found.
+#[derive(Clone, Copy)]
+pub(super) struct Probed<'a, T: Scalar> {
+    pub device: &'a Device,
+    pub a: &'a dyn LinearOperator<T>,
+    pub ranks: &'a Ranks,
+    /// That of the whole matrix.
+    pub shape: (usize, usize),
+}
 
 /// The sizes of all rows, or of all columns.
 #[derive(Clone)]
@@ -33,12 +42,12 @@ pub(super) struct Sizes<T: Scalar> {
 }
 
 impl<T: Scalar> Sizes<T> {
-    async fn new(values: DeviceMatrix<T>) -> Result<Self> {
+    async fn new(ranks: &Ranks, values: DeviceMatrix<T>) -> Result<Self> {
         let inverses = reciprocals(&values);
-        let (largest, inverse) = (values.max_abs(), inverses.max_abs());
+        let (largest, inverse) = (ranks.max_abs(&values), ranks.max_abs(&inverses));
         Ok(Self {
-            least: 1.0 / real(&inverse).await?,
-            largest: real(&largest).await?,
+            least: 1.0 / inverse.await?,
+            largest: largest.await?,
             values,
             inverses,
         })
@@ -46,33 +55,38 @@ impl<T: Scalar> Sizes<T> {
 
     /// Estimates the row sizes of a matrix of `cols` columns, whose product with a column `times` gives.
     async fn probe(
-        device: &Device,
+        Probed { device, ranks, .. }: Probed<'_, T>,
         cols: usize,
         times: impl Fn(&DeviceMatrix<T>) -> Result<DeviceMatrix<T>>,
     ) -> Result<Self> {
         // The root of the mean square of the products so far.
         let extend = |mut mean: DeviceMatrix<T>, seeds: Range<u32>| {
             for seed in seeds {
-                let (image, share) = (times(&random(device, cols, seed))?, f64::from(seed + 1));
+                let (image, share) = (
+                    times(&ranks.random(device, cols, seed))?,
+                    f64::from(seed + 1),
+                );
                 let (old, new) = ((1.0 - 1.0 / share).sqrt(), (1.0 / share).sqrt());
                 mean = hypot((old, &mean), (new, Some(&image)));
             }
             Ok::<_, Error>(mean)
         };
-        let first = extend(times(&random(device, cols, 0))?, 1..FIRST_PROBES)?;
-        match Self::new(first).await? {
+        let first = extend(times(&ranks.random(device, cols, 0))?, 1..FIRST_PROBES)?;
+        match Self::new(ranks, first).await? {
             rough if rough.are_even() => Ok(rough),
-            rough => Self::new(extend(rough.values, FIRST_PROBES..ALL_PROBES)?).await,
+            rough => Self::new(ranks, extend(rough.values, FIRST_PROBES..ALL_PROBES)?).await,
         }
     }
 
-    /// Estimates the column sizes of `a`, with its rows times the `weights`.
+    /// Estimates the column sizes of an operator, with its rows times the `weights`.
     pub async fn of_columns(
-        device: &Device,
-        a: &dyn LinearOperator<T>,
+        probed: Probed<'_, T>,
         weights: Option<&DeviceMatrix<T>>,
     ) -> Result<Self> {
-        Self::probe(device, a.shape().0, |u| adjoint(a, &weighed(weights, u))).await
+        Self::probe(probed, probed.a.shape().0, |u| {
+            adjoint(probed.a, &weighed(weights, u))
+        })
+        .await
     }
 
     pub fn spread(&self) -> f64 {
@@ -85,11 +99,11 @@ impl<T: Scalar> Sizes<T> {
     }
 
     /// The size that has this `rank` from the largest down, to a factor of two, or else the least.
-    async fn ranked(&self, rank: usize) -> Result<f64> {
+    async fn ranked(&self, ranks: &Ranks, rank: usize) -> Result<f64> {
         let (mut low, mut high) = (self.least, self.largest);
         while high / low > 2.0 {
             let middle = low.sqrt() * high.sqrt();
-            match count_from(&self.values, middle).await? >= rank {
+            match ranks.count_from(&self.values, middle).await? >= rank {
                 true => low = middle,
                 false => high = middle,
             }
@@ -98,8 +112,8 @@ impl<T: Scalar> Sizes<T> {
     }
 
     /// Raises the sizes to the one of this `rank`, unless some column has only rows as `light` as that.
-    async fn raised_to(self, rank: usize, light: Option<f64>) -> Result<Self> {
-        let ranked = self.ranked(rank).await?;
+    async fn raised_to(self, ranks: &Ranks, rank: usize, light: Option<f64>) -> Result<Self> {
+        let ranked = self.ranked(ranks, rank).await?;
         let least = light
             .filter(|light| EVEN * light < ranked)
             .unwrap_or(ranked);
@@ -118,7 +132,7 @@ pub(super) fn adjoint<T: Scalar>(
     x: &DeviceMatrix<T>,
 ) -> Result<DeviceMatrix<T>> {
     let message = "LSQR needs an operator that has `apply_adjoint`";
-    (a.apply_adjoint(x)).ok_or_else(|| Error::new(ErrorKind::InvalidInput, message))
+    (a.apply_adjoint(x)).ok_or_else(|| Error::invalid(message))
 }
 
 /// How a matrix is scaled.
@@ -141,55 +155,62 @@ pub(super) struct Scales<T: Scalar> {
 impl<T: Scalar> Scales<T> {
     /// Finds a sparse matrix's scales. With `keeps_columns`, LSQR gets the columns' sizes even if they are even.
     pub async fn of_sparse(
-        a: &SparseMatrix<T>,
+        sparse: &Sparse<T>,
         method: Method,
         keeps_columns: bool,
     ) -> Result<Self> {
+        let Sparse { a, adjoint, ranks } = sparse;
+        let probed = Probed {
+            device: a.local.device(),
+            a: sparse,
+            ranks,
+            shape: a.shape(),
+        };
         // In a definite matrix, the diagonal bounds the rest, and is not swayed by other rows' scales.
-        let rows = Sizes::new(match method {
-            Method::Cg => a.diagonal().into(),
-            _ => row_norms(a),
-        });
-        if method != Method::Lsqr {
-            return Self::new(a.device(), a, rows.await?, None, false).await;
-        }
-        let (rows, columns) = try_join(rows, Sizes::new(row_norms(&a.transpose()))).await?;
-        Self::new(a.device(), a, rows, Some(columns), keeps_columns).await
+        let rows = Sizes::new(
+            ranks,
+            match method {
+                Method::Cg => a.local.diagonal().into(),
+                _ => whole_row_norms(a),
+            },
+        );
+        let Some(adjoint) = adjoint else {
+            return Self::new(probed, rows.await?, None, false).await;
+        };
+        let (rows, columns) = ranks
+            .join(rows, Sizes::new(ranks, whole_row_norms(adjoint)))
+            .await?;
+        Self::new(probed, rows, Some(columns), keeps_columns).await
     }
 
-    pub async fn of_operator(
-        device: &Device,
-        a: &dyn LinearOperator<T>,
-        method: Method,
-    ) -> Result<Self> {
+    pub async fn of_operator(probed: Probed<'_, T>, method: Method) -> Result<Self> {
         let columns = match method {
-            Method::Lsqr => Some(Sizes::of_columns(device, a, None).await?),
+            Method::Lsqr => Some(Sizes::of_columns(probed, None).await?),
             _ => None,
         };
-        let rows = Sizes::probe(device, a.shape().1, |x| Ok(a.apply(x))).await?;
-        Self::new(device, a, rows, columns, false).await
+        let rows = Sizes::probe(probed, probed.a.shape().1, |x| Ok(probed.a.apply(x))).await?;
+        Self::new(probed, rows, columns, false).await
     }
 
     async fn new(
-        device: &Device,
-        a: &dyn LinearOperator<T>,
+        probed: Probed<'_, T>,
         mut rows: Sizes<T>,
         columns: Option<Sizes<T>>,
         keeps_columns: bool,
     ) -> Result<Self> {
-        let (m, n) = a.shape();
+        let ((m, n), ranks) = (probed.shape, probed.ranks);
         let mut holders = None;
         if let Some(columns) = columns.as_ref().filter(|_| m > n && !rows.are_even()) {
             let shares = hypot((1.0 / rows.largest, &rows.values), (0.0, None));
-            let held = Sizes::of_columns(device, a, Some(&shares)).await?;
-            let sizes = Sizes::new(weighed(Some(&columns.inverses), &held.values)).await?;
+            let held = Sizes::of_columns(probed, Some(&shares)).await?;
+            let sizes = Sizes::new(ranks, weighed(Some(&columns.inverses), &held.values)).await?;
             holders = Some(sizes).filter(|sizes| sizes.least > 0.0 && EVEN * sizes.least < 1.0);
             let light = holders.as_ref().map(|sizes| sizes.least * rows.largest);
-            rows = rows.raised_to(n, light).await?;
+            rows = rows.raised_to(ranks, n, light).await?;
         }
         let (largest, rows) = (rows.largest, Some(rows).filter(|rows| !rows.are_even()));
         let stiffness = match (&rows, &columns) {
-            (Some(rows), Some(columns)) => stiffness(device, a, rows, columns).await?,
+            (Some(rows), Some(columns)) => stiffness(probed, rows, columns).await?,
             _ => 1.0,
         };
         Ok(Self {
@@ -202,27 +223,27 @@ impl<T: Scalar> Scales<T> {
     }
 }
 
-/// About the least condition number that the heavy rows of `a` leave it, however its columns are scaled.
+/// About the least condition number that the heavy rows of an operator leave it, however its columns are scaled.
 ///
 /// If k heavy rows have all but 1/s of each of k + 1 columns, then a combination of those cancels there,
 /// and leaves only 1/s of their size.
 async fn stiffness<T: Scalar>(
-    device: &Device,
-    a: &dyn LinearOperator<T>,
+    probed: Probed<'_, T>,
     rows: &Sizes<T>,
     columns: &Sizes<T>,
 ) -> Result<f64> {
-    let heavy = count_from(&rows.values, EVEN * rows.least).await?;
+    let ranks = probed.ranks;
+    let heavy = ranks.count_from(&rows.values, EVEN * rows.least).await?;
     // Weights that cut the heavy rows down, and leave the light ones nearly as they are.
     let knee = EVEN / 4.0 * rows.least;
     let weights = reciprocals(&hypot((1.0 / knee, &rows.values), (1.0, None)));
-    let light = Sizes::of_columns(device, a, Some(&weights)).await?;
-    let ratios = Sizes::new(weighed(Some(&light.inverses), &columns.values)).await?;
-    if count_from(&ratios.values, EVEN).await? <= heavy {
+    let light = Sizes::of_columns(probed, Some(&weights)).await?;
+    let ratios = Sizes::new(ranks, weighed(Some(&light.inverses), &columns.values)).await?;
+    if ranks.count_from(&ratios.values, EVEN).await? <= heavy {
         return Ok(1.0);
     }
     match ratios.largest.is_finite() {
-        true => ratios.ranked(heavy + 1).await,
+        true => ratios.ranked(ranks, heavy + 1).await,
         false => Ok(f64::MAX),
     }
 }

@@ -103,7 +103,7 @@ impl<T: Scalar> Solution<T> {
         let hint = match method.is_self_adjoint() && shortfall.has_grown {
             true => {
                 "; the residual grew, and if it keeps doing so, check that the matrix is \
-                 self-adjoint, with both triangles stored"
+                 self-adjoint, with both triangles stored, and not singular, as it is without boundary conditions"
             }
             false => "",
         };
@@ -121,7 +121,7 @@ fn breakdown(method: Method) -> &'static str {
     match method {
         Method::Cg => {
             ": the matrix or the preconditioner is not positive definite, nor negative definite \
-             (use MINRES, BiCGSTAB or GMRES), or its scale is extreme"
+             (use MINRES, BiCGSTAB or GMRES), or is singular, as without boundary conditions, or its scale is extreme"
         }
         Method::Minres => {
             ": the preconditioner is not definite (use Jacobi's, or GMRES), or the matrix is singular"

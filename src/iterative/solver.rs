@@ -4,22 +4,25 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture, Shared, ready, try_join};
+use futures::future::{BoxFuture, OptionFuture, Shared};
 
 use super::inverse::{InnerSolver, Inverse};
 use super::method::Method;
-use super::operator::{Guarded, LinearOperator};
+use super::operator::{Entered, Guarded, LinearOperator, Sparse};
 use super::preconditioner::{Preconditioner, SolverPart};
-use super::progress::{Level, Progress};
+use super::progress::{Level, Progress, Reporter};
 use super::rule::Rule;
-use super::scales::Scales;
+use super::scales::{Probed, Scales};
+use super::setup::Setup;
 use super::solution::{Solution, Solving};
 use super::system::System;
 use super::{columns, driver, progress};
 use crate::dense::Operation;
 use crate::ir::Opcode;
+use crate::ranks::Ranks;
+use crate::sparse::distributed::{RowBlock, Rows};
 use crate::{
-    Device, DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Result, Scalar, SparseMatrix,
+    Communicator, Device, DeviceMatrix, Error, Job, Op, Operand, Result, Scalar, SparseOperand,
 };
 
 /// An iterative solver for one matrix: set it up once, and solve as often as you like.
@@ -28,6 +31,11 @@ use crate::{
 /// residual, not only for the method's recurrence. Where the two disagree, it goes on from the true
 /// one for as long as that helps. The test must also hold, within a factor of 32, with the rows scaled
 /// to one size, so that heavy rows such as penalties cannot hide the others.
+///
+/// With a [`DistributedMatrix`](crate::DistributedMatrix), each set-up and solve is a collective, and b and x are each
+/// rank's own rows.
+///
+/// [The manual](crate::manual::p08_sparse#solvers) compares the methods, and says when a solve stops.
 ///
 /// # Examples
 ///
@@ -52,7 +60,8 @@ pub struct Iterative<T: Scalar> {
     device: Device,
     method: Method,
     a: Arc<dyn LinearOperator<T>>,
-    sparse: Option<SparseMatrix<T>>,
+    sparse: Option<RowBlock<T>>,
+    communicator: Option<Communicator>,
     preconditioner: Preconditioner<T>,
     setup: Shared<Job<Setup<T>>>,
     levels: Progress<Level>,
@@ -60,9 +69,6 @@ pub struct Iterative<T: Scalar> {
     absolute: f64,
     max_iterations: Option<usize>,
 }
-
-/// The preconditioner, and the scales of a sparse matrix.
-type Setup<T> = (Inverse<T>, Option<Scales<T>>);
 
 impl<T: Scalar> Iterative<T> {
     /// Starts setting up the preconditioner.
@@ -74,33 +80,41 @@ impl<T: Scalar> Iterative<T> {
     #[track_caller]
     pub fn compute(
         method: Method,
-        a: impl Into<SparseMatrix<T>>,
+        a: impl SparseOperand<T>,
         preconditioner: Preconditioner<T>,
     ) -> Op<Self> {
-        Self::of_sparse(method, a.into(), preconditioner, None)
+        Self::of_sparse(method, a.into_rows(), preconditioner, None)
     }
 
     #[track_caller]
     fn of_sparse(
         method: Method,
-        a: SparseMatrix<T>,
+        Rows(mut a, communicator): Rows<T>,
         preconditioner: Preconditioner<T>,
         earlier: Option<&Self>,
     ) -> Op<Self> {
-        let a = a.with_sorted_values(a.values().clone().plain());
+        let mut values = a.local.values().clone().plain();
+        if earlier.is_some_and(|earlier| earlier.communicator.is_some()) && communicator.is_none() {
+            let message = "a distributed solver can be refreshed only with a `DistributedMatrix`";
+            values = values
+                .refuse(values.shape(), Error::invalid(message))
+                .into_inner();
+        }
+        a.local = a.local.with_sorted_values(values);
         let is_alike = |earlier: &&Self| {
-            earlier
-                .sparse
-                .as_ref()
-                .is_some_and(|own| own.structure.is(&a.structure))
+            earlier.sparse.as_ref().is_some_and(|own| {
+                own.remote.is_none()
+                    && a.remote.is_none()
+                    && own.local.structure.is(&a.local.structure)
+            })
         };
         let earlier = earlier
             .filter(is_alike)
             .map(|earlier| earlier.setup.clone());
         Self::start(
-            &a.device().clone(),
+            (&a.local.device().clone(), communicator),
             method,
-            (Arc::new(a.clone()), Some(a)),
+            (Arc::new(a.local.clone()), Some(a)),
             preconditioner,
             earlier,
         )
@@ -108,19 +122,20 @@ impl<T: Scalar> Iterative<T> {
 
     /// Starts setting up the same solver for another matrix.
     ///
-    /// If that has [new values](SparseMatrix::with_input_values) on this matrix's pattern, only values are computed: multigrid
-    /// keeps its aggregates, and an incomplete factorization its fill. Aggregates suit values like those that they were found for,
-    /// so use [`compute`](Self::compute) once the iterations have grown. Any other matrix gets a whole set-up, as LSQR always does.
+    /// If that has [new values](crate::SparseMatrix::with_input_values) on this matrix's pattern, only values are
+    /// computed: multigrid keeps its aggregates, and an incomplete factorization its fill. Aggregates suit values like
+    /// those that they were found for, so use [`compute`](Self::compute) once the iterations have grown. Any other
+    /// matrix gets a whole set-up, as LSQR and a distributed matrix always do.
     ///
     /// # Errors
     ///
     /// As for [`compute`](Self::compute).
     #[track_caller]
-    pub fn refresh(&self, a: impl Into<SparseMatrix<T>>) -> Op<Self> {
+    pub fn refresh(&self, a: impl SparseOperand<T>) -> Op<Self> {
         let (rule, absolute, max_iterations) = (self.rule, self.absolute, self.max_iterations);
         let solver = Self::of_sparse(
             self.method,
-            a.into(),
+            a.into_rows(),
             self.preconditioner.clone(),
             Some(self),
         );
@@ -145,52 +160,63 @@ impl<T: Scalar> Iterative<T> {
         preconditioner: Preconditioner<T>,
     ) -> Op<Self> {
         let a = Arc::new(Guarded(Arc::new(a)));
-        Self::start(device, method, (a, None), preconditioner, None)
+        Self::start((device, None), method, (a, None), preconditioner, None)
+    }
+
+    /// As [`from_operator`](Self::from_operator), for vectors that are spread over the `ranks`. The operator takes this
+    /// rank's part of x, gives its part of A·x, and has the shape of those. It may start collectives on that
+    /// communicator, as a custom preconditioner may.
+    #[track_caller]
+    pub fn from_distributed_operator(
+        ranks: &Communicator,
+        method: Method,
+        a: impl LinearOperator<T>,
+        preconditioner: Preconditioner<T>,
+    ) -> Op<Self> {
+        let a = Arc::new(Guarded(Arc::new(a)));
+        Self::start(
+            (ranks.device(), Some(ranks.clone())),
+            method,
+            (a, None),
+            preconditioner,
+            None,
+        )
     }
 
     #[track_caller]
     fn start(
-        device: &Device,
+        (device, communicator): (&Device, Option<Communicator>),
         method: Method,
-        (a, sparse): (Arc<dyn LinearOperator<T>>, Option<SparseMatrix<T>>),
+        (a, sparse): (Arc<dyn LinearOperator<T>>, Option<RowBlock<T>>),
         preconditioner: Preconditioner<T>,
         earlier: Option<Shared<Job<Setup<T>>>>,
     ) -> Op<Self> {
         let mut operation = Operation::new::<T>(device, Opcode::Nop);
         sparse
             .iter()
-            .for_each(|a| _ = operation.input(1, a.values()));
+            .for_each(|a| _ = operation.input(1, a.local.values()));
         let (waiter, mut gate) = operation.submit_gated();
         gate.set(Ok(()));
-        let ((rows, cols), matrix) = (a.shape(), sparse.clone());
+        let (own_shape, matrix, (ranks, ending)) = (
+            a.shape(),
+            sparse.clone(),
+            Ranks::begin(communicator.as_ref()),
+        );
         let ((reporter, levels), chosen) = (progress::channel(), preconditioner.clone());
         let setup = Job::start(device, async move {
-            let setup = match method {
-                Method::Gmres { restart: 0 } => Err(Error::new(
-                    ErrorKind::InvalidInput,
-                    "GMRES needs to keep at least one vector",
-                )),
-                _ if method != Method::Lsqr && rows != cols => {
-                    let message = format!(
-                        "{} needs a square matrix, but this is {rows}×{cols}; use LSQR",
-                        method.name()
-                    );
-                    Err(Error::new(ErrorKind::Shape, message))
-                }
-                _ => {
-                    let is_built_in = preconditioner.is_built_in();
-                    let scales = async {
-                        let Some(a) = &matrix else { return Ok(None) };
-                        Scales::of_sparse(a, method, is_built_in).await.map(Some)
-                    };
-                    let earlier = OptionFuture::from(earlier)
-                        .await
-                        .and_then(|setup| Some(setup.ok()?.0));
-                    let inverse =
-                        preconditioner.invert((matrix.clone(), cols), method, earlier, reporter);
-                    try_join(inverse, scales).await
-                }
+            let setup = async {
+                let earlier = OptionFuture::from(earlier)
+                    .await
+                    .and_then(|setup| Some(setup.ok()?.inverse));
+                Setup::new(
+                    (ranks, own_shape, matrix),
+                    (method, preconditioner),
+                    earlier,
+                    reporter,
+                )
+                .await
             };
+            let setup = ending.with(setup.await).await;
             gate.set(setup.clone().map(drop));
             setup
         });
@@ -199,6 +225,7 @@ impl<T: Scalar> Iterative<T> {
             method,
             a,
             sparse,
+            communicator,
             preconditioner: chosen,
             setup: setup.shared(),
             levels,
@@ -222,7 +249,8 @@ impl<T: Scalar> Iterative<T> {
         }
     }
 
-    /// The same solver, whose solves also converge once ‖b − A·x‖ is at most this. One that is negative or NaN makes them fail.
+    /// The same solver, whose solves also converge once ‖b − A·x‖ is at most this. One that is negative or NaN makes
+    /// them fail.
     #[must_use]
     pub fn with_absolute_tolerance(&self, absolute: f64) -> Self {
         Self {
@@ -239,11 +267,6 @@ impl<T: Scalar> Iterative<T> {
             max_iterations: Some(max_iterations),
             ..self.clone()
         }
-    }
-
-    fn limit(&self) -> usize {
-        self.max_iterations
-            .unwrap_or(self.a.shape().1.saturating_mul(10).max(10_000))
     }
 
     /// The matrices that the set-up has come to. It stops once the solver, its clones and its solves have been dropped.
@@ -272,8 +295,14 @@ impl<T: Scalar> Iterative<T> {
         let (setup, n) = (self.setup.clone(), self.a.shape().1);
         let is_scaled = self.method == Method::Lsqr && self.preconditioner.is_built_in();
         let inverse = async move {
-            let (inverse, scales) = setup.await?;
-            Ok(
+            let Setup {
+                inverse,
+                scales,
+                id,
+                ..
+            } = setup.await?;
+            Ok((
+                id,
                 match scales
                     .and_then(|scales| scales.columns)
                     .filter(|_| is_scaled)
@@ -281,16 +310,18 @@ impl<T: Scalar> Iterative<T> {
                     Some(columns) => Inverse::Scaled(Arc::new(inverse), columns.inverses),
                     None => inverse,
                 },
-            )
+            ))
         };
         Preconditioner::Solver(SolverPart {
             shape: (n, n),
+            communicator: self.communicator.clone(),
             inverse: inverse.boxed().shared(),
         })
     }
 
-    /// This whole solver as another's preconditioner. Give it a loose tolerance or few iterations: it is no failure if it misses
-    /// that. Such a preconditioner varies, which MINRES and LSQR cannot take. The host starts each inner solve.
+    /// This whole solver as another's preconditioner. Give it a loose tolerance or few iterations: it is no failure if
+    /// it misses that. Such a preconditioner varies, which MINRES and LSQR cannot take. The host starts each inner
+    /// solve.
     ///
     /// # Examples
     ///
@@ -306,20 +337,23 @@ impl<T: Scalar> Iterative<T> {
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
     pub fn as_preconditioner(&self) -> Preconditioner<T> {
-        let inverse = ready(Ok(Inverse::Solver(Arc::new(self.clone()))));
+        let (setup, solver) = (self.setup.clone(), Inverse::Solver(Arc::new(self.clone())));
+        let inverse = async { Ok((setup.await?.id, solver)) };
         Preconditioner::Solver(SolverPart {
             shape: self.a.shape(),
+            communicator: self.communicator.clone(),
             inverse: inverse.boxed().shared(),
         })
     }
 
-    /// Starts solving A·X = B from X = 0. Each column has a solve of its own, and those of a small system run side by side.
+    /// Starts solving A·X = B from X = 0. Each column has a solve of its own, and those of a small system run side by
+    /// side.
     ///
     /// # Errors
     ///
-    /// The future fails if `b` does not fit A, and with [`NotFinite`](ErrorKind::NotFinite) if either
+    /// The future fails if `b` does not fit A, and with [`NotFinite`](crate::ErrorKind::NotFinite) if either
     /// holds a NaN or an infinity. If the tolerance is missed it fails with
-    /// [`NoConvergence`](ErrorKind::NoConvergence) or [`Breakdown`](ErrorKind::Breakdown), and
+    /// [`NoConvergence`](crate::ErrorKind::NoConvergence) or [`Breakdown`](crate::ErrorKind::Breakdown), and
     /// [`Error::solution`] has [the x that it reached](Solution::x).
     #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Solving<T> {
@@ -353,7 +387,7 @@ impl<T: Scalar> Iterative<T> {
         let mut operation = Operation::new::<T>(&self.device, Opcode::Nop);
         self.sparse
             .iter()
-            .for_each(|a| _ = operation.input(1, a.values()));
+            .for_each(|a| _ = operation.input(1, a.local.values()));
         operation.input(2, b).solvable((rows, cols), b.shape());
         if let Some(guess) = guess {
             operation.input(3, guess).same_shapes(
@@ -370,7 +404,7 @@ impl<T: Scalar> Iterative<T> {
                 self.absolute
             }
         );
-        operation.refuse(Error::new(ErrorKind::InvalidInput, message));
+        operation.refuse(Error::invalid(message));
         Some(operation.produce((0, 0)))
     }
 
@@ -380,50 +414,113 @@ impl<T: Scalar> Iterative<T> {
             crate::runtime::trace::require_contents(&given.handle);
         }
         let ((reporter, progress), solver) = (progress::channel(), self.clone());
+        let (ranks, ending) = Ranks::begin(self.communicator.as_ref());
         let job = Job::start(&self.device, async move {
-            if let Some(refusal) = solver.refusal(&b, guess.as_ref()) {
-                refusal.await?;
-            }
-            let ((inverse, scales), max_iterations) = (solver.setup.clone().await?, solver.limit());
-            if b.ncols() != 1 {
-                let column = |j| {
-                    solver.begin(
-                        b.col(j).into(),
-                        guess.as_ref().map(|guess| guess.col(j).into()),
-                    )
-                };
-                return columns::solve_each(
-                    &solver.device,
-                    (solver.a.shape().1, b.ncols()),
-                    reporter,
-                    column,
-                )
-                .await;
-            }
-            if solver.sparse.is_none() || !inverse.is_fixed() {
-                crate::runtime::leave_caller().await;
-            }
-            let scales = match scales {
-                Some(scales) => scales,
-                None => Scales::of_operator(&solver.device, &*solver.a, solver.method).await?,
-            };
-            let system = System {
-                method: solver.method,
-                a: solver.a,
-                sparse: solver.sparse,
-                scales,
-                inverse,
-                is_built_in: solver.preconditioner.is_built_in(),
-                b: b.plain(),
-                reporter,
-                iterations: 0,
-                max_iterations,
-                a_norm: 0.0,
-                b_norms: None,
-            };
-            driver::solve(system, guess, solver.rule, solver.absolute).await
+            ending
+                .with(solver.run(ranks, b, guess, reporter).await)
+                .await
         });
         Solving { job, progress }
+    }
+
+    async fn run(
+        self,
+        ranks: Ranks,
+        b: DeviceMatrix<T>,
+        guess: Option<DeviceMatrix<T>>,
+        reporter: Reporter,
+    ) -> Result<Solution<T>> {
+        if let Some(refusal) = self.refusal(&b, guess.as_ref()) {
+            refusal.await?;
+        }
+        let Setup {
+            inverse,
+            scales,
+            adjoint,
+            shape,
+            is_square,
+            id,
+        } = self.setup.clone().await?;
+        let max_iterations = self
+            .max_iterations
+            .unwrap_or(shape.1.saturating_mul(10).max(10_000));
+        let describe = || {
+            let (tolerance, start) = (
+                if self.rule.is_given {
+                    format!("a tolerance of {:e}", self.rule.tolerance)
+                } else {
+                    "the default tolerance".into()
+                },
+                if guess.is_some() { "a guess" } else { "zero" },
+            );
+            format!(
+                "a solve by solver {id} of {} column(s) from {start}, to {tolerance} or an absolute one of {}, in at most {max_iterations} iterations",
+                b.ncols(),
+                self.absolute
+            )
+        };
+        ranks.agree_on(describe).await?;
+        if b.ncols() != 1 {
+            let column = |j| {
+                self.begin(
+                    b.col(j).into(),
+                    guess.as_ref().map(|guess| guess.col(j).into()),
+                )
+            };
+            return columns::solve_each(
+                &self.device,
+                (self.a.shape().1, b.ncols()),
+                &ranks,
+                reporter,
+                column,
+            )
+            .await;
+        }
+        if self.sparse.is_none() || !inverse.is_fixed() {
+            crate::runtime::leave_caller().await;
+        }
+        let sparse = self.sparse.map(|a| Sparse {
+            a,
+            adjoint,
+            ranks: ranks.clone(),
+        });
+        let a: Arc<dyn LinearOperator<T>> = match &sparse {
+            Some(sparse) => Arc::new(sparse.clone()),
+            None => Arc::new(Entered(self.a, ranks.clone())),
+        };
+        let scales = match scales {
+            Some(scales) => scales,
+            None => {
+                Scales::of_operator(
+                    Probed {
+                        device: &self.device,
+                        a: &*a,
+                        ranks: &ranks,
+                        shape,
+                    },
+                    self.method,
+                )
+                .await?
+            }
+        };
+        let system = System {
+            method: self.method,
+            a,
+            sparse,
+            ranks,
+            shape,
+            is_square,
+            scales,
+            inverse,
+            is_built_in: self.preconditioner.is_built_in(),
+            b: b.plain(),
+            reporter,
+            iterations: 0,
+            max_iterations,
+            a_norm: 0.0,
+            b_norms: None,
+        };
+        driver::solve(system, guess, self.rule, self.absolute).await
     }
 }
 
@@ -446,7 +543,7 @@ impl<T: Scalar> fmt::Debug for Iterative<T> {
             .field("method", &self.method)
             .field("shape", &self.a.shape())
             .field("tolerance", &self.rule.tolerance)
-            .field("max_iterations", &self.limit())
+            .field("max_iterations", &self.max_iterations)
             .finish_non_exhaustive()
     }
 }

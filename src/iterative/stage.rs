@@ -37,9 +37,9 @@ pub(super) struct Stage<T: Scalar> {
 impl<T: Scalar> Stage<T> {
     pub async fn first(system: &mut System<T>) -> Result<Self> {
         // Beyond this spread, a method with no preconditioner is too slow to be worth a try.
-        let extreme = if T::DTYPE.epsilon() < 1e-8 { 1e6 } else { 1e4 };
+        let extreme = if T::DTYPE.is_double() { 1e6 } else { 1e4 };
         let is_extreme = |sizes: &Option<Sizes<T>>| sizes.iter().any(|s| s.spread() > extreme);
-        let ((m, n), scales) = (system.a.shape(), &system.scales);
+        let ((m, n), scales) = (system.shape, &system.scales);
         let (is_lsqr, has_none) = (
             system.method == Method::Lsqr,
             system.has_no_preconditioner(),
@@ -64,7 +64,7 @@ impl<T: Scalar> Stage<T> {
         is_stalled: bool,
         lags: bool,
     ) -> Result<Option<Self>> {
-        let ((m, n), scales) = (system.a.shape(), &system.scales);
+        let ((m, n), scales) = (system.shape, &system.scales);
         let (is_lsqr, has_columns) = (system.method == Method::Lsqr, self.columns.is_some());
         let is_gmres = matches!(system.method, Method::Gmres { .. });
         let may_help = m <= n && (lags || is_lsqr || is_gmres || system.has_no_preconditioner());
@@ -96,7 +96,7 @@ impl<T: Scalar> Stage<T> {
             if system.method == Method::Lsqr {
                 inverse = Inverse::Identity;
                 if scales_columns {
-                    let columns = Sizes::of_columns(weights.device(), &*system.a, Some(&weights));
+                    let columns = Sizes::of_columns(system.probed(), Some(&weights));
                     column_weights = Some(columns.await?.inverses);
                 }
             } else if system.has_no_preconditioner() {

@@ -2,19 +2,28 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
+
 use super::inverse::Inverse;
 use super::method::Method;
-use super::operator::LinearOperator;
+use super::operator::{LinearOperator, Sparse};
 use super::progress::Reporter;
-use super::scales::{EVEN, Scales, adjoint};
-use super::vectors::{hypot, narrow, real, weighed};
-use crate::{DeviceMatrix, DeviceScalar, Result, Scalar, SparseMatrix};
+use super::scales::{EVEN, Probed, Scales, adjoint};
+use super::vectors::{hypot, weighed};
+use crate::base::scalar::narrow;
+use crate::ranks::Ranks;
+use crate::{DeviceMatrix, Result, Scalar};
 
 pub(super) struct System<T: Scalar> {
     pub method: Method,
     pub a: Arc<dyn LinearOperator<T>>,
     /// `a` again, with plain values, if it is a sparse matrix.
-    pub sparse: Option<SparseMatrix<T>>,
+    pub sparse: Option<Sparse<T>>,
+    pub ranks: Ranks,
+    /// That of the whole matrix, where `a` has this rank's.
+    pub shape: (usize, usize),
+    /// Whether x and b have one shape, on every rank.
+    pub is_square: bool,
     pub scales: Scales<T>,
     pub inverse: Inverse<T>,
     /// Whether that was made from `a`, and so for LSQR is for its scaled columns.
@@ -65,22 +74,18 @@ impl<T: Scalar> Checked<T> {
     }
 }
 
-/// The norms of a column like b, on their way to the host.
-pub(super) struct Norms<R: Scalar>(DeviceScalar<R>, Option<DeviceScalar<R>>);
-
-impl<R: Scalar> Norms<R> {
-    pub async fn get(self) -> Result<[f64; 2]> {
-        let scaled = match &self.1 {
-            Some(scaled) => real(scaled).await?,
-            None => 0.0,
-        };
-        Ok([real(&self.0).await?, scaled])
-    }
-}
-
 impl<T: Scalar> System<T> {
     pub fn has_no_preconditioner(&self) -> bool {
         matches!(self.inverse, Inverse::Identity)
+    }
+
+    pub fn probed(&self) -> Probed<'_, T> {
+        Probed {
+            device: self.b.device(),
+            a: &*self.a,
+            ranks: &self.ranks,
+            shape: self.shape,
+        }
     }
 
     /// A zero for each unknown.
@@ -94,25 +99,27 @@ impl<T: Scalar> System<T> {
     }
 
     /// Starts finding the norm of `r`, and that with the rows scaled to one size, or zero if they are even.
-    pub fn norms(&self, r: &DeviceMatrix<T>) -> Norms<T::Real> {
-        let rows = self.scales.rows.as_ref();
-        Norms(
-            r.norm(),
-            rows.map(|rows| r.cwise_mul(&rows.inverses).norm()),
-        )
+    pub fn norms(
+        &self,
+        r: &DeviceMatrix<T>,
+    ) -> impl Future<Output = Result<[f64; 2]>> + Send + use<T> {
+        let (plain, rows) = (self.ranks.norm(r), self.scales.rows.as_ref());
+        let scaled =
+            OptionFuture::from(rows.map(|rows| self.ranks.norm(&r.cwise_mul(&rows.inverses))));
+        async { Ok([plain.await?, scaled.await.unwrap_or(Ok(0.0))?]) }
     }
 
     pub async fn norms_of_b(&mut self) -> Result<[f64; 2]> {
         let norms = match self.b_norms {
             Some(norms) => norms,
-            None => self.norms(&self.b).get().await?,
+            None => self.norms(&self.b).await?,
         };
         Ok(*self.b_norms.insert(norms))
     }
 
-    /// Gives `norms` relative to those of b.
-    pub async fn relative(&mut self, norms: Norms<T::Real>) -> Result<[f64; 2]> {
-        let ([b_norm, b_scaled], [norm, scaled]) = (self.norms_of_b().await?, norms.get().await?);
+    /// Gives [`norms`](Self::norms) relative to those of b.
+    pub async fn relative(&mut self, [norm, scaled]: [f64; 2]) -> Result<[f64; 2]> {
+        let [b_norm, b_scaled] = self.norms_of_b().await?;
         // A quotient by a norm that has overflowed would pass for convergence.
         let plain = match b_norm.is_finite() {
             true if norm == 0.0 => 0.0,
@@ -132,11 +139,10 @@ impl<T: Scalar> System<T> {
     /// Finds the errors of `x`, and gives its residual too.
     pub async fn check(&mut self, x: DeviceMatrix<T>) -> Result<(Checked<T>, DeviceMatrix<T>)> {
         let r = self.residual(&x);
-        let (length, norms) = (x.norm(), self.norms(&r));
-        let norm = norms.0.clone();
-        let [residual, scaled] = self.relative(norms).await?;
-        let (norm, [b_norm, b_scaled]) = (real(&norm).await?, self.norms_of_b().await?);
-        let growth = real(&length).await? / b_norm;
+        let (length, norms) = (self.ranks.norm(&x), self.norms(&r));
+        let ([b_norm, b_scaled], norms) = (self.norms_of_b().await?, norms.await?);
+        let ([residual, scaled], norm) = (self.relative(norms).await?, norms[0]);
+        let growth = length.await? / b_norm;
         let mut checked = Checked {
             scaled,
             ..Checked::new(x, residual, growth)
@@ -145,7 +151,7 @@ impl<T: Scalar> System<T> {
             let columns = self.scales.columns.as_ref().map(|sizes| &sizes.inverses);
             let image = adjoint(&*self.a, &(&r / narrow::<T>(norm)))?;
             let slopes = weighed(columns, &image);
-            let mut slope = real(&slopes.norm()).await?;
+            let mut slope = self.ranks.norm(&slopes).await?;
             // A scaled column has a norm of one.
             let least = if columns.is_some() { 1.0 } else { 0.0 };
             self.a_norm = self.a_norm.max(slope).max(least);
@@ -154,7 +160,7 @@ impl<T: Scalar> System<T> {
                 let share = (norm / self.scales.largest / (scaled * b_scaled)).min(1.0);
                 if scaled > 0.0 && share > EVEN * holders.least {
                     let factors = hypot((share, &holders.inverses), (1.0, None));
-                    slope = real(&slopes.cwise_mul(factors).norm()).await?;
+                    slope = self.ranks.norm(&slopes.cwise_mul(factors)).await?;
                     checked.excess = share / holders.least;
                 }
             }

@@ -21,7 +21,11 @@ const ON_CHIP: usize = 48 << 20;
 
 pub(super) fn suits<T: Scalar>(system: &System<T>) -> bool {
     system.method == Method::Cg
-        && system.sparse.as_ref().is_some_and(|a| a.nnz() > 0)
+        && system.ranks.0.is_none()
+        && system
+            .sparse
+            .as_ref()
+            .is_some_and(|sparse| sparse.a.nnz() > 0)
         && matches!(system.inverse, Inverse::Identity | Inverse::Blocks(_))
 }
 
@@ -89,7 +93,7 @@ pub(super) async fn cycle<T: Scalar>(
     guess: Option<DeviceMatrix<T>>,
     target: f64,
 ) -> Result<(Checked<T>, End)> {
-    let a = system.sparse.as_ref().expect("the system suits");
+    let a = &system.sparse.as_ref().expect("the system suits").a.local;
     let (n, mut iterations) = (a.nrows(), system.iterations);
     let cols = CG_COLUMNS + (cg_state_bytes(n) + 16).div_ceil(n * size_of::<T>());
     let guess = guess.or_else(|| stage.weights().map(|_| system.zeros()));

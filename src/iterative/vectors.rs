@@ -7,6 +7,7 @@ use num_complex::Complex;
 
 use crate::dense::Operation;
 use crate::ir::{Opcode, Scaling};
+use crate::sparse::distributed::RowBlock;
 use crate::{Device, DeviceMatrix, DeviceScalar, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// Goes to the back of the jobs' queue.
@@ -44,11 +45,6 @@ pub(super) async fn check_finite<T: Scalar>(x: &DeviceMatrix<T>, name: &str) -> 
     }
     let message = format!("{name} holds a NaN or an infinity");
     Err(Error::new(ErrorKind::NotFinite, message))
-}
-
-pub(super) fn narrow<T: Scalar>(value: impl Into<Complex<f64>>) -> T {
-    let Complex { re, im } = value.into();
-    T::from_re_im(re, im)
 }
 
 /// `x` times the `weights`, element by element, if there are any.
@@ -109,9 +105,19 @@ pub(super) async fn count_from<T: Scalar>(x: &DeviceMatrix<T>, least: f64) -> Re
 
 /// The Euclidean norm of each row, as a column.
 pub(super) fn row_norms<T: Scalar>(a: &SparseMatrix<T>) -> DeviceMatrix<T> {
-    let mut operation = a.values().start(Opcode::Scaling(Scaling::RowNorms));
-    operation.input(1, a.pattern()).input(2, a.values());
+    let values = a.values().clone().plain();
+    let mut operation = values.start(Opcode::Scaling(Scaling::RowNorms));
+    operation.input(1, a.pattern()).input(2, &values);
     operation.produce((a.nrows(), 1)).into_inner()
+}
+
+/// The same for a rank's rows.
+pub(super) fn whole_row_norms<T: Scalar>(a: &RowBlock<T>) -> DeviceMatrix<T> {
+    let local = row_norms(&a.local);
+    match a.remote_matrix() {
+        Some(remote) => hypot((1.0, &local), (1.0, Some(&row_norms(remote)))),
+        None => local,
+    }
 }
 
 /// A column of `n` numbers near ±1 that have nothing to do with any system, and are the same each
@@ -120,8 +126,4 @@ pub(super) fn random<T: Scalar>(device: &Device, n: usize, seed: u32) -> DeviceM
     let mut operation = Operation::new::<T>(device, Opcode::Scaling(Scaling::Random));
     operation.constant(0, (seed.into(), 0.0));
     operation.produce((n, 1)).into_inner()
-}
-
-pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
-    x.re_im().0.hypot(x.re_im().1)
 }

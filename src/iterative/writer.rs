@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 
 use super::vectors::give_way;
 use crate::ir::script::{BEGIN, Expr, Vector};
+use crate::ranks::Ranks;
 use crate::sparse::script::{Builder, Run, SLICE, State};
 use crate::{Device, DeviceMatrix, Result, Scalar};
 
@@ -34,9 +35,9 @@ pub(super) struct Writer<T: Scalar> {
 }
 
 impl<T: Scalar> Writer<T> {
-    pub fn new(device: &Device) -> Self {
+    pub fn new(device: &Device, ranks: &Ranks) -> Self {
         Self {
-            builder: Builder::new(device),
+            builder: Builder::among(device, ranks),
             requests: Vec::new(),
         }
     }
@@ -45,7 +46,8 @@ impl<T: Scalar> Writer<T> {
         !self.requests.is_empty()
     }
 
-    /// Has the host apply an operator, whose result has `len` elements. All such steps lie in one loop, which takes each in turn.
+    /// Has the host apply an operator, whose result has `len` elements. All such steps lie in one loop, which takes
+    /// each in turn.
     pub fn ask(&mut self, operator: Operator<T>, x: impl Into<Expr>, len: usize) -> Vector {
         // The host reads the first column of an operand.
         let input = match self.store(x) {
@@ -74,6 +76,7 @@ impl<T: Scalar> Writer<T> {
         repeats: usize,
         mut look: impl FnMut(&State),
     ) -> Result<(Run<T>, State)> {
+        let ranks = self.ranks().clone();
         let (mut run, requests) = (self.builder.finish(log, repeats), self.requests);
         run.submit(BEGIN);
         let mut states = VecDeque::from([run.state()]);
@@ -97,8 +100,10 @@ impl<T: Scalar> Writer<T> {
             for (request, code) in turn {
                 let column = |run: &Run<T>| run.get(request.input).copy().into_inner();
                 let answer = match &request.operator {
-                    Operator::Start(start) => start(column(&run))?,
-                    Operator::Await(solve) if code == state.code() => solve(column(&run)).await?,
+                    Operator::Start(start) => ranks.enter(|| start(column(&run)))?,
+                    Operator::Await(solve) if code == state.code() => {
+                        ranks.enter(|| solve(column(&run))).await?
+                    }
                     Operator::Await(_) => break,
                 };
                 run.replace(request.output, answer);

@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::io::{BufRead, Read};
+use std::ops::Range;
 
 use super::header::{Field, Format, Header, Symmetry};
 use super::lines::{Lines, malformed, split};
@@ -39,7 +40,7 @@ use crate::{Result, Scalar};
 /// # Ok::<(), linflow::Error>(())
 /// ```
 pub fn read<T: Scalar>(input: impl BufRead) -> Result<Matrix<T>> {
-    read_all(input)
+    read_rows(input, &(0..usize::MAX))
 }
 
 /// A file whose header has been read, and whose entries have not.
@@ -96,7 +97,17 @@ impl<R: BufRead> Reader<R> {
     /// Fails with [`Io`](crate::ErrorKind::Io) if the input fails, and with
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the entries do not fit.
     pub fn read<T: Scalar>(self) -> Result<Matrix<T>> {
-        read_all(self.input.rewind())
+        self.read_rows(0..usize::MAX)
+    }
+
+    /// As [`read`](Self::read), but keeps only the entries in these rows, as one rank of a
+    /// [`DistributedMatrix`](crate::DistributedMatrix) needs. The shape and the indices stay those of the whole matrix.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read), except that an entry which is stored twice is noticed only in these rows.
+    pub fn read_rows<T: Scalar>(self, rows: Range<usize>) -> Result<Matrix<T>> {
+        read_rows(self.input.rewind(), &rows)
     }
 }
 
@@ -108,14 +119,14 @@ impl<R> fmt::Debug for Reader<R> {
     }
 }
 
-fn read_all<T: Scalar>(input: impl Read) -> Result<Matrix<T>> {
+fn read_rows<T: Scalar>(input: impl Read, rows: &Range<usize>) -> Result<Matrix<T>> {
     let mut lines = Lines::new(decode(input)?);
     let (header, banner_line) = Header::read(&mut lines)?;
     if header.field == Field::Complex && !T::DTYPE.is_complex() {
         let why = "the file is complex; read it as `Complex<f32>` or `Complex<f64>`";
         return Err(malformed(banner_line, why));
     }
-    let mut triplets = stored_entries(&mut lines, &header)?;
+    let mut triplets = stored_entries(&mut lines, &header, rows)?;
     if header.symmetry != Symmetry::General {
         for index in 0..triplets.len() {
             let (row, col, value) = triplets[index];
@@ -123,15 +134,17 @@ fn read_all<T: Scalar>(input: impl Read) -> Result<Matrix<T>> {
                 push(&mut triplets, (col, row, header.symmetry.mirror(value)))?;
             }
         }
+        triplets.retain(|(row, ..)| rows.contains(row));
         triplets.sort_unstable_by_key(position);
     }
     Ok(Matrix { header, triplets })
 }
 
-/// The entries that the file stores, sorted and summed. None mirrors another.
+/// The entries that the file stores for these rows, sorted and summed. None mirrors another.
 fn stored_entries<T: Scalar>(
     lines: &mut Lines<impl BufRead>,
     header: &Header,
+    rows: &Range<usize>,
 ) -> Result<Vec<(usize, usize, T)>> {
     let (symmetry, promised) = (header.symmetry, header.entries);
     let mut triplets = Vec::new();
@@ -146,9 +159,12 @@ fn stored_entries<T: Scalar>(
         }
         let (row, col, value) =
             entry(header, lines.data(), next_in_array).map_err(|why| lines.error(why))?;
-        push(&mut triplets, (row, col, value))?;
-        if symmetry != Symmetry::General && row < col {
-            push(&mut above, (row, col, lines.number()))?;
+        let is_mirrored = symmetry != Symmetry::General;
+        if rows.contains(&row) || is_mirrored && rows.contains(&col) {
+            push(&mut triplets, (row, col, value))?;
+            if is_mirrored && row < col {
+                push(&mut above, (row, col, lines.number()))?;
+            }
         }
         next_in_array = match row + 1 < header.nrows {
             true => (row + 1, col),

@@ -151,8 +151,7 @@ impl Form {
             Symmetry::Hermitian if field != Field::Complex => Symmetry::Symmetric,
             symmetry => symmetry,
         };
-        check_form(format, field, symmetry)
-            .map_err(|why| Error::new(ErrorKind::InvalidInput, why))?;
+        check_form(format, field, symmetry).map_err(Error::invalid)?;
         symmetry
             .check_shape(shape.0, shape.1)
             .map_err(|why| Error::new(ErrorKind::Shape, why))?;
@@ -174,7 +173,7 @@ impl Form {
         for (row, col, value) in entries {
             let refuse = |why: String| {
                 let message = format!("entry ({row}, {col}): {why}");
-                Error::new(ErrorKind::InvalidInput, message)
+                Error::invalid(message)
             };
             if !belongs(value, field) {
                 return Err(refuse(format!("the field `{field}` cannot hold {value}")));

@@ -40,10 +40,14 @@ pub trait Arguments<A, Mode = Single> {
 }
 
 /// Marks the [`Arguments`] of one problem.
+///
+/// The compiler infers it. [`Program`](crate::Program) has an example.
 #[derive(Debug)]
 pub enum Single {}
 
 /// Marks the [`Arguments`] of [`Program::call_batch`](crate::Program::call_batch).
+///
+/// The compiler infers it. [`Program`](crate::Program) has an example.
 #[derive(Debug)]
 pub enum Batched {}
 
@@ -109,7 +113,7 @@ pub(super) fn check(given: &[Given<'_>], shapes: &[Shape]) -> Result<()> {
     let Shape { dtype, rows, cols } = shapes[index];
     let found = given[index].describe(dtype);
     let message = format!(
-        "argument {index} of the program, counted from 0, is a {rows}×{cols} matrix, but the call has {found}"
+        "argument {index}, counted from 0, must be a {rows}×{cols} matrix, but the call has {found}"
     );
     Err(Error::new(ErrorKind::Shape, message))
 }

@@ -19,7 +19,7 @@ use crate::ir::program::{Code, Function, Origin, Shape, Step};
 use crate::ir::{Combine, Elementary, Opcode, View};
 use crate::runtime::trace::{self, Capture};
 use crate::runtime::{Handle, unblock};
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result};
+use crate::{Device, DeviceMatrix, Error, Op, Result};
 
 /// The most arguments and results together.
 const MOST_PORTS: usize = 4096;
@@ -46,10 +46,6 @@ pub(super) struct Compilation {
 pub(super) struct Traced {
     pub function: Function,
     pub captured: Vec<Option<Handle>>,
-}
-
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
 }
 
 /// Traces a closure of arguments with these types and shapes.
@@ -87,11 +83,11 @@ pub(super) fn trace(
         function.steps_run(),
     );
     if ports > MOST_PORTS {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "a program has at most 4,096 arguments and results, but this has {ports}"
         )));
     } else if steps > MOST_STEPS_RUN {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "a call runs at most 268,435,456 steps, but this program's loops make {steps}"
         )));
     }
@@ -147,7 +143,7 @@ pub(super) async fn compile(
     if let Some(reason) = reason {
         let steps = function.steps_run();
         if steps > MOST_COMMANDS {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the program cannot be fused, because {reason}; and a call can be replayed as at most 1,048,576 \
                  operations, but its loops make {steps}"
             )));

@@ -58,8 +58,8 @@ pub(super) fn qr<T: Scalar>(q: &Matrix<T>, r: &Matrix<T>, change: &Matrix<T>) ->
     [(moved + q * (turn - inner)).into(), of_r]
 }
 
-/// Divides element (i, j) by the jth of some `values` less the ith, and has zeros on the diagonal. Zeros stay. Otherwise a gap
-/// that would lose half of the digits gives a NaN, since huge terms may be meant to cancel.
+/// Divides element (i, j) by the jth of some `values` less the ith, and has zeros on the diagonal. Zeros stay.
+/// Otherwise a gap that would lose half of the digits gives a NaN, since huge terms may be meant to cancel.
 fn over_gaps<T: Scalar<Real = T>>(elements: DeviceScalar<T>, values: &Matrix<T>) -> Matrix<T> {
     let number = |x: f64| T::from_re_im(x, 0.0);
     let gaps = each(values.transpose()) - each(values);

@@ -11,7 +11,7 @@ use super::values::{Record, Values};
 use crate::ir::failure;
 use crate::ir::program::linkage::{ALIGNMENT, result_bytes};
 use crate::runtime::Member;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A call of [`Program::call_host`](crate::Program::call_host) that has started, and the future of its results.
 ///
@@ -83,10 +83,7 @@ impl<R: Values> Future for HostCall<R> {
                 })
             }
             State::Boxed(future) => ready!(future.poll_unpin(cx)),
-            State::Done => Err(Error::new(
-                ErrorKind::InvalidInput,
-                "the call has already given its results",
-            )),
+            State::Done => Err(Error::invalid("the call has already given its results")),
         };
         drop(mem::replace(&mut self.0, State::Done));
         Poll::Ready(outcome)

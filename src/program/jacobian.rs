@@ -11,21 +11,23 @@ use crate::base::call_site;
 use crate::ir::View;
 use crate::ir::program::Shape;
 use crate::runtime::trace::{self, Trace};
-use crate::{DeviceMatrix, Error, ErrorKind, Operand, Scalar};
+use crate::{DeviceMatrix, Error, Operand, Scalar};
 
 /// Starts computing what `function` gives `at` a point, and its derivatives there.
 ///
 /// The Jacobian has a row for each element of the value and a column for each element of the point, both counted column
-/// after column. The value may be a matrix, a scalar, or a tuple or an array of those, whose rows then follow each other.
-/// What the closure captures is a constant, even if that is the point itself.
+/// after column. The value may be a matrix, a scalar, or a tuple or an array of those, whose rows then follow each
+/// other. What the closure captures is a constant, even if that is the point itself.
 ///
-/// The closure is traced once, and differentiated in forward mode. So the derivatives are exact up to rounding, and their
-/// cost grows with the elements of the point. In a [`Program`](crate::Program) they become steps of that. Outside
-/// one, each step is an operation of its own. `docs/nonlinear.md` lists the steps that have a rule.
+/// The closure is traced once, and differentiated in forward mode. So the derivatives are exact up to rounding, and
+/// their cost grows with the elements of the point. In a [`Program`](crate::Program) they become steps of that. Outside
+/// one, each step is an operation of its own. [The manual](crate::manual::p07_nonlinear#derivatives) lists the steps
+/// that have a rule.
 ///
 /// # Errors
 ///
-/// The results fail, and so does a program's compilation, if the value depends on the point through a step that has no rule.
+/// The results fail, and so does a program's compilation, if the value depends on the point through a step that has no
+/// rule.
 ///
 /// # Examples
 ///
@@ -94,7 +96,7 @@ fn record<T: Scalar<Real = T>>(
     let mut values = Parts::from_iter(results.iter().map(|&id| tangents.value(id)));
     if values.iter().any(|value| value.dtype != T::DTYPE) {
         let message = "the value in `jacobian` must have the element type of the point";
-        trace::fail(Error::new(ErrorKind::InvalidInput, message), site);
+        trace::fail(Error::invalid(message), site);
         values.push(DeviceMatrix::<T>::zeros(&device, 1, 1).into_inner().into());
         return values;
     }

@@ -40,8 +40,9 @@ where
 
 /// Applies `body` for as long as `condition` holds of what it last gave, but at most `bound` times.
 ///
-/// In a fused [`Program`](crate::Program), each problem stops by itself, and the loop ends once all that run side by side have.
-/// Where it is replayed, and outside a program, all `bound` steps are computed and the needless ones are discarded.
+/// In a fused [`Program`](crate::Program), each problem stops by itself, and the loop ends once all that run side by
+/// side have. Where it is replayed, and outside a program, all `bound` steps are computed and the needless ones are
+/// discarded.
 ///
 /// # Examples
 ///
@@ -270,7 +271,7 @@ pub(super) fn run(extent: Extent, first: Parts, inputs: Parts, body: Body<'_>) -
 fn check(count: usize, inputs: &Parts) -> crate::Result<u32> {
     let Ok(count @ 1..) = u32::try_from(count) else {
         let message = format!("a loop has 1 to 4,294,967,295 steps, but this has {count}");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     };
     let mut shapes = inputs.iter().map(Untyped::shape);
     let Some(Shape { rows, cols, .. }) = shapes.find(|shape| shape.cols % count != 0) else {

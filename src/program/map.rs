@@ -17,7 +17,7 @@ use crate::dense::{BatchOperand, Operation, apply};
 use crate::ir::program::{Function, Id, Lifetimes, Node, Origin};
 use crate::ir::{Elementary, Formula, MOST_INPUTS, MOST_INSTRUCTIONS, MOST_SLOTS, Opcode, Place};
 use crate::runtime::trace::is_running;
-use crate::{Batch, DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Operand, Scalar};
+use crate::{Batch, DeviceMatrix, DeviceScalar, Error, Op, Operand, Scalar};
 
 thread_local! {
     static IS_MAPPING: Cell<bool> = const { Cell::new(false) };
@@ -39,10 +39,11 @@ fn while_mapping<R>(run: impl FnOnce() -> R) -> R {
 impl<T: Scalar> DeviceMatrix<T> {
     /// Starts applying `function` to each element.
     ///
-    /// The closure is called once, on a scalar that stands for all elements. It may use the arithmetic, the functions and
-    /// the comparisons of [`DeviceScalar`], [`select`](crate::Condition::select), and scalars that it captures. That is
-    /// one operation, which shares its launch with others. Past 96 functions or 16 matrices and captured scalars, or with
-    /// mixed precisions, a loop, or a selection by a condition that all elements share, each function is an operation of its own.
+    /// The closure is called once, on a scalar that stands for all elements. It may use the arithmetic, the functions
+    /// and the comparisons of [`DeviceScalar`], [`select`](crate::Condition::select), and scalars that it captures.
+    /// That is one operation, which shares its launch with others. Past 96 functions or 16 matrices and captured
+    /// scalars, or with mixed precisions, a loop, or a selection by a condition that all elements share, each function
+    /// is an operation of its own.
     ///
     /// # Errors
     ///
@@ -133,7 +134,7 @@ fn map<T: Scalar, S: Scalar, const N: usize>(
         .for_each(|(matrix, index)| operation.broadcast(index, matrix, &mut shape));
     if IS_MAPPING.get() {
         let message = "`cwise_map` cannot be used in the closure of another; use `cwise_zip` of a row and a column";
-        operation.refuse(Error::new(ErrorKind::InvalidInput, message));
+        operation.refuse(Error::invalid(message));
     }
     if operation.is_refused() || shape.0 * shape.1 == 0 {
         return operation.produce(shape);

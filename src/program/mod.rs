@@ -4,6 +4,7 @@
 //! folder has the public types, and turns a call into commands: one if it is fused, and many if it is replayed.
 
 mod arguments;
+mod call;
 mod compile;
 mod factor_rules;
 mod fused;

@@ -22,7 +22,8 @@ pub(super) fn is_smooth(function: Elementary) -> bool {
     )
 }
 
-/// The derivative of `function` by its operand with this `index`. `operand` gives those, and with 2 the function's value.
+/// The derivative of `function` by its operand with this `index`. `operand` gives those, and with 2 the function's
+/// value.
 #[track_caller]
 pub(super) fn partial<T: Scalar<Real = T>>(
     function: Elementary,

@@ -11,20 +11,19 @@ use super::arguments::{Arguments, Batched, Given, Givens, check};
 use super::compile::{Compilation, compile, trace};
 use super::host_call::HostCall;
 use super::signature::Signature;
-use super::untyped::{Parts, Untyped};
+use super::untyped::Untyped;
 use super::values::{IntoValues, Values, parts_of, values_of};
 use crate::base::call_site;
-use crate::dense::{Items, Operation};
-use crate::ir::Opcode;
 use crate::ir::program::Shape;
-use crate::runtime::{self, Waiter};
-use crate::{Device, Error, ErrorKind, Job, Op, Result};
+use crate::runtime::{self};
+use crate::{Device, Error, Job, Op, Result};
 
 /// A function of matrices that has been traced once, and that runs as one operation.
 ///
 /// It takes the [`Values`] `A` and gives `R`, so a field that holds one has a type such as
-/// `Program<(DeviceMatrix<f64>, DeviceScalar<f64>), DeviceMatrix<f64>>`. Clones are cheap, and calls of one
-/// program from any number of tasks share launches. `docs/programs.md` teaches programs, and lists their limits.
+/// `Program<(DeviceMatrix<f64>, DeviceScalar<f64>), DeviceMatrix<f64>>`. Clones are cheap, and calls of one program
+/// from any number of tasks share launches. [The manual](crate::manual::p02_programs) teaches programs, and lists their
+/// limits.
 ///
 /// A call fails as a whole, with the first failure that any of its results depends on, and fails no other call.
 ///
@@ -186,11 +185,11 @@ impl<A, R> Program<A, R> {
     /// # futures::executor::block_on(async {
     /// let device = Device::auto().await?;
     /// let invert = Program::compile(&device, Arg::<f64>::matrix(4, 4), |a| Lu::compute(a).inverse()).await?;
-    /// invert.warm(1000).await?;
+    /// invert.warm_up(1000).await?;
     /// # Ok::<(), linflow::Error>(()) }).unwrap();
     /// ```
     #[track_caller]
-    pub fn warm(&self, count: usize) -> Job<()>
+    pub fn warm_up(&self, count: usize) -> Job<()>
     where
         A: Values,
         R: Values,
@@ -287,95 +286,6 @@ impl<A, R> Program<A, R> {
         });
         Self { inner, ..*self }
     }
-}
-
-impl Compilation {
-    /// Starts a call whose results stay on the device.
-    #[inline]
-    #[track_caller]
-    pub(super) fn call(&self, mut given: Givens<'_>, is_batch: bool) -> (Parts, Waiter) {
-        let mut checked = check(&given, &self.arguments);
-        if is_batch {
-            checked = checked.and_then(|()| check_batches(&given));
-        }
-        match (&self.fused, checked) {
-            (_, Err(error)) => self.refuse(&given, is_batch, error),
-            (Some(fused), _) if !runtime::trace::is_running() => {
-                fused.call(&self.device, &mut given)
-            }
-            _ => self.replay(given, is_batch),
-        }
-    }
-
-    #[track_caller]
-    fn replay(&self, given: Givens<'_>, is_batch: bool) -> (Parts, Waiter) {
-        let _site = call_site::hold();
-        let (mut operation, items) = self.depend_on(&given, is_batch);
-        let count = items.as_ref().map_or(1, |items| items.count);
-        let checked = self.replay.check(count);
-        if count == 0 || checked.is_err() || operation.is_refused() {
-            return self.nothing(operation.check(checked), items);
-        }
-        drop(operation);
-        let upload = |(given, &shape): (Given<'_>, _)| given.into_device(&self.device, shape);
-        let arguments = given.into_iter().zip(&self.arguments).map(upload);
-        self.replay.run(&self.device, arguments.collect(), items)
-    }
-
-    /// Begins an operation that does nothing with the arguments on the device. Gives the items of its results.
-    #[track_caller]
-    fn depend_on(
-        &self,
-        given: &[Given<'_>],
-        is_batch: bool,
-    ) -> (Operation<'_>, Option<Arc<Items>>) {
-        let mut operation = Operation::new::<f64>(&self.device, Opcode::Nop);
-        for (given, index) in given.iter().zip(self.results.len()..) {
-            if let Given::Device(argument) = given {
-                operation.input(index, &argument.matrix);
-            }
-        }
-        let items = is_batch.then(|| {
-            operation
-                .items()
-                .cloned()
-                .unwrap_or_else(|| Items::sound(1))
-        });
-        (operation, items)
-    }
-
-    /// Submits such an operation, with results that have no contents.
-    fn nothing(&self, operation: &mut Operation<'_>, items: Option<Arc<Items>>) -> (Parts, Waiter) {
-        let mut results = Parts::new();
-        for (index, &shape) in self.results.iter().enumerate() {
-            let mut result = Untyped::create(operation, index, shape);
-            result.matrix.items.clone_from(&items);
-            results.push(result);
-        }
-        (results, operation.submit())
-    }
-
-    #[cold]
-    #[track_caller]
-    fn refuse(&self, given: &[Given<'_>], is_batch: bool, error: Error) -> (Parts, Waiter) {
-        runtime::trace::fail(error.clone(), call_site::current());
-        let (mut operation, items) = self.depend_on(given, is_batch);
-        self.nothing(operation.check(Err(error)), items)
-    }
-}
-
-fn check_batches(given: &[Given<'_>]) -> Result<()> {
-    let is_batch = |given: &Given<'_>| matches!(given, Given::Device(argument) if argument.matrix.items.is_some());
-    let message = match () {
-        () if runtime::trace::is_running() => {
-            "`call_batch` cannot be used in the closure of a program; use `call`"
-        }
-        () if !given.iter().any(is_batch) => {
-            "`call_batch` needs a `Batch` among its arguments; use `call`"
-        }
-        () => return Ok(()),
-    };
-    Err(Error::new(ErrorKind::InvalidInput, message))
 }
 
 impl<A, R> Clone for Program<A, R> {

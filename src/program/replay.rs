@@ -18,12 +18,12 @@ use crate::{Device, Error, ErrorKind, Result};
 pub(super) const MOST_COMMANDS: u64 = 1 << 20;
 
 /// A function, with the values that each of its [positions](Lifetimes) is the last to need.
-struct Script {
+struct Tape {
     function: Function,
     ends: Vec<Vec<Id>>,
 }
 
-impl Script {
+impl Tape {
     fn new(function: Function) -> Self {
         let ends = Lifetimes::of(&function, true).ends();
         Self { function, ends }
@@ -31,9 +31,9 @@ impl Script {
 }
 
 pub(super) struct Replay {
-    single: Script,
+    single: Tape,
     /// The same with its failures tracked.
-    batched: Script,
+    batched: Tape,
     /// The buffers that the function has captured, unless it no longer reads them.
     captured: Vec<Option<Handle>>,
     /// The commands of one call, and those of them that a batch makes again for each item.
@@ -99,8 +99,8 @@ impl Replay {
         Self {
             unread: (0..function.arguments.len()).filter(is_unread).collect(),
             commands: (function.steps_run(), for_each_item),
-            single: Script::new(function.clone()),
-            batched: Script::new(batched),
+            single: Tape::new(function.clone()),
+            batched: Tape::new(batched),
             captured,
         }
     }
@@ -118,7 +118,7 @@ impl Replay {
         let message = format!(
             "a call can be replayed as at most 1,048,576 operations, but this needs {commands}"
         );
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 
     /// Starts a call on [checked](Self::check) arguments. For a batch, `items` has their count and their statuses.
@@ -129,12 +129,12 @@ impl Replay {
         arguments: Parts,
         items: Option<Arc<Items>>,
     ) -> (Parts, Waiter) {
-        let script = if items.is_some() {
+        let tape = if items.is_some() {
             &self.batched
         } else {
             &self.single
         };
-        let function = &script.function;
+        let function = &tape.function;
         let capture = |origin| match origin {
             Origin::Captured(index) => self.captured[index].clone(),
             Origin::Argument(_) | Origin::Computed | Origin::Status => None,
@@ -146,7 +146,7 @@ impl Replay {
         };
         let mut run = Run {
             device,
-            script,
+            tape,
             count: items.as_ref().map(|items| items.count),
             buffers: (function
                 .values
@@ -168,7 +168,7 @@ impl Replay {
 /// One call, while its commands are being made.
 struct Run<'a> {
     device: &'a Device,
-    script: &'a Script,
+    tape: &'a Tape,
     /// The items, if it is a batch.
     count: Option<u32>,
     buffers: Vec<Option<Buffer>>,
@@ -177,7 +177,7 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn shape(&self, id: Id) -> Shape {
-        self.script.function.shape(id)
+        self.tape.function.shape(id)
     }
 
     fn get(&self, id: Id) -> &Buffer {
@@ -201,7 +201,7 @@ impl<'a> Run<'a> {
 
     /// Lets go of the values that end here, and moves to the next position.
     fn advance(&mut self) {
-        for &id in &self.script.ends[self.position] {
+        for &id in &self.tape.ends[self.position] {
             self.buffers[id as usize] = None;
         }
         self.position += 1;
@@ -281,7 +281,7 @@ impl<'a> Run<'a> {
         let size = shape
             .bytes()
             .saturating_mul(self.count.unwrap_or(1) as usize);
-        let is_own = self.script.ends[self.position].contains(&id)
+        let is_own = self.tape.ends[self.position].contains(&id)
             && buffer.handle.is_unique()
             && buffer.handle.bytes() == size
             && self
@@ -397,9 +397,7 @@ impl<'a> Run<'a> {
         step.status
             .into_iter()
             .for_each(|id| command.write_status(&find(id).handle));
-        step.procedure
-            .iter()
-            .for_each(|procedure| command.carry(Arc::clone(procedure)));
+        (step.attachment.iter()).for_each(|attachment| command.carry(Arc::clone(attachment)));
         command.submit();
     }
 
@@ -543,7 +541,7 @@ impl<'a> Run<'a> {
     /// Gives the results, each of which has the failures of all, and of the `unread` arguments.
     #[track_caller]
     fn finish(mut self, mut items: Option<Arc<Items>>, unread: &[Handle]) -> (Parts, Waiter) {
-        let (function, site) = (&self.script.function, crate::base::call_site::current());
+        let (function, site) = (&self.tape.function, crate::base::call_site::current());
         self.advance();
         let mut results = Parts::new();
         // The second of two equal results finds its buffer shared, and is a copy.

@@ -43,8 +43,8 @@ numbers!(f32, f64, Complex<f32>, Complex<f64>);
 impl<T: Scalar> Condition<T> {
     /// Starts choosing `then` if the condition holds, and `otherwise` if not. Both sides are computed.
     ///
-    /// The chosen side is taken whole: a NaN or a numerical failure on the other side has no effect, on the result
-    /// or on its derivative. In [`cwise_map`](crate::DeviceMatrix::cwise_map), each element is chosen alone, so a failed
+    /// The chosen side is taken whole: a NaN or a numerical failure on the other side has no effect, on the result or
+    /// on its derivative. In [`cwise_map`](crate::DeviceMatrix::cwise_map), each element is chosen alone, so a failed
     /// matrix on either side fails the whole result.
     ///
     /// # Errors
@@ -78,7 +78,7 @@ impl<T: Scalar> Condition<T> {
                 let ((m, n), (rows, cols)) = (first.matrix.shape(), second.matrix.shape());
                 if self.0.is_wide() {
                     let message = "a condition on each element chooses only between scalars";
-                    return first.refuse((m, n), Error::new(ErrorKind::InvalidInput, message));
+                    return first.refuse((m, n), Error::invalid(message));
                 } else if (m, n) != (rows, cols) {
                     let message =
                         format!("`select` needs equal shapes, not {m}×{n} and {rows}×{cols}");

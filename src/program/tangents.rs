@@ -12,7 +12,7 @@ use crate::dense::apply;
 use crate::ir::program::{Id, Loop, Node, Operand, Origin, Role, Shape, Step};
 use crate::ir::{Elementary, Opcode, View};
 use crate::runtime::trace;
-use crate::{Device, DeviceMatrix, Error, ErrorKind, Scalar};
+use crate::{Device, DeviceMatrix, Error, Scalar};
 
 #[derive(Clone)]
 pub(super) enum Tangent<T: Scalar> {
@@ -55,7 +55,7 @@ fn matrix<T: Scalar>(id: Id, view: View) -> DeviceMatrix<T> {
 fn fail(site: CallSite) {
     let message = "`jacobian` has no rule for this step: it takes dense, real matrices in one precision, but not `rcond`, \
                    a solve by `Svd`, or a full Q or U";
-    trace::fail(Error::new(ErrorKind::InvalidInput, message), site);
+    trace::fail(Error::invalid(message), site);
 }
 
 impl<T: Scalar> Tangents<T> {

@@ -1,4 +1,4 @@
-//! Turns calls into launches, and finished launches into woken futures. It knows no linear algebra.
+//! Turns calls into launches, and finished launches into woken futures.
 //!
 //! | Folder | Job |
 //! |---|---|
@@ -25,11 +25,13 @@ pub(crate) use api::handle::Handle;
 pub use api::job::Job;
 pub(crate) use api::job::detach;
 pub use api::op::Op;
+pub(crate) use api::open::off_thread;
 pub use api::stream::Stream;
 pub(crate) use api::trace;
 pub(crate) use completion::block::{Payload, Waiter};
 pub(crate) use execute::job_threads::{leave_caller, may_block, unblock};
-pub(crate) use memory::{Deferred, DownloadBlock, HeapBlock, Memory, Reservation};
+pub(crate) use execute::own_queue::{OwnQueue, poll_until};
+pub(crate) use memory::{Block, Deferred, DownloadBlock, HeapBlock, Memory, Reservation};
 pub(crate) use sync::mutation::{Mechanism, is_disabled};
 #[cfg(test)]
 pub(crate) use sync::mutation::{is_any_disabled, run_without};

@@ -7,10 +7,11 @@ use super::matrix::SparseMatrix;
 use super::structure::{Derived, Structure};
 use super::symbolic::Counted;
 use crate::dense::{Operation, Term};
-use crate::ir::{Entries, Opcode};
+use crate::ir::Entries;
 use crate::{Job, Result, Scalar};
 
-/// The pattern of a sum or a product of `a` and `b`: the `last` one if that was of these, and else what `count` leads to.
+/// The pattern of a sum or a product of `a` and `b`: the `last` one if that was of these, and else what `count` leads
+/// to.
 async fn derive(
     last: &Kept<Derived>,
     [a, b]: [&Structure; 2],
@@ -18,11 +19,11 @@ async fn derive(
 ) -> Result<Arc<Structure>> {
     let partner = Arc::downgrade(&b.layout);
     if let Some((_, result)) = last.get().filter(|(known, _)| known.ptr_eq(&partner)) {
-        return Ok(result.lend());
+        return Ok(result.share());
     }
-    let result = a.adopt(count.await?.fill()?);
+    let result = a.child(count.await?.fill()?);
     last.set((partner, Arc::clone(&result)), [&result.layout.pattern]);
-    Ok(result.lend())
+    Ok(result.share())
 }
 
 impl<T: Scalar> SparseMatrix<T> {
@@ -36,11 +37,7 @@ impl<T: Scalar> SparseMatrix<T> {
         if fit && self.device() == other.device() {
             return Ok(());
         }
-        let refusal = {
-            let mut operation = self.values().start(Opcode::Nop);
-            check(operation.input(1, self.values()).input(2, other.values()));
-            operation.produce::<T>((0, 0))
-        };
+        let refusal = self.require(|operation| check(operation.input(2, other.values())));
         refusal.await.map(drop)
     }
 
@@ -71,6 +68,16 @@ impl<T: Scalar> SparseMatrix<T> {
                 .into_op()
                 .await
         })
+    }
+
+    /// The product with a matrix that fits, row by row. Neither keeps anything of it.
+    pub(crate) async fn times_sparse(&self, other: &Self) -> Result<Self> {
+        let pattern = self
+            .structure
+            .product(&other.structure, usize::MAX)
+            .await?
+            .fill()?;
+        Ok(self.times_on(other, &Arc::new(pattern)))
     }
 
     /// Starts the product with `other`.

@@ -1,6 +1,7 @@
 //! Fixes some unknowns of a sparse system.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::matrix::SparseMatrix;
 use crate::base::host_sparse::filled;
@@ -37,8 +38,8 @@ pub struct Dirichlet<T: Scalar> {
 }
 
 impl<T: Scalar> Dirichlet<T> {
-    /// Fixes these of `n` unknowns. They may be in any order, and of two that are the same, the later one's value counts.
-    /// The call takes time in proportion to `n`.
+    /// Fixes these of `n` unknowns. They may be in any order, and of two that are the same, the later one's value
+    /// counts. The call takes time in proportion to `n`.
     ///
     /// # Errors
     ///
@@ -48,12 +49,8 @@ impl<T: Scalar> Dirichlet<T> {
         crate::base::host_sparse::check_size((n, fixed.len()), n)?;
         let mut places = filled(n, None)?;
         for (place, &i) in fixed.iter().enumerate() {
-            let outside = || {
-                Error::new(
-                    ErrorKind::InvalidInput,
-                    format!("unknown {i} cannot be fixed in a system of {n}"),
-                )
-            };
+            let outside =
+                || Error::invalid(format!("unknown {i} cannot be fixed in a system of {n}"));
             *places.get_mut(i).ok_or_else(outside)? = Some(place as u32);
         }
         let held = (places.iter().enumerate())
@@ -108,18 +105,19 @@ impl<T: Scalar> Dirichlet<T> {
                 Self::mask(&own.fixed).cwise_mul(a.padded_diagonal()),
             );
             let a = a.on(&a.structure.with_diagonal().await?);
-            a.rescaled([Some(&free), Some(&free), Some(&diagonal)])
-                .into_op()
-                .await
+            let mut cleared = a.rescaled([Some(&free), Some(&free), Some(&diagonal)]);
+            cleared.cleared_by = Arc::downgrade(&own.fixed.structure);
+            cleared.into_op().await
         })
     }
 
-    /// Starts making the right-hand side that goes with [`matrix`](Self::matrix), from the `a` and `b` that have no conditions.
-    /// `values` has a row for each index that was given, and as many columns as `b`.
+    /// Starts making the right-hand side that goes with [`matrix`](Self::matrix), from the `a` and `b` that have no
+    /// conditions. `values` has a row for each index that was given, and as many columns as `b`.
     ///
     /// # Errors
     ///
-    /// The future fails if the shapes do not fit.
+    /// The future fails if the shapes do not fit, or if `a` is what `matrix` gave, which lacks the entries that are
+    /// needed.
     #[track_caller]
     pub fn rhs(
         &self,
@@ -128,9 +126,32 @@ impl<T: Scalar> Dirichlet<T> {
         values: impl Operand<T>,
     ) -> Op<DeviceMatrix<T>> {
         let (_site, a) = (crate::base::call_site::hold(), a.into());
+        let (b, values): (DeviceMatrix<T>, DeviceMatrix<T>) = (b.into(), values.into());
+        let (count, (rows, cols)) = (self.fixed.ncols(), values.shape());
+        let fault = if a.cleared_by.as_ptr() == Arc::as_ptr(&self.fixed.structure) {
+            Some(Error::invalid(
+                "`Dirichlet::rhs` needs the original matrix, not the one that `matrix` has cleared",
+            ))
+        } else {
+            (b.nrows() == a.nrows() && values.shape() != (count, b.ncols())).then(|| {
+                let message = format!(
+                    "`Dirichlet::rhs` needs {count}×{} values, a row for each fixed unknown, not {rows}×{cols}",
+                    b.ncols()
+                );
+                Error::new(ErrorKind::Shape, message)
+            })
+        };
+        if let Some(fault) = fault {
+            let mut operation = b.start(Opcode::Nop);
+            return operation
+                .input(1, &b)
+                .input(2, &values)
+                .input(3, a.values())
+                .check(Err(fault))
+                .produce(b.shape());
+        }
         self.check(&a).unwrap_or_else(|| {
-            let (b, held): (DeviceMatrix<T>, DeviceMatrix<T>) =
-                (b.into(), (&self.fixed * values.into()).into());
+            let held = (&self.fixed * values).into_inner();
             let rest = &self.free * (self.free.transpose() * (b - &a * &held));
             rest + held.cwise_zip([a.padded_diagonal()], |held, [diagonal]| held * diagonal)
         })

@@ -1,19 +1,22 @@
 //! The sparse matrix type.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::host_work::{check_room, off_stream, on_host};
 use super::kept::Kept;
-use super::structure::{Structure, check_room, off_stream, on_host};
+use super::structure::Structure;
 use crate::base::call_site;
 use crate::base::host_sparse::check_size;
+use crate::dense::Operation;
 use crate::dense::Term;
 use crate::ir::{Entries, Opcode, Sparse};
 use crate::{Device, DeviceMatrix, Error, HostSparse, Job, MatrixView, Op, Scalar};
 
 /// A sparse matrix on a [`Device`], in CSR form.
 ///
-/// It is a value, as a [`DeviceMatrix`] is, and clones are cheap. The host keeps its copy of a pattern that came from there.
+/// It is a value, as a [`DeviceMatrix`] is, and clones are cheap. The host keeps its copy of a pattern that came from
+/// there.
 ///
 /// | Expression | Gives |
 /// |---|---|
@@ -48,6 +51,8 @@ pub struct SparseMatrix<T: Scalar> {
     values: DeviceMatrix<T>,
     /// Those of the transpose, once it has been asked for.
     transposed: Arc<Kept<DeviceMatrix<T>>>,
+    /// What identifies the [`Dirichlet`](crate::Dirichlet) whose `matrix` gave this one, if any did.
+    pub(super) cleared_by: Weak<Structure>,
 }
 
 impl<T: Scalar> SparseMatrix<T> {
@@ -57,6 +62,7 @@ impl<T: Scalar> SparseMatrix<T> {
             structure,
             values,
             transposed,
+            cleared_by: Weak::new(),
         }
     }
 
@@ -167,14 +173,34 @@ impl<T: Scalar> SparseMatrix<T> {
     #[track_caller]
     pub fn transpose(&self) -> Self {
         let _site = call_site::hold();
-        let transpose = self.structure.transpose().lend();
+        let transpose = self.structure.transpose().share();
         let values = self.transposed.get().unwrap_or_else(|| {
             let values = off_stream(self.device(), || {
                 self.look_up(Entries::LookupTransposed, &transpose).values
             });
-            self.transposed.set(values.clone(), [&values])
+            // A traced value exists only in the loop or the program that made it.
+            match crate::runtime::trace::has_written(&values.handle) {
+                true => values,
+                false => self.transposed.set(values.clone(), [&values]),
+            }
         });
         Self::new(transpose, values)
+    }
+
+    /// Starts an operation that does nothing, but fails if this matrix has or if `check` refuses it.
+    #[track_caller]
+    pub(crate) fn require(&self, check: impl FnOnce(&mut Operation<'_>)) -> Op<DeviceMatrix<T>> {
+        let mut operation = self.values.start(Opcode::Nop);
+        check(operation.input(1, &self.values));
+        operation.produce((0, 0))
+    }
+
+    /// The transpose, which this matrix does not keep.
+    pub(crate) fn transposed(&self) -> Self {
+        self.look_up(
+            Entries::LookupTransposed,
+            &Arc::new(self.structure.transposed()),
+        )
     }
 
     /// The conjugate of the [`transpose`](Self::transpose).
@@ -192,6 +218,11 @@ impl<T: Scalar> SparseMatrix<T> {
             true => self.clone(),
             false => self.look_up(Entries::Lookup, structure),
         }
+    }
+
+    /// The adjoint, which this matrix does not keep.
+    pub(crate) fn adjoint_once(&self) -> Self {
+        self.adjoint_on(&Arc::new(self.structure.transposed()))
     }
 
     /// As [`on`](Self::on), for the adjoint.

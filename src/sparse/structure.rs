@@ -2,16 +2,14 @@
 
 use std::sync::{Arc, Weak};
 
+use super::host_work::{check_room, off_stream, on_host, upload};
 use super::kept::Kept;
 use crate::backend::sparse_direct::HostPattern;
+use crate::base::call_site;
 use crate::base::host_sparse::{Pattern, check_size, copied};
-use crate::base::{call_site, host_memory};
 use crate::dense::{Layout, Operation, Word};
 use crate::ir::{Entries, Opcode, Symbolic};
-use crate::{Device, DeviceMatrix, Result, Scalar, Stream};
-
-/// The most integers that the caller's thread copies or rearranges itself.
-const INLINE_WORK: usize = 1 << 12;
+use crate::{Device, DeviceMatrix, Result, Scalar};
 
 /// A pattern keeps alive those that come from it in up to so many steps. Without a limit, the first
 /// matrix of a loop such as `s = s + a` would keep the patterns of all the others.
@@ -39,31 +37,6 @@ pub(crate) struct Structure {
 
 /// The pattern of the right operand of a sum or a product, and that of the result.
 pub(super) type Derived = (Weak<Layout>, Arc<Structure>);
-
-/// Fails unless the host has room to make so many integers, and a copy of them to upload.
-pub(super) fn check_room(len: usize) -> Result<()> {
-    host_memory::check(len.saturating_mul(2 * size_of::<u32>()))
-}
-
-/// Starts uploading the `len` integers that `make` gives.
-#[track_caller]
-pub(super) fn upload(
-    device: &Device,
-    len: usize,
-    make: impl FnOnce() -> Vec<u32> + Send + 'static,
-) -> DeviceMatrix<Word> {
-    let bits = || make().into_iter().map(f32::from_bits).collect();
-    match len <= INLINE_WORK {
-        true => DeviceMatrix::from_vec(device, len, 1, bits()).into_inner(),
-        false => DeviceMatrix::from_worker(device, len, bits),
-    }
-}
-
-/// Starts work whose result is kept for any later caller, and so must not be on this caller's
-/// stream. There it could wait for a job that needs the result.
-pub(super) fn off_stream<R>(device: &Device, start: impl FnOnce() -> R) -> R {
-    Stream::new(device).run(start)
-}
 
 impl Structure {
     pub(super) fn on_device(
@@ -116,8 +89,8 @@ impl Structure {
         Self::on_device((n, n), n, indices).into()
     }
 
-    /// Makes `derived` a pattern for this one to keep. Matrices get it through [`lend`](Self::lend).
-    pub(super) fn adopt(&self, derived: Self) -> Arc<Self> {
+    /// Makes `derived` a pattern for this one to keep. Matrices get it through [`share`](Self::share).
+    pub(super) fn child(&self, derived: Self) -> Arc<Self> {
         Arc::new(Self {
             depth: self.depth + 1,
             ..derived
@@ -125,7 +98,7 @@ impl Structure {
     }
 
     /// This pattern, or if it lies too deep a copy that remembers for itself.
-    pub(super) fn lend(self: &Arc<Self>) -> Arc<Self> {
+    pub(super) fn share(self: &Arc<Self>) -> Arc<Self> {
         if self.depth < DEEPEST {
             return Arc::clone(self);
         }
@@ -217,19 +190,8 @@ impl Structure {
     /// The pattern of the transpose, which is made once.
     pub(super) fn transpose(&self) -> Arc<Self> {
         self.transpose.get().unwrap_or_else(|| {
-            let transpose = self.adopt(off_stream(self.device(), || self.transposed()));
+            let transpose = self.child(off_stream(self.device(), || self.transposed()));
             (self.transpose).set(Arc::clone(&transpose), [&transpose.layout.pattern])
         })
-    }
-}
-
-/// Runs `job`, which takes so much `work`, where that holds nothing up.
-pub(crate) async fn on_host<R: Send + 'static>(
-    work: usize,
-    job: impl FnOnce() -> R + Send + 'static,
-) -> R {
-    match work <= INLINE_WORK {
-        true => job(),
-        false => crate::runtime::unblock(job).await,
     }
 }

@@ -1,9 +1,11 @@
-//! Finds patterns on the device, in two steps: one counts the entries, and the next, which can then have their memory, writes them.
+//! Finds patterns on the device, in two steps: one counts the entries, and the next, which can then have their memory,
+//! writes them.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use super::structure::{Structure, check_room};
+use super::host_work::check_room;
+use super::structure::Structure;
 use crate::base::host_sparse::check_size;
 use crate::dense::{Operation, Word};
 use crate::ir::{Opcode, Rule, Symbolic};
@@ -174,13 +176,13 @@ impl Structure {
                 let wider = (union.entries > self.entries)
                     .then(|| union.fill())
                     .transpose()?;
-                let wider = wider.map(|wider| self.adopt(wider));
+                let wider = wider.map(|wider| self.child(wider));
                 (self.with_diagonal).set(
                     wider.clone(),
                     wider.iter().map(|wider| &wider.layout.pattern),
                 )
             }
         };
-        Ok(known.map_or_else(|| Arc::clone(self), |wider| wider.lend()))
+        Ok(known.map_or_else(|| Arc::clone(self), |wider| wider.share()))
     }
 }

@@ -3,16 +3,17 @@
 use std::fmt;
 
 use super::matrix::SparseMatrix;
-use super::script::{Builder, SLICE, Schedule};
+use super::script::{Builder, SLICE};
+use super::substitution::{Analysis, Substitution};
 use crate::ir::Opcode;
-use crate::ir::script::{BEGIN, Sweep};
+use crate::ir::script::BEGIN;
 use crate::{DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, Side};
 
-/// One triangle of a sparse matrix, ready to solve with. The other triangle is not read. For the transpose, compute one from
-/// [`transpose`](SparseMatrix::transpose) and the other side.
+/// One triangle of a sparse matrix, ready to solve with. The other triangle is not read. For the transpose, compute one
+/// from [`transpose`](SparseMatrix::transpose) and the other side.
 ///
-/// A GPU takes together the rows that do not depend on each other. A worker thread of the host finds those, once. The
-/// CPU takes the rows in turn, on one thread.
+/// A GPU takes together the rows that do not depend on each other. A worker thread of the host finds those, once, and
+/// the GPU keeps a copy of the triangle in their order. The CPU takes the rows in turn, on one thread.
 ///
 /// # Examples
 ///
@@ -29,10 +30,8 @@ use crate::{DeviceMatrix, Error, ErrorKind, Job, Op, Operand, Scalar, Side};
 /// ```
 #[derive(Clone)]
 pub struct SparseTriangular<T: Scalar> {
-    a: SparseMatrix<T>,
-    schedule: Schedule,
-    /// The reciprocals of the diagonal, unless that counts as ones.
-    inverses: Option<DeviceMatrix<T>>,
+    side: Side,
+    substitution: Substitution<T>,
 }
 
 impl<T: Scalar> SparseTriangular<T> {
@@ -40,7 +39,8 @@ impl<T: Scalar> SparseTriangular<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if `a` is not square, and with [`Singular`](ErrorKind::Singular) if it has a zero on its diagonal.
+    /// The future fails if `a` is not square, and with [`Singular`](ErrorKind::Singular) if it has a zero on its
+    /// diagonal.
     #[track_caller]
     pub fn compute(a: impl Into<SparseMatrix<T>>, side: Side) -> Job<Self> {
         Self::start(a.into(), side, false)
@@ -55,14 +55,8 @@ impl<T: Scalar> SparseTriangular<T> {
     #[track_caller]
     fn start(a: SparseMatrix<T>, side: Side, is_unit: bool) -> Job<Self> {
         Job::start(&a.device().clone(), async move {
-            let checked = {
-                let mut operation = a.values().start(Opcode::Nop);
-                operation
-                    .input(1, a.values())
-                    .square("a triangular solve", a.shape())
-                    .produce::<T>((0, 0))
-            };
-            checked.await?;
+            a.require(|operation| _ = operation.square("a triangular solve", a.shape()))
+                .await?;
             let mut inverses = None;
             if !is_unit {
                 let (diagonal, padded) = (a.diagonal(), a.padded_diagonal());
@@ -78,12 +72,9 @@ impl<T: Scalar> SparseTriangular<T> {
                 let ones = DeviceMatrix::filled(a.device(), a.nrows(), 1, T::ONE);
                 inverses = Some(ones.cwise_div(padded).await?);
             }
-            let schedule = Schedule::new(&a.structure, side == Side::Upper).await?;
-            Ok(Self {
-                a: a.with_sorted_values(a.values().clone().plain()),
-                schedule,
-                inverses,
-            })
+            let analysis = Analysis::new(&a.structure, side == Side::Upper).await?;
+            let substitution = Substitution::new(&analysis, &a, inverses).await?;
+            Ok(Self { side, substitution })
         })
     }
 
@@ -95,26 +86,18 @@ impl<T: Scalar> SparseTriangular<T> {
     #[track_caller]
     pub fn solve(&self, b: impl Operand<T>) -> Op<DeviceMatrix<T>> {
         let (_site, b): (_, DeviceMatrix<T>) = (crate::base::call_site::hold(), b.into());
-        if b.nrows() != self.a.nrows() || b.nrows().min(b.ncols()) == 0 {
-            let mut operation = self.a.values().start(Opcode::Nop);
+        let a = &self.substitution.triangle;
+        if b.nrows() != a.nrows() || b.nrows().min(b.ncols()) == 0 {
+            let mut operation = a.values().start(Opcode::Nop);
             return operation
                 .input(1, &b)
-                .solvable(self.a.shape(), b.shape())
+                .solvable(a.shape(), b.shape())
                 .produce(b.shape());
         }
-        let (mut script, count) = (Builder::new(self.a.device()), b.ncols());
-        let (x, matrix) = (script.own(b), script.matrix(&self.a));
-        let triangle = script.triangle(matrix, &self.schedule);
-        let inverses = self
-            .inverses
-            .as_ref()
-            .map(|inverses| script.input(inverses));
+        let (mut script, count) = (Builder::new(a.device()), b.ncols());
+        let x = script.own(b);
         let (column, top) = script.begin_columns();
-        script.sweep(Sweep::Substitute {
-            triangle,
-            inverses,
-            x: x.at(column),
-        });
+        self.substitution.write(&mut script, x.at(column));
         let slice = script.end_columns((column, top), count);
         let run = script.finish(0, slice);
         let waiter = (1..count.div_ceil(slice)).fold(run.submit(BEGIN), |_, _| run.submit(SLICE));
@@ -124,11 +107,17 @@ impl<T: Scalar> SparseTriangular<T> {
 
 impl<T: Scalar> fmt::Debug for SparseTriangular<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let side = if self.schedule.is_upper {
+        let side = if self.side == Side::Upper {
             "upper"
         } else {
             "lower"
         };
-        write!(f, "SparseTriangular({side} of {:?})", self.a)
+        let a = &self.substitution.triangle;
+        write!(
+            f,
+            "SparseTriangular({side}, of order {} on {})",
+            a.nrows(),
+            a.device()
+        )
     }
 }

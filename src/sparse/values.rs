@@ -95,8 +95,8 @@ impl<T: Scalar> SparseMatrix<T> {
         }
     }
 
-    /// The sum of dense blocks, on a pattern that [`HostSparse::from_blocks`](crate::HostSparse::from_blocks) made for them.
-    /// The device adds them up in their order, so the result is the same each time.
+    /// The sum of dense blocks, on a pattern that [`HostSparse::from_blocks`](crate::HostSparse::from_blocks) made for
+    /// them. The device adds them up in their order, so the result is the same each time.
     ///
     /// It has failed unless the batch has as many elements as those blocks, and is on this device. A failed item
     /// adds NaNs.
@@ -119,8 +119,17 @@ impl<T: Scalar> SparseMatrix<T> {
     #[must_use]
     #[track_caller]
     pub fn with_blocks(&self, blocks: impl Into<Batch<T>>) -> Self {
-        let blocks = blocks.into().to_columns();
-        self.with_input_values(blocks.reshape(blocks.nrows().saturating_mul(blocks.ncols()), 1))
+        let blocks: Batch<T> = blocks.into();
+        let (count, (rows, cols), columns) = (blocks.len(), blocks.shape(), blocks.to_columns());
+        let given = columns.nrows().saturating_mul(columns.ncols());
+        let needed = (self.structure.targets.as_ref()).map_or(self.nnz(), |targets| targets.len());
+        if given != needed {
+            let message = format!(
+                "the pattern was made for blocks with {needed} elements in all, but {count} blocks of {rows}×{cols} have {given}"
+            );
+            return self.refused(&columns, Err(Error::new(ErrorKind::Shape, message)));
+        }
+        self.with_input_values(columns.reshape(given, 1))
     }
 
     /// This pattern with values that have failed, for a `check` or for being on another device.

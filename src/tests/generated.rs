@@ -12,9 +12,10 @@ use crate::backend::cuda::driver::toolkit::Major;
 use crate::backend::cuda::generator::{ScriptKernel, Target, formula_source, generate};
 use crate::backend::cuda::kernels::Compiler;
 use crate::backend::cuda::kernels::formula::{InputForm, RecordInput};
+use crate::backend::cuda::kernels::sparse::Span;
 use crate::backend::open::open_cpu;
 use crate::base::scalar::Dtype;
-use crate::ir::script::{Expr, Script, Sweep};
+use crate::ir::script::{Expr, GramSchmidt, Script, Sweep};
 use crate::ir::{Elementary, Formula, Place};
 use crate::sparse::script::{Arithmetic, Builder, Schedule};
 use crate::{Arg, Complex, Device, Fit, Program, Scalar, SparseMatrix};
@@ -84,14 +85,21 @@ fn script<T: Scalar>() -> Arc<Script> {
         x * dot.conj().abs().hypot(size).max(dot.real().finite()),
     );
     s.log(k, size);
-    s.sweep(Sweep::Orthogonalize {
-        basis: basis.operand,
-        count: k,
-        w: x,
-        column: basis,
-        size,
-        norm: dot,
-    });
+    for part in [
+        GramSchmidt::Whole,
+        GramSchmidt::Project,
+        GramSchmidt::Subtract,
+    ] {
+        s.sweep(Sweep::Orthogonalize {
+            part,
+            basis: basis.operand,
+            count: k,
+            w: x,
+            column: basis,
+            size,
+            norm: dot,
+        });
+    }
     s.sweep(Sweep::Eliminate {
         triangle,
         is_definite: true,
@@ -118,15 +126,27 @@ fn plain_script() -> Arc<Script> {
 fn the_kernels_of_scripts_compile() {
     let (new, old) = (Major::Cuda13, Major::Cuda12);
     let cases = [
-        (script::<f64>(), Dtype::F64, true, [old, new], 90),
-        (plain_script(), Dtype::F32, false, [new, old], 75),
-        (script::<Complex<f32>>(), Dtype::C32, true, [new, old], 75),
-        (script::<Complex<f64>>(), Dtype::C64, false, [new, old], 90),
+        (script::<f64>(), Dtype::F64, Span::Grid, [old, new], 90),
+        (plain_script(), Dtype::F32, Span::Block, [new, old], 75),
+        (
+            script::<Complex<f32>>(),
+            Dtype::C32,
+            Span::Grid,
+            [new, old],
+            75,
+        ),
+        (
+            script::<Complex<f64>>(),
+            Dtype::C64,
+            Span::Cluster,
+            [new, old],
+            90,
+        ),
     ];
     cases
         .into_par_iter()
-        .for_each(|(script, dtype, is_grid, majors, architecture)| {
-            let source = ScriptKernel::new(&script, dtype).source(is_grid);
+        .for_each(|(script, dtype, span, majors, architecture)| {
+            let source = ScriptKernel::new(&script, dtype).source(span);
             let cubin = Compiler::first_of(majors).compile_own(
                 "script.cu",
                 &source,

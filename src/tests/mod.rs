@@ -4,6 +4,8 @@
 mod generated;
 mod loom;
 mod mock_backend;
+#[path = "../../benches/load/models.rs"]
+mod models;
 mod random;
 #[cfg(feature = "cuda")]
 #[path = "../../tests/linflow/programs/recipe.rs"]

@@ -6,8 +6,9 @@ use rayon::prelude::*;
 use super::csr::{CHUNK, Csr};
 use super::scaling::norm;
 use super::sparse::block_row;
-use super::views::{Element, elements, elements_mut, narrow, widen};
+use super::views::{Element, elements, elements_mut};
 use crate::Scalar;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::{CG_COLUMNS, CG_WEIGHTS, Call, CgReport, CgStart, CgState};
 
 /// The fewest entries for which threads save more than they cost.

@@ -4,7 +4,8 @@ use std::f64::consts::LN_2;
 
 use faer::MatRef;
 
-use super::views::{Element, Wide, widen};
+use super::views::{Element, Wide};
+use crate::base::scalar::widen;
 use crate::ir::NO_SIGN;
 
 /// The logarithm of the determinant's modulus. `perm` is absent for a Cholesky factor.

@@ -6,12 +6,12 @@ use faer::Par;
 use num_complex::Complex;
 
 use super::reduce::{arithmetic, reduce};
-use super::views::{Element, elements, elements_mut, input, narrow, read, scale, write};
+use super::views::{Element, elements, elements_mut, input, read, scale, write};
 use super::{
     cg, determinant, eigen, elementwise, estimate, factor, product, qr, sparse, svd, triangular,
 };
 use crate::Scalar;
-use crate::base::scalar::Dtype;
+use crate::base::scalar::{Dtype, narrow};
 use crate::ir::{Call, Combine, Estimate, Factoring, Formula, Opcode, Report, STATUS, View};
 
 /// # Safety
@@ -152,7 +152,7 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
             Opcode::LogDeterminant => {
                 let perm = third.is_present().then(|| elements(third));
                 let value = determinant::logarithm::<T>(read(from), perm);
-                publish(narrow::<<T as Scalar>::Real>(value.into()), out, report);
+                publish(narrow::<<T as Scalar>::Real>(value), out, report);
             }
             Opcode::Determinant => {
                 let value = determinant::of_lu::<T>(read(from), elements(third));
@@ -160,7 +160,7 @@ unsafe fn run_as<T: Element>(call: &Call, report: &mut Report, par: Par) {
             }
             Opcode::Estimate(Estimate::Reciprocal) => {
                 let value = estimate::reciprocal::<T>([read(from), read(third)]);
-                publish(narrow::<<T as Scalar>::Real>(value.into()), out, report);
+                publish(narrow::<<T as Scalar>::Real>(value), out, report);
             }
             Opcode::Estimate(kind) => {
                 let scale = (read::<T>(third)[(0, 0)], call.constants[1].re);

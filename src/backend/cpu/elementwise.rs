@@ -6,8 +6,9 @@ use faer::MatMut;
 use num_complex::Complex;
 
 use super::reduce::arithmetic;
-use super::views::{Element, conj, elements, input, narrow, real, scale, widen};
+use super::views::{Element, conj, elements, input, real, scale};
 use crate::Scalar;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::report::merge;
 use crate::ir::{Arithmetic, Combine, Map, View};
 

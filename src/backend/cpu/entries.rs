@@ -3,11 +3,9 @@
 use faer::Par;
 
 use super::csr::{Csr, Pattern, by_rows, update};
-use super::views::{
-    Element, elements, elements_mut, input, modulus, narrow, quotient, scale, widen,
-};
+use super::views::{Element, elements, elements_mut, input, quotient, scale};
 use crate::Scalar;
-use crate::base::scalar::long_sum;
+use crate::base::scalar::{long_sum, modulus, narrow, widen};
 use crate::ir::sparse::{ISOLATED, SAME_SIGN};
 use crate::ir::{Call, Entries, View};
 

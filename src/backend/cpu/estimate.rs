@@ -2,7 +2,8 @@
 
 use faer::{MatMut, MatRef};
 
-use super::views::{Element, narrow, widen};
+use super::views::Element;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::Estimate;
 
 /// Infinite for an element that is not finite.

@@ -3,9 +3,9 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::reduce::arithmetic;
-use super::views::{Wide, conj, narrow, widen};
+use super::views::{Wide, conj};
 use crate::Scalar;
-use crate::base::scalar::Dtype;
+use crate::base::scalar::{Dtype, narrow, widen};
 use crate::ir::{Arithmetic, Call, Elementary, Formula, Place, Report, View};
 
 /// The elements that an instruction takes at a time.
@@ -205,8 +205,8 @@ unsafe fn load<S: Scalar, T: Scalar>(to: &mut [T], view: View, first: usize, row
 
 /// # Safety
 ///
-/// The call is one item of [`Opcode::Apply`](crate::ir::Opcode::Apply) or [`Opcode::Formula`](crate::ir::Opcode::Formula),
-/// with valid operands, and `T` is its type.
+/// The call is one item of [`Opcode::Apply`](crate::ir::Opcode::Apply) or
+/// [`Opcode::Formula`](crate::ir::Opcode::Formula), with valid operands, and `T` is its type.
 pub(super) unsafe fn run<T: Scalar>(call: &Call, formula: &Formula, report: &mut Report) {
     let (out, inputs) = (call.args[0], formula.inputs.len());
     let (width, first_slot) = (out.len().min(CHUNK), formula.constants.len() + inputs);

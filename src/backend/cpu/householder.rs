@@ -10,7 +10,8 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, ColMut, ColRef, Conj, Mat, MatMut, MatRef, Par, unzip, zip};
 
 use super::product;
-use super::views::{Element, Input, narrow, widen};
+use super::views::{Element, Input};
+use crate::base::scalar::{narrow, widen};
 
 /// The most reflectors that are applied as one block.
 const BLOCK: usize = 48;

@@ -4,6 +4,7 @@
 //! this back end as asynchronous as a GPU to its users.
 
 mod aggregation;
+mod alone;
 mod cg;
 mod csr;
 mod determinant;
@@ -41,6 +42,7 @@ use crate::Result;
 use crate::base::host_memory;
 use crate::ir::program::Code;
 use crate::ir::{Call, Delivery, Opcode, Space};
+pub(crate) use alone::Alone;
 pub(crate) use workers::Workers;
 
 /// The most [work](Call::work) in a short call: a Cholesky factorization of order 128 is one.

@@ -4,7 +4,8 @@
 use faer::{Conj, Mat, MatMut, MatRef, Par};
 
 use super::triangular::{Triangle, substitute};
-use super::views::{Element, widen};
+use super::views::Element;
+use crate::base::scalar::widen;
 use crate::ir::noise;
 
 /// The size by which pivots are compared.

@@ -2,8 +2,9 @@
 
 use faer::{MatMut, MatRef};
 
-use super::views::{Element, narrow, widen};
+use super::views::Element;
 use crate::Scalar;
+use crate::base::scalar::{narrow, widen};
 
 /// Multiplies by a power of two, in two steps since that number may itself be out of range.
 #[derive(Clone, Copy)]

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::views::{Element, Wide, conj, elements, input, narrow, widen};
+use super::views::{Element, Wide, conj, elements, input};
 use crate::Scalar;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::{Arithmetic, Reduction, View};
 
 /// The sum of `term` over pairs. Several running sums let it use vector instructions, and halving
@@ -65,6 +66,7 @@ pub(super) unsafe fn reduce<T: Element>(kind: Reduction, a: View, b: View) -> Wi
     match kind {
         Reduction::Dot if T::DTYPE.is_complex() => sum(a, b, |x, y| widen(x).conj() * widen(y)),
         Reduction::Dot => sum(a, b, |x, y| (widen(x).re * widen(y).re).into()),
+        Reduction::Sum if a.len() == 1 => widen(a[0]),
         Reduction::Sum => sum(a, a, |x, _| widen(x)),
         Reduction::MaxAbs => largest(a).into(),
         Reduction::SquaredNorm => squares(1.0).into(),
@@ -92,7 +94,7 @@ pub(super) fn arithmetic<T: Scalar>(operation: Arithmetic, x: T, y: T) -> T {
         Arithmetic::Div if T::DTYPE.is_complex() => narrow(quotient(widen(x), widen(y))),
         Arithmetic::Div => x / y,
         Arithmetic::Sqrt if T::DTYPE.is_complex() => narrow(principal_root(widen(x))),
-        Arithmetic::Sqrt => narrow(widen(x).re.sqrt().into()),
+        Arithmetic::Sqrt => narrow(widen(x).re.sqrt()),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The sizes of a matrix's rows, and arithmetic on them.
 
-use super::views::{elements, elements_mut, modulus, widen};
+use super::views::{elements, elements_mut};
 use crate::Scalar;
+use crate::base::scalar::{modulus, widen};
 use crate::ir::{Call, Scaling};
 
 /// The Euclidean norm, with no overflow or underflow on the way. It is NaN if an element is not finite.

@@ -42,12 +42,6 @@ pub(super) unsafe fn run<T: Element>(
                 (0..a.rows()).for_each(|i| a.row(i).for_each(|(j, value)| out[(i, j)] = value));
             }
             Sparse::Blocks { padded } => blocks::<T>(write(out), Csr::of(second, third), padded),
-            Sparse::BlockProduct => {
-                let (blocks, x) = (elements::<T>(third), elements(second));
-                update(elements_mut(out), par, |i, _| {
-                    block_row(blocks, third.rows as usize, i, x)
-                });
-            }
         }
     }
 }

@@ -11,7 +11,8 @@ use faer::linalg::triangular_solve::{
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use super::reduce::quotient;
-use super::views::{Element, Input, narrow, widen};
+use super::views::{Element, Input};
+use crate::base::scalar::{narrow, widen};
 use crate::ir::Solve;
 use crate::ir::report::Cause;
 

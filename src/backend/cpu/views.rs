@@ -7,23 +7,13 @@ use faer::{Conj, MatMut, MatRef};
 use num_complex::Complex;
 
 use crate::Scalar;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::View;
 
 pub(super) trait Element: Scalar + ComplexField {}
 impl<T: Scalar + ComplexField> Element for T {}
 
 pub(super) type Wide = Complex<f64>;
-
-#[inline]
-pub(super) fn widen<T: Scalar>(x: T) -> Wide {
-    let (re, im) = x.re_im();
-    Wide::new(re, im)
-}
-
-#[inline]
-pub(super) fn narrow<T: Scalar>(z: Wide) -> T {
-    T::from_re_im(z.re, z.im)
-}
 
 #[inline]
 pub(super) fn conj<T: Scalar>(x: T) -> T {
@@ -33,14 +23,6 @@ pub(super) fn conj<T: Scalar>(x: T) -> T {
 #[inline]
 pub(super) fn real<T: Scalar>(x: T) -> T {
     T::from_re_im(x.re_im().0, 0.0)
-}
-
-#[inline]
-pub(super) fn modulus<T: Scalar>(x: T) -> f64 {
-    match T::DTYPE.is_complex() {
-        true => widen(x).norm(),
-        false => x.re_im().0.abs(),
-    }
 }
 
 /// x / y, with no square of a part of `y`, which could overflow.

@@ -3,10 +3,11 @@
 //! The launching thread works too, and waits only for calls that a helper has begun. So a small
 //! group finishes promptly even while a large factorization occupies the whole pool.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::lanes::{self, Executable};
-use super::{dispatch, fft, symbolic};
+use super::{dispatch, fft, script, symbolic};
 use crate::backend::interface::Budget;
 use crate::base::host_memory;
 use crate::ir::{Call, Combine, Opcode, Product, Report, View};
@@ -34,6 +35,10 @@ const PARALLEL_WORK: u64 = 1 << 23;
 const LARGE_TEMPORARIES: usize = 8 << 20;
 /// How long to look for the helpers' last calls before sleeping.
 const SPIN: Duration = Duration::from_micros(50);
+/// How long a helper stays awake after a group, since waking it again takes as long as a small group does.
+const LINGER: Duration = Duration::from_micros(200);
+/// With fewer threads, helpers sleep at once and leave the cores to the application.
+const LINGERING_THREADS: usize = 6;
 
 /// How a call's items are run.
 enum Method {
@@ -120,13 +125,19 @@ pub(crate) struct Workers {
     threads: usize,
     /// Started on first need. `None` if the system has no threads to give.
     pool: OnceLock<Option<ThreadPool>>,
+    /// Each running call of [`parallel`](Self::parallel) holds a clone.
+    parallel_calls: Arc<()>,
 }
 
 impl Workers {
     pub fn new() -> Self {
         let threads = thread::available_parallelism().map_or(1, usize::from);
         let pool = OnceLock::new();
-        Self { threads, pool }
+        Self {
+            threads,
+            pool,
+            parallel_calls: Arc::default(),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -144,6 +155,7 @@ impl Workers {
 
     /// Runs `work`, which may spread over the cores as its argument allows.
     pub fn parallel<R: Send>(&self, work: impl FnOnce(Par) -> R + Send) -> R {
+        let _running = Arc::clone(&self.parallel_calls);
         match (self.threads > 1).then(|| self.pool()).flatten() {
             Some(pool) => pool.install(|| work(Par::rayon(self.threads))),
             None => work(Par::Seq),
@@ -172,6 +184,7 @@ impl Workers {
             && call.count == 1
             && call.work() >= PARALLEL_WORK
             && !matches!(call.opcode, Opcode::Program(_))
+            && (call.opcode != Opcode::Script || script::has_large_sweep(call))
         {
             // SAFETY: the caller's promise.
             self.parallel(|par| unsafe { dispatch::run(call, 0, par) });
@@ -206,6 +219,7 @@ impl Workers {
             done: AtomicUsize::new(0),
             panicked: AtomicBool::new(false),
             owner: thread::current(),
+            parallel_calls: Arc::downgrade(&self.parallel_calls),
         });
         pool.spawn({
             let job = Arc::clone(&job);
@@ -249,6 +263,25 @@ unsafe fn run_piece(calls: &[Call], (call, items): &Piece) {
     }
 }
 
+/// Keeps a helper awake for a moment, in which it runs whatever else the pool is given. It does not during a
+/// parallel call, which may be waiting further down the helper's stack.
+fn linger(parallel_calls: &Weak<()>) {
+    thread_local! {
+        static IS_LINGERING: Cell<bool> = const { Cell::new(false) };
+    }
+    if rayon::current_num_threads() < LINGERING_THREADS || IS_LINGERING.replace(true) {
+        return;
+    }
+    let mut last = Instant::now();
+    while last.elapsed() < LINGER && parallel_calls.strong_count() == 1 {
+        match rayon::yield_now() {
+            Some(rayon::Yield::Executed) => last = Instant::now(),
+            _ => thread::yield_now(),
+        }
+    }
+    IS_LINGERING.set(false);
+}
+
 /// A group that several threads take pieces from. Only [`Workers::run`] makes one.
 struct SharedGroup {
     calls: Vec<Call>,
@@ -257,6 +290,7 @@ struct SharedGroup {
     done: AtomicUsize,
     panicked: AtomicBool,
     owner: Thread,
+    parallel_calls: Weak<()>,
 }
 
 impl SharedGroup {
@@ -268,6 +302,9 @@ impl SharedGroup {
             others -= share + 1;
         }
         self.work();
+        let parallel_calls = self.parallel_calls.clone();
+        drop(self);
+        linger(&parallel_calls);
     }
 
     fn work(&self) {

@@ -143,7 +143,7 @@ impl Modules {
             ),
             None => return Ok(()),
         };
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`Call`]s whose operands are plain addresses, and runs each queue's groups in order.
 
 mod charge;
+mod transport;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 #[cfg(test)]
 pub(crate) use charge::Unlimited;
 pub(crate) use charge::{Budget, Charge};
+pub(crate) use transport::{LARGEST_MESSAGE, Message, Span, Transport};
 
 use crate::ir::program::Code;
 use crate::ir::{Call, Space};
@@ -72,7 +74,7 @@ pub(crate) fn load(work: u64, full: u64) -> u16 {
 /// What a back end has made of a program.
 pub(crate) enum Compiled {
     Fused {
-        /// What a call of the program carries as its [procedure](Call::procedure). It is quick to drop.
+        /// What a call of the program carries as its [attachment](Call::attachment). It is quick to drop.
         executable: Arc<dyn Any + Send + Sync>,
         /// The contents of the call's [`DATA`](crate::ir::program::linkage::DATA) operand, in whole words.
         data: Vec<u8>,

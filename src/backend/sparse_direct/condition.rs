@@ -86,7 +86,7 @@ impl Factored<'_> {
             GUESS_MARGIN
         };
         let clears = |dtype: Dtype, spread: f64| {
-            let margin = if dtype.real() == Dtype::F64 {
+            let margin = if dtype.is_double() {
                 DOUBLE_MARGIN
             } else {
                 1.0

@@ -15,7 +15,7 @@ use crate::backend::procedure::Procedure;
 use crate::base::host_sparse::Pattern;
 use crate::base::locks::{Mutex, RwLock};
 use crate::ir::View;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The host's copy of a pattern, once there is one.
 pub(crate) type HostPattern = Arc<OnceLock<Arc<Pattern>>>;
@@ -57,7 +57,7 @@ impl Factorization {
         if given != pattern {
             let message = "`refactor` needs the pattern that was analysed, but this matrix has \
                            its entries in other places; use `compute`";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         let mut fallbacks = self.fallbacks.write();
         let fallbacks = match &mut *fallbacks {

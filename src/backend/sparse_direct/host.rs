@@ -23,7 +23,8 @@ use crate::ir::View;
 /// The least entries of a matrix that is worth more threads.
 const PARALLEL_ENTRIES: usize = 1 << 16;
 
-/// The greatest scale, 2⁶⁰⁰. With scales between it and its inverse, no entry leaves the range half way through its scaling.
+/// The greatest scale, 2⁶⁰⁰. With scales between it and its inverse, no entry leaves the range half way through its
+/// scaling.
 const GREATEST_SCALE: f64 = f64::from_bits((1023 + 600) << 52);
 
 pub(super) fn solver(

@@ -69,7 +69,7 @@ impl Processor<'_, '_> {
     ///
     /// `from` is a packed operand of this type, with as many parts as `parts`.
     pub unsafe fn fetch(&mut self, parts: &mut [f64], from: View, dtype: Dtype) -> Result<()> {
-        if dtype.real() == Dtype::F64 {
+        if dtype.is_double() {
             // SAFETY: the caller's promise.
             return unsafe { self.copy(parts.as_mut_ptr() as u64, from.address, from.bytes()) };
         }
@@ -98,7 +98,7 @@ impl Processor<'_, '_> {
     ///
     /// As for that, and `to` is an output.
     pub unsafe fn store(&mut self, to: View, parts: &[f64], dtype: Dtype) -> Result<()> {
-        if dtype.real() == Dtype::F64 {
+        if dtype.is_double() {
             // SAFETY: the caller's promise.
             return unsafe { self.copy(to.address, parts.as_ptr() as u64, to.bytes()) };
         }

@@ -10,7 +10,7 @@ use super::errors::not_finite;
 use super::form::SWEEPS;
 use crate::base::host_sparse::{Pattern, filled};
 use crate::base::scalar::Dtype;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A matrix as it was given.
 struct Given<'a> {
@@ -49,7 +49,7 @@ pub(super) fn check(pattern: &Pattern, upper: bool, parts: &[f64], dtype: Dtype)
         } else {
             ["Lower", "Upper"]
         };
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "`Side::{named}` names an empty triangle, but the other has entries; pass \
              `Side::{other}`, or if the matrix is triangular use `SparseLu`"
         )));
@@ -71,10 +71,6 @@ pub(super) fn check(pattern: &Pattern, upper: bool, parts: &[f64], dtype: Dtype)
         }
     }
     Ok(())
-}
-
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
 }
 
 impl Given<'_> {
@@ -142,7 +138,7 @@ impl Given<'_> {
                 "its triangles do not agree, as ({i}, {j}) is {value} and ({j}, {i}) is {mirror}"
             ),
         };
-        invalid(format!(
+        Error::invalid(format!(
             "the matrix is not self-adjoint: {fault}; use `SparseLu`"
         ))
     }

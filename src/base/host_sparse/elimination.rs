@@ -7,9 +7,22 @@ use super::pattern::{Pattern, accumulate, check_size, filled};
 use crate::Result;
 use crate::base::host_memory;
 
+/// A triangle without its diagonal, whose rows and columns are numbered level after level. That makes it a lower one.
+pub(crate) struct LevelOrder {
+    /// The first row of each level, and then the number of rows.
+    pub starts: Vec<u32>,
+    /// The old number of each row, and the new number of each old one.
+    pub rows: Vec<u32>,
+    pub places: Vec<u32>,
+    /// The offsets of the rows and then the columns, which keep their old order within a row.
+    pub indices: Vec<u32>,
+    /// The old index of each entry.
+    pub entries: Vec<u32>,
+}
+
 impl Pattern {
-    /// Adds the fill of up to this level. An entry of the pattern, which has its diagonal, is of level zero. One that comes of
-    /// two others is one level above their sum.
+    /// Adds the fill of up to this level. An entry of the pattern, which has its diagonal, is of level zero. One that
+    /// comes of two others is one level above their sum.
     pub fn with_fill(&self, most: usize) -> Result<Self> {
         const ABSENT: u32 = u32::MAX;
         let (n, most) = (self.shape().0, most.min(self.shape().0) as u32);
@@ -76,5 +89,40 @@ impl Pattern {
             *place += 1;
         }
         Ok((count, schedule))
+    }
+
+    /// Renumbers a triangle by its levels.
+    pub fn level_order(&self, is_upper: bool) -> Result<LevelOrder> {
+        let (n, (levels, schedule)) = (self.shape().0, self.schedule(is_upper)?);
+        let (starts, list) = schedule.split_at(levels as usize + 1);
+        let (list, _) = list.as_chunks::<3>();
+        let count = list
+            .iter()
+            .map(|[_, begin, end]| (end - begin) as usize)
+            .sum();
+        let [mut rows, mut places, mut indices, mut entries] = [
+            filled(n, 0)?,
+            filled(n, 0)?,
+            filled(n + 1 + count, 0)?,
+            filled(count, 0)?,
+        ];
+        let mut next = 0;
+        for (k, &[i, begin, end]) in list.iter().enumerate() {
+            (rows[k], places[i as usize]) = (i, k as u32);
+            for entry in begin..end {
+                // The column's row is of an earlier level, so it has its place.
+                indices[n + 1 + next] = places[self.columns()[entry as usize] as usize];
+                entries[next] = entry;
+                next += 1;
+            }
+            indices[k + 1] = next as u32;
+        }
+        Ok(LevelOrder {
+            starts: starts.to_vec(),
+            rows,
+            places,
+            indices,
+            entries,
+        })
     }
 }

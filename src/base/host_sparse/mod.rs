@@ -49,10 +49,6 @@ impl<T: Scalar> PartialEq for HostSparse<T> {
     }
 }
 
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
 impl<T: Scalar> HostSparse<T> {
     /// Takes `(row, column, value)`, counted from 0 and in any order. Duplicates are summed, in the
     /// order in which they come.
@@ -136,7 +132,7 @@ impl<T: Scalar> HostSparse<T> {
         ] {
             if let Some(at) = list.iter().position(|&index| index >= bound) {
                 let (block, index) = (at / each, list[at]);
-                return Err(invalid(format!(
+                return Err(Error::invalid(format!(
                     "block {block} has {line} {index}, outside the {rows}×{cols} matrix"
                 )));
             }
@@ -159,7 +155,7 @@ impl<T: Scalar> HostSparse<T> {
         let (mut ends, mut last, mut is_sorted) = (filled(rows + 1, 0_u32)?, None, true);
         for (index, (i, j, _)) in triplets.clone().enumerate() {
             if i >= rows || j >= cols {
-                return Err(invalid(format!(
+                return Err(Error::invalid(format!(
                     "entry {index} is at ({i}, {j}), outside the {rows}×{cols} matrix"
                 )));
             }
@@ -274,7 +270,8 @@ fn sorted_pattern<I: Copy + TryInto<usize>>(
     Ok(Some(Pattern::from_valid(shape, indices)))
 }
 
-/// A copy of a list. Several threads make that of a long one, since most of the time goes to the first touch of each page.
+/// A copy of a list. Several threads make that of a long one, since most of the time goes to the first touch of each
+/// page.
 pub(crate) fn copied<E: Copy + Send + Sync>(list: &[E]) -> Result<Vec<E>> {
     const SHARE: usize = 32 << 20;
     let mut copy = reserve(list.len(), 1)?;
@@ -311,7 +308,7 @@ fn compressed<'a, I: Copy + TryInto<usize>, T: Copy>(
     let size = |index: I| index.try_into().ok();
     for (list, name) in [(offsets, "offsets"), (indices, "indices")] {
         if let Some(at) = list.iter().position(|&index| size(index).is_none()) {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "element {at} of the {name} is negative, or too large for this machine"
             )));
         }
@@ -320,7 +317,7 @@ fn compressed<'a, I: Copy + TryInto<usize>, T: Copy>(
     let range = move |i: usize| read(offsets, i)..read(offsets, i + 1);
     if let Some(i) = (0..lines).find(|&i| range(i).start > range(i).end) {
         let Range { start, end } = range(i);
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "{line} {i} starts at offset {start}, but ends at {end}"
         )));
     }
@@ -331,7 +328,7 @@ fn compressed<'a, I: Copy + TryInto<usize>, T: Copy>(
         } else {
             ""
         };
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "the offsets run from {first} to {last}, but must run from 0 to {count}{hint}"
         )));
     }

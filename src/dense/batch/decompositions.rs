@@ -263,7 +263,8 @@ impl<T: Scalar> BatchSvd<T> {
         solve_tikhonov[b](lambda: T::Real) -> Op<Batch<T>>;
     }
 
-    /// Starts counting each item's singular values above the [threshold](Self::with_threshold), into a batch of 1×1 items.
+    /// Starts counting each item's singular values above the [threshold](Self::with_threshold), into a batch of 1×1
+    /// items.
     #[track_caller]
     pub fn rank(&self) -> Op<Batch<T::Real>> {
         self.svd.ranks().into_op().wrap(Batch)

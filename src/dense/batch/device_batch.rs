@@ -12,15 +12,19 @@ use crate::{Device, DeviceMatrix, Error, ErrorKind, Op, Result, Scalar};
 
 /// Many matrices of one shape, for counts at which even a future for each costs too much.
 ///
-/// One call works on all items, and a batch has the methods that a matrix has. `+`, `-` and `*` take another batch of as many items, or a matrix
-/// that all items share, and `*` and `/` take a [`Coefficient`](crate::Coefficient). So do `+=`, `-=`,
-/// `*=` and `/=`. [`gather`](Self::gather), [`scatter`](Self::scatter) and
+/// One call works on all items, and a batch has the methods that a matrix has. `+`, `-` and `*` take another batch of
+/// as many items, or a matrix that all items share, and `*` and `/` take a [`Coefficient`](crate::Coefficient). So do
+/// `+=`, `-=`, `*=` and `/=`. [`gather`](Self::gather), [`scatter`](Self::scatter) and
 /// [`segment_sums`](Self::segment_sums) go from one set of items to another.
-/// [`BatchLlt`](super::decompositions::BatchLlt), [`BatchLu`](super::decompositions::BatchLu), [`BatchQr`](super::decompositions::BatchQr), [`BatchSvd`](super::decompositions::BatchSvd) and [`BatchEigen`](super::decompositions::BatchEigen) decompose each item.
+/// [`BatchLlt`](super::decompositions::BatchLlt), [`BatchLu`](super::decompositions::BatchLu),
+/// [`BatchQr`](super::decompositions::BatchQr), [`BatchSvd`](super::decompositions::BatchSvd) and
+/// [`BatchEigen`](super::decompositions::BatchEigen) decompose each item.
 ///
-/// Each item has a status. A numerical failure, such as a singular matrix, fails that item and those
-/// that are computed from it, and no future: [`HostBatch::get`](super::host::HostBatch::get) reports it. A wrong shape or a lack
-/// of memory fails the whole batch, as it would a matrix.
+/// Each item has a status. A numerical failure, such as a singular matrix, fails that item and those that are computed
+/// from it, and no future: [`HostBatch::get`](super::host::HostBatch::get) reports it. A wrong shape or a lack of
+/// memory fails the whole batch, as it would a matrix.
+///
+/// [The manual](crate::manual::p06_batches) teaches batches.
 ///
 /// # Examples
 ///

@@ -7,8 +7,8 @@ use crate::dense::ops::term::Term;
 use crate::ir::Elementary;
 use crate::{DeviceMatrix, Error, ErrorKind, Op, Scalar};
 
-/// `other` is a batch of as many items, or a matrix that all share. Where a matrix gives a scalar, a batch gives a batch of
-/// 1×1 items. To add items to each other, use [`segment_sums`](Self::segment_sums).
+/// `other` is a batch of as many items, or a matrix that all share. Where a matrix gives a scalar, a batch gives a
+/// batch of 1×1 items. To add items to each other, use [`segment_sums`](Self::segment_sums).
 impl<T: Scalar> Batch<T> {
     for_each_item! {
         DeviceMatrix, |batch| batch.0;
@@ -35,7 +35,8 @@ impl<T: Scalar> Batch<T> {
         self.0.cast().wrap(Batch)
     }
 
-    /// Starts multiplying each item by its own one of some `factors`, which are 1×1. A factor of zero leaves even a NaN out.
+    /// Starts multiplying each item by its own one of some `factors`, which are 1×1. A factor of zero leaves even a NaN
+    /// out.
     ///
     /// # Examples
     ///

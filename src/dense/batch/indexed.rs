@@ -251,7 +251,7 @@ impl Segments {
                 "a scatter needs distinct indices, but {index} is repeated; to add the items up, \
                  use `segment_sums`"
             );
-            Err(Error::new(ErrorKind::InvalidInput, message))
+            Err(Error::invalid(message))
         })
     }
 }

@@ -111,7 +111,7 @@ fn refusal(place: usize, row: &[usize], bounds: &[usize]) -> Error {
             let message = format!(
                 "entry {place} of the list has the index {index}, which is not below its bound of {bound}"
             );
-            Error::new(ErrorKind::InvalidInput, message)
+            Error::invalid(message)
         }
         None if place == MAX_ROWS => {
             let message = "the list of indices is too long: the limit is 536,870,912 entries";

@@ -54,8 +54,8 @@ impl<T: Scalar> Batch<T> {
 }
 
 impl<T: Scalar<Real = T>> Batch<T> {
-    /// Starts choosing each item of `then` where this batch's 1×1 item is above zero, and of `otherwise` where it is not.
-    /// A failed item on the side that is not chosen has no effect.
+    /// Starts choosing each item of `then` where this batch's 1×1 item is above zero, and of `otherwise` where it is
+    /// not. A failed item on the side that is not chosen has no effect.
     ///
     /// Such truths come from [`succeeded`](Self::succeeded), from a program's [`Condition`](crate::Condition), or from
     /// [`cwise_map`](Self::cwise_map) with [`to_scalar`](crate::Condition::to_scalar).

@@ -8,7 +8,7 @@ use crate::base::call_site;
 use crate::dense::matrix::operation::Operation;
 use crate::dense::ops::term::Weight;
 use crate::ir::{Combine, Elementary, Opcode, Reduction};
-use crate::{DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Operand, Precision, Result, Scalar};
+use crate::{DeviceMatrix, DeviceScalar, Error, Op, Operand, Precision, Result, Scalar};
 
 /// The decomposition A = U·Σ·Vᴴ of a matrix of any shape and rank, left on the device.
 ///
@@ -56,8 +56,8 @@ impl<T: Scalar> Svd<T> {
     ///
     /// # Errors
     ///
-    /// The future fails with [`NotFinite`](ErrorKind::NotFinite) if `a` holds a NaN or an infinity or
-    /// a singular value overflows, and with [`NoConvergence`](ErrorKind::NoConvergence) if the
+    /// The future fails with [`NotFinite`](crate::ErrorKind::NotFinite) if `a` holds a NaN or an infinity or
+    /// a singular value overflows, and with [`NoConvergence`](crate::ErrorKind::NoConvergence) if the
     /// iteration does not converge, which a GPU may report as `NotFinite` too. So does every
     /// operation on the decomposition.
     #[track_caller]
@@ -235,7 +235,7 @@ fn check_parameter(name: &str, value: f64) -> Result<()> {
         return Ok(());
     }
     let message = format!("{name} must be zero or more, but is {value}");
-    Err(Error::new(ErrorKind::InvalidInput, message))
+    Err(Error::invalid(message))
 }
 
 impl<T: Scalar> fmt::Debug for Svd<T> {

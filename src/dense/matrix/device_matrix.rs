@@ -25,6 +25,8 @@ const MAX_DIMENSION: usize = i32::MAX as usize;
 /// have no future: a failure, such as a wrong shape, marks the matrix until it is overwritten, and
 /// fails whatever uses it.
 ///
+/// [The manual](crate::manual::p17_dense) lists its operators and decompositions.
+///
 /// # Examples
 ///
 /// ```

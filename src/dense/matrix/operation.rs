@@ -257,6 +257,16 @@ impl<T: Scalar> DeviceMatrix<T> {
         operation.input(1, self).check(Err(error)).produce(shape)
     }
 
+    /// Makes this matrix, which no other handle shares, wait for `other` and fail if that does.
+    #[track_caller]
+    pub(crate) fn fail_with(&mut self, other: &Self) {
+        let mut operation = self.start(Opcode::Nop);
+        operation
+            .input(1, other)
+            .update(0, &self.handle, &self.view);
+        operation.submit();
+    }
+
     /// Starts a decomposition whose first result takes this matrix's storage if no other handle
     /// shares that. `results` adds the others.
     #[inline]

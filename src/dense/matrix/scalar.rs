@@ -9,7 +9,7 @@ use super::device_matrix::DeviceMatrix;
 use super::operation::Operation;
 use crate::ir::{Opcode, Reduction};
 use crate::runtime::{Payload, Waiter};
-use crate::{Device, Error, ErrorKind, Op, Result, Scalar};
+use crate::{Device, Error, Op, Result, Scalar};
 
 /// A reduction's result, left on the device, and the future of its value.
 ///
@@ -99,7 +99,7 @@ impl<T: Scalar> DeviceScalar<T> {
 #[cold]
 fn wide() -> Error {
     let message = "a scalar in the closure of `cwise_map` stands for all elements, so it cannot be awaited or scale a matrix";
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }
 
 impl<T: Scalar> Future for DeviceScalar<T> {

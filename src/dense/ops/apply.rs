@@ -3,6 +3,7 @@
 use super::term::Weight;
 use crate::dense::matrix::operation::Operation;
 use crate::ir::{Elementary, Opcode};
+use crate::runtime::trace;
 use crate::{Device, DeviceMatrix, DeviceScalar, Scalar};
 
 impl Operation<'_> {
@@ -56,6 +57,21 @@ pub(crate) fn select<T: Scalar, R: Scalar>(
     condition: &DeviceMatrix<R>,
     sides: [Weight<T>; 2],
 ) -> DeviceScalar<T> {
+    let empty =
+        (sides[0].device.as_ref()).filter(|side| side.view.len() == 0 && side.items.is_none());
+    if let Some(empty) = empty.filter(|_| {
+        condition.shape() == (1, 1) && condition.items.is_none() && !trace::is_running()
+    }) {
+        // With no elements nothing would run, and so nothing would say whose failure counts.
+        let (rows, cols) = empty.shape();
+        let mut result = DeviceMatrix::zeros(empty.device(), rows, cols).into_inner();
+        let sums = sides.map(|side| Weight {
+            device: side.device.map(|side| side.sum().storage),
+            ..side
+        });
+        result.fail_with(&select(condition, sums).storage);
+        return DeviceScalar::of(result);
+    }
     let opcode = Opcode::Apply(Elementary::Select);
     let (mut operation, mut shape) = (Operation::new::<T>(condition.device(), opcode), (1, 1));
     operation.broadcast(1, condition, &mut shape);

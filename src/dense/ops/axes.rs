@@ -123,8 +123,8 @@ impl<T: Scalar<Real = T>> DeviceMatrix<T> {
             .into_op()
     }
 
-    /// Starts finding the place of the first least element, counted column after column from zero. It is a number of the
-    /// matrix's type, so in `f32` the matrix has at most 2²⁴ elements. If all are NaNs, so is it.
+    /// Starts finding the place of the first least element, counted column after column from zero. It is a number of
+    /// the matrix's type, so in `f32` the matrix has at most 2²⁴ elements. If all are NaNs, so is it.
     #[track_caller]
     pub fn argmin(&self) -> DeviceScalar<T> {
         DeviceScalar::of(self.place_of(Elementary::Min))

@@ -169,7 +169,8 @@ impl<T: Scalar<Real = T>> DeviceScalar<T> {
         copysign(sign) Copysign "this magnitude with the sign of another number",
     }
 
-    /// Starts computing the remainder of a division that is not negative, as for an angle. `%` gives that with this sign.
+    /// Starts computing the remainder of a division that is not negative, as for an angle. `%` gives that with this
+    /// sign.
     #[track_caller]
     pub fn rem_euclid(&self, divisor: impl Coefficient<T>) -> Self {
         let size = apply(

@@ -13,7 +13,7 @@ use futures::TryFutureExt;
 use super::storage::DeviceMemory;
 use crate::base::host_matrix::offset;
 use crate::runtime::Handle;
-use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
+use crate::{DeviceMatrix, Error, Result, Scalar};
 
 /// A matrix's elements, for the host to read where they lie. Index it with `(row, column)`.
 ///
@@ -121,7 +121,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         let visible = self.is_host_visible().then_some(()).ok_or_else(|| {
             let message = "the host cannot see a matrix in a GPU's own memory: use `to_host`, or \
                            make the matrix in managed or mapped memory";
-            Error::new(ErrorKind::InvalidInput, message)
+            Error::invalid(message)
         });
         self.locate(writes, visible)
             .map_ok(move |(address, handle)| ReadGuard {

@@ -49,5 +49,5 @@ impl<T: Scalar> Lent<T> {
 
 pub(crate) fn already_given() -> Error {
     let message = "this transfer has already given its result";
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }

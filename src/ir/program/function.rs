@@ -95,7 +95,7 @@ pub(crate) struct Step {
     pub operands: Vec<Operand>,
     /// The items and whether they have statuses, if the closure itself worked on a batch.
     pub batch: Option<(u32, bool)>,
-    pub procedure: Option<Arc<dyn Any + Send + Sync>>,
+    pub attachment: Option<Arc<dyn Any + Send + Sync>>,
     /// The value that gets the code of the step's own failure.
     pub status: Option<Id>,
     pub site: CallSite,
@@ -116,7 +116,7 @@ impl Step {
             constants: [Complex::ONE, Complex::ZERO],
             operands: vec![operand(0, to, Role::Write), operand(1, from, Role::Read)],
             batch: None,
-            procedure: None,
+            attachment: None,
             status: None,
             site,
         }
@@ -247,8 +247,8 @@ pub(crate) struct Loop {
     /// Whether the first iteration has the last slices.
     pub is_backward: bool,
     pub states: Vec<State>,
-    /// The [current](State::current) value of a truth. An iteration in which that is false changes nothing, so the loop may
-    /// end there.
+    /// The [current](State::current) value of a truth. An iteration in which that is false changes nothing, so the loop
+    /// may end there.
     pub running: Option<Id>,
     pub inputs: Vec<Slice>,
     pub outputs: Vec<Slice>,

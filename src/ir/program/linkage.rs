@@ -11,8 +11,6 @@
 //! An argument may be transposed, but not conjugated. A *record* has matrices without gaps one after the
 //! other, each aligned to [`ALIGNMENT`]. That of the results ends with room for a status.
 
-use std::any::Any;
-
 use smallvec::SmallVec;
 
 use super::function::Shape;
@@ -90,11 +88,4 @@ impl Ports {
         };
         Self { views, status }
     }
-}
-
-/// What a back end has compiled for a call of a program.
-#[inline]
-pub(crate) fn executable<E: Any>(call: &Call) -> &E {
-    let executable = call.procedure.as_deref().and_then(|any| any.downcast_ref());
-    executable.expect("the program was compiled for this back end")
 }

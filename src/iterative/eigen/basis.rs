@@ -1,7 +1,8 @@
 //! Bases that are orthonormal in the inner product of M, and the best vectors within one.
 
 use super::pencil::{Pencil, column_dots, not_definite, scale_columns};
-use crate::iterative::vectors::{at_least, narrow, reciprocals, roots};
+use crate::base::scalar::narrow;
+use crate::iterative::vectors::{at_least, reciprocals, roots};
 use crate::{DeviceMatrix, ErrorKind, Llt, Result, Scalar, SelfAdjointEigen, Side, Triangular};
 
 /// A direction is dropped as dependent if its square is at most so many epsilons of the greatest.
@@ -12,9 +13,11 @@ pub(super) fn inverse_roots<T: Scalar>(row: &DeviceMatrix<T>) -> DeviceMatrix<T>
     reciprocals(&roots(&row.transpose())).transpose().into()
 }
 
-/// An orthonormal basis of what the columns of `w` have beside an orthonormal one that is `known`. It may have fewer columns.
+/// An orthonormal basis of what the columns of `w` have beside an orthonormal one that is `known`. It may have fewer
+/// columns.
 ///
-/// It takes the eigenvectors of their Gram matrix, and not its Cholesky factor, which may not exist (Stathopoulos and Wu's SVQB).
+/// It takes the eigenvectors of their Gram matrix, and not its Cholesky factor, which may not exist (Stathopoulos and
+/// Wu's SVQB).
 pub(super) async fn extend<T: Scalar>(
     pencil: &Pencil<T>,
     known: &DeviceMatrix<T>,

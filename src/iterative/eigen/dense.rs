@@ -2,7 +2,8 @@
 
 use super::basis::{inverse_roots, ritz};
 use super::pencil::{Pencil, column_dots, scale_columns};
-use crate::iterative::vectors::{narrow, real, reciprocals};
+use crate::base::scalar::narrow;
+use crate::iterative::vectors::{real, reciprocals};
 use crate::{DeviceMatrix, Result, Scalar, SparseMatrix};
 
 fn matrices<T: Scalar>(Pencil { k, m }: &Pencil<T>) -> [DeviceMatrix<T>; 2] {
@@ -22,8 +23,8 @@ pub(super) async fn directly<T: Scalar>(pencil: &Pencil<T>) -> Result<DeviceMatr
     Ok(upper.solve(y).into_inner())
 }
 
-/// The same from the problem's inverse, in which a penalty or a tiny mass does not swamp the low values. It fails if K has a
-/// value far below zero.
+/// The same from the problem's inverse, in which a penalty or a tiny mass does not swamp the low values. It fails if K
+/// has a value far below zero.
 pub(super) async fn by_inverse<T: Scalar>(pencil: &Pencil<T>) -> Result<DeviceMatrix<T>> {
     let [k, m] = matrices(pencil);
     let shift = 1.0 / real(&m.diagonal().cwise_mul(reciprocals(&k.diagonal())).max_abs()).await?;

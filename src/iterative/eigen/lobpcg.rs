@@ -1,19 +1,23 @@
 //! LOBPCG, with an orthonormal basis, as Duersch, Shao, Yang and Gu describe it (arXiv 1704.07458).
 //!
-//! Each iteration finds the best vectors within the present ones X, their preconditioned residuals W, and the last step P.
+//! Each iteration finds the best vectors within the present ones X, their preconditioned residuals W, and the last step
+//! P.
 
 use super::basis::{extend, ritz};
 use super::dense;
 use super::pairs::Eigenpairs;
 use super::pencil::{Errors, Pencil, not_definite};
 use crate::base::error::counted;
+use crate::base::scalar::narrow;
 use crate::iterative::inverse::Inverse;
+use crate::iterative::invert::Target;
 use crate::iterative::method::Method;
 use crate::iterative::preconditioner::Preconditioner;
 use crate::iterative::progress::{self, Reporter};
 use crate::iterative::rule::Rule;
 use crate::iterative::solution::StopReason;
-use crate::iterative::vectors::{narrow, random};
+use crate::iterative::vectors::random;
+use crate::ranks::Ranks;
 use crate::{DeviceMatrix, Error, ErrorKind, Qr, Result, Scalar, SparseMatrix};
 
 /// A problem is solved as a dense one if it has at most so many unknowns, or so many for each vector of the block.
@@ -103,10 +107,11 @@ impl<T: Scalar> Lobpcg<T> {
         } else {
             Method::Cg
         };
-        let invert = |a| {
+        let invert = |a: SparseMatrix<T>| {
+            let target = Target::whole(a);
             chosen
                 .clone()
-                .invert((Some(a), k.nrows()), method, None, progress::channel().0)
+                .invert(target, method, None, progress::channel().0)
         };
         match invert(a).await {
             // If the identity suits the preconditioner, then K is indefinite, and a shift will follow.
@@ -131,7 +136,8 @@ impl<T: Scalar> Lobpcg<T> {
         errors.residual <= self.rule.tolerance || is_rounding
     }
 
-    /// The wanted pairs among the columns of `x`. If they have not all converged, the solve has stopped for the reason `short`.
+    /// The wanted pairs among the columns of `x`. If they have not all converged, the solve has stopped for the reason
+    /// `short`.
     fn conclude(
         &self,
         x: &DeviceMatrix<T>,
@@ -145,7 +151,7 @@ impl<T: Scalar> Lobpcg<T> {
         let stop = match () {
             () if short == StopReason::IterationLimit => short,
             // Single precision cannot tell such values from those of a fine mesh.
-            () if is_blind(errors) && errors.len() < x.nrows() && T::DTYPE.epsilon() > 1e-8 => {
+            () if is_blind(errors) && errors.len() < x.nrows() && !T::DTYPE.is_double() => {
                 StopReason::Stagnated
             }
             () if wanted().all(|each| each.residual <= self.rule.tolerance) => {
@@ -168,7 +174,7 @@ impl<T: Scalar> Lobpcg<T> {
     /// The error for pairs that have missed the tolerance.
     pub fn failure(&self, pairs: Eigenpairs<T>) -> Error {
         let (event, advice) = match pairs.stop {
-            StopReason::Stagnated if T::DTYPE.epsilon() > 1e-8 => (
+            StopReason::Stagnated if !T::DTYPE.is_double() => (
                 "stagnated",
                 "rounding is the likely cause, so try double precision",
             ),
@@ -205,15 +211,16 @@ impl<T: Scalar> Lobpcg<T> {
         for attempt in 0..4 {
             let mut more = draw(attempt, x.ncols());
             if attempt == 0 {
-                more = inverse.apply(more).await?;
+                more = inverse.apply(&Ranks::default(), more).await?;
             }
             let more = extend(&self.pencil, &x, more).await?;
             x = DeviceMatrix::hstack(device, [x, more]).into_inner();
             if x.ncols() < block {
                 continue;
             }
-            // Smoothing damps empty rows and deep wells, where the lowest vectors lie, so those get vectors of their own.
-            if let Some(wells) = self.pencil.wells().await? {
+            // Smoothing damps empty rows and deep wells, where the lowest vectors lie, so those get vectors of their
+            // own.
+            if let Some(wells) = self.pencil.nonpositive_rows().await? {
                 let more = draw(4, 0).cwise_zip([&wells], |x, [well]| x * well);
                 let more = extend(&self.pencil, &x, more.into_inner()).await?;
                 x = DeviceMatrix::hstack(device, [x, more]).into_inner();
@@ -370,7 +377,14 @@ impl<T: Scalar> Lobpcg<T> {
             if is_built_in && is_off {
                 (shift, inverse) = (suited, self.invert(suited).await?);
             }
-            let w = extend(pencil, &known, inverse.apply(choose(&r, &active)).await?).await?;
+            let w = extend(
+                pencil,
+                &known,
+                inverse
+                    .apply(&Ranks::default(), choose(&r, &active))
+                    .await?,
+            )
+            .await?;
             basis = DeviceMatrix::hstack(device, [known, w]).into_inner();
         }
         unreachable!("the iterations have a limit")

@@ -18,8 +18,8 @@ pub struct Eigenpairs<T: Scalar> {
     pub values: Vec<T::Real>,
     /// A column for each, with Xᴴ·M·X = I.
     pub vectors: DeviceMatrix<T>,
-    /// ‖K·x − λ·M·x‖ / (|λ|·‖M·x‖) for each, computed anew from x. For a λ that is zero but for rounding, the nearest that is not
-    /// stands in.
+    /// ‖K·x − λ·M·x‖ / (|λ|·‖M·x‖) for each, computed anew from x. For a λ that is zero but for rounding, the nearest
+    /// that is not stands in.
     pub residuals: Vec<f64>,
     /// The iterations, each of which works on all pairs that have yet to converge.
     pub iterations: usize,
@@ -34,8 +34,8 @@ impl Error {
     }
 }
 
-/// An eigensolver that has started: a future of its [`Eigenpairs`]. It goes on whether or not it is polled, and dropping it stops
-/// it within an iteration.
+/// An eigensolver that has started: a future of its [`Eigenpairs`]. It goes on whether or not it is polled, and
+/// dropping it stops it within an iteration.
 ///
 /// [`Eigenproblem`](crate::Eigenproblem) has an example.
 #[derive(Debug)]

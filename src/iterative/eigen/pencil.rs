@@ -2,13 +2,13 @@
 
 use futures::future::try_join_all;
 
+use crate::base::scalar::narrow;
 use crate::iterative::method::Method;
 use crate::iterative::preconditioner::Preconditioner;
 use crate::iterative::solution::StopReason;
 use crate::iterative::solver::Iterative;
 use crate::iterative::vectors::{
-    at_least, check_finite, count_from, hypot, moduli, narrow, random, real, reciprocals, roots,
-    row_norms,
+    at_least, check_finite, count_from, hypot, moduli, random, real, reciprocals, roots, row_norms,
 };
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
@@ -59,13 +59,13 @@ pub(super) fn column_dots<T: Scalar>(x: &DeviceMatrix<T>, y: &DeviceMatrix<T>) -
 
 async fn check_self_adjoint<T: Scalar>(a: &SparseMatrix<T>, name: &str) -> Result<()> {
     let x = random::<T>(a.device(), a.nrows(), 0);
-    let (sizes, difference) = (row_norms(a), a * &x - a.adjoint() * &x);
+    let (sizes, difference) = (row_norms(a), a * &x - a.adjoint_once() * &x);
     let worst = difference.cwise_mul(reciprocals(&sizes)).max_abs();
     check_finite(&sizes, &format!("the {name} matrix")).await?;
     if real(&worst).await? > T::DTYPE.epsilon().sqrt() {
         let message =
             format!("the {name} matrix is not self-adjoint, or has only one triangle stored");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     }
     Ok(())
 }
@@ -87,20 +87,15 @@ async fn check_definite<T: Scalar>(m: &SparseMatrix<T>) -> Result<()> {
 
 impl<T: Scalar> Pencil<T> {
     pub async fn check(&self) -> Result<()> {
-        let checked = {
-            let mut operation = self.k.values().start(crate::ir::Opcode::Nop);
-            operation
-                .input(1, self.k.values())
-                .square("an eigenproblem", self.k.shape());
+        let (name, shape) = ("an eigenproblem", self.k.shape());
+        let checked = self.k.require(|operation| {
+            operation.square(name, shape);
             if let Some(m) = &self.m {
-                operation.input(2, m.values()).same_shapes(
-                    "an eigenproblem",
-                    self.k.shape(),
-                    m.shape(),
-                );
+                operation
+                    .input(2, m.values())
+                    .same_shapes(name, shape, m.shape());
             }
-            operation.produce::<T>((0, 0))
-        };
+        });
         checked.await?;
         check_self_adjoint(&self.k, "stiffness").await?;
         let Some(m) = &self.m else { return Ok(()) };
@@ -125,7 +120,7 @@ impl<T: Scalar> Pencil<T> {
     }
 
     /// A column with a one for each row of K whose diagonal is not positive, if there are any.
-    pub async fn wells(&self) -> Result<Option<DeviceMatrix<T>>> {
+    pub async fn nonpositive_rows(&self) -> Result<Option<DeviceMatrix<T>>> {
         let diagonal = DeviceMatrix::from(self.k.diagonal());
         let positive = at_least(
             &(moduli(&diagonal) + diagonal).into_inner(),

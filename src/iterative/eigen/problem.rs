@@ -13,12 +13,14 @@ use crate::iterative::rule::Rule;
 use crate::iterative::solution::StopReason;
 use crate::iterative::solver::Iterative;
 use crate::iterative::vectors::check_finite;
-use crate::{DeviceMatrix, Error, ErrorKind, Job, Operand, Result, Scalar, SparseMatrix};
+use crate::{DeviceMatrix, Error, Job, Operand, Result, Scalar, SparseMatrix};
 
-/// The problem K·x = λ·M·x, for a sparse, self-adjoint K and a positive definite M, of which a few eigenpairs are wanted. K may be
-/// singular or indefinite.
+/// The problem K·x = λ·M·x, for a sparse, self-adjoint K and a positive definite M, of which a few eigenpairs are
+/// wanted. K may be singular or indefinite.
 ///
 /// The method is LOBPCG. A problem of up to 64 unknowns, or about six for each pair, is solved as a dense one.
+///
+/// [The manual](crate::manual::p11_eigenproblems) describes the method, and when it stops.
 ///
 /// # Examples
 ///
@@ -75,8 +77,9 @@ impl<T: Scalar> Eigenproblem<T> {
         }
     }
 
-    /// The same problem with a preconditioner for the [`lowest`](Self::lowest) pairs, in place of plain multigrid. A built-in one is
-    /// made from K, to which a multiple of M is added if K proves indefinite. Any other must be definite itself.
+    /// The same problem with a preconditioner for the [`lowest`](Self::lowest) pairs, in place of plain multigrid. A
+    /// built-in one is made from K, to which a multiple of M is added if K proves indefinite. Any other must be
+    /// definite itself.
     #[must_use]
     pub fn with_preconditioner(&self, preconditioner: Preconditioner<T>) -> Self {
         Self {
@@ -85,8 +88,9 @@ impl<T: Scalar> Eigenproblem<T> {
         }
     }
 
-    /// The same problem with columns to start from, such as the vectors of a nearby one. It takes as many of them as pairs are
-    /// wanted. Random vectors beside them find any lower pair that they lack, so even an exact guess takes some iterations.
+    /// The same problem with columns to start from, such as the vectors of a nearby one. It takes as many of them as
+    /// pairs are wanted. Random vectors beside them find any lower pair that they lack, so even an exact guess takes
+    /// some iterations.
     #[must_use]
     pub fn with_guess(&self, guess: impl Operand<T>) -> Self {
         Self {
@@ -120,14 +124,16 @@ impl<T: Scalar> Eigenproblem<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if the shapes do not fit, a matrix is not self-adjoint or not finite, or M proves not positive definite. If the
-    /// tolerance is missed it fails with [`NoConvergence`](ErrorKind::NoConvergence), and [`Error::eigenpairs`] has what it reached.
+    /// The future fails if the shapes do not fit, a matrix is not self-adjoint or not finite, or M proves not positive
+    /// definite. If the tolerance is missed it fails with [`NoConvergence`](crate::ErrorKind::NoConvergence), and
+    /// [`Error::eigenpairs`] has what it reached.
     #[track_caller]
     pub fn lowest(&self, count: usize) -> EigenSolving<T> {
         self.begin(count, false)
     }
 
-    /// As [`lowest`](Self::lowest), for the highest values. No approximation of K helps to find those, so it takes more iterations.
+    /// As [`lowest`](Self::lowest), for the highest values. No approximation of K helps to find those, so it takes more
+    /// iterations.
     #[track_caller]
     pub fn highest(&self, count: usize) -> EigenSolving<T> {
         self.begin(count, true)
@@ -151,7 +157,7 @@ impl<T: Scalar> Eigenproblem<T> {
             ),
             _ => return Ok(()),
         };
-        Err(Error::new(ErrorKind::InvalidInput, message))
+        Err(Error::invalid(message))
     }
 
     #[track_caller]

@@ -1,6 +1,7 @@
 //! Splits a graph into aggregates: the neighbourhoods of nodes that are more than two edges apart.
 //!
-//! The roots are chosen by priorities that depend on the nodes' numbers alone, so all devices and all runs find the same.
+//! The roots are chosen by priorities that depend on the nodes' numbers alone, so all devices and all runs find the
+//! same.
 
 use crate::dense::{Operation, Word};
 use crate::ir::{Aggregation, Opcode, Symbolic};

@@ -1,15 +1,19 @@
 //! The step from one level of multigrid to the next, by smoothed aggregation.
 //!
 //! The aggregates and all patterns are found once. The values can be found again for any matrix of the same pattern.
+//! Over ranks, these are the patterns of the local parts, since an aggregate lies within one rank.
 
 use std::sync::Arc;
 
 use super::aggregates::aggregate;
+use super::boundary::{self, Local, Transfer};
 use super::relaxation::Relaxation;
 use super::tentative::Space;
 use crate::ir::sparse::ISOLATED;
 use crate::iterative::vectors::{at_least, moduli, reciprocals, roots};
+use crate::ranks::Ranks;
 use crate::sparse::Structure;
+use crate::sparse::distributed::RowBlock;
 use crate::{DeviceMatrix, Result, Scalar, SparseMatrix};
 
 /// The thresholds for a [strong](crate::ir::Entries::Strong) entry, and for a strong block.
@@ -32,12 +36,6 @@ pub(super) struct Coarsening<T: Scalar> {
     restriction: Arc<Structure>,
     image: Arc<Structure>,
     coarse: Arc<Structure>,
-}
-
-/// The values of a coarsening.
-pub(super) struct Transfer<T: Scalar> {
-    pub prolongation: SparseMatrix<T>,
-    pub restriction: SparseMatrix<T>,
 }
 
 /// The pattern of a product, unless it has more than `most` entries.
@@ -73,10 +71,12 @@ async fn condense<T: Scalar>(a: &SparseMatrix<T>, block: usize) -> Result<Sparse
 impl<T: Scalar> Coarsening<T> {
     /// Gives the next level's space too, or nothing if there is to be no such level.
     pub async fn new(
-        a: &SparseMatrix<T>,
+        ranks: &Ranks,
+        rows: &RowBlock<T>,
         couplings: &DeviceMatrix<T>,
         space: &Space<T>,
     ) -> Result<Option<(Self, Space<T>)>> {
+        let a = &rows.local;
         let graph = match space.block {
             1 => {
                 a.structure
@@ -91,12 +91,14 @@ impl<T: Scalar> Coarsening<T> {
                     .await?
             }
         };
-        let (aggregates, count) = aggregate(&graph).await?;
-        if count == 0 || (count * space.width()) as f64 > LEAST_GAIN * a.nrows() as f64 {
+        let (aggregates, count) =
+            boundary::add_singles(rows, (couplings, space.block), aggregate(&graph).await?).await?;
+        let total = ranks.totals((count * space.width(), 0)).await?.0;
+        if total == 0 || total as f64 > LEAST_GAIN * rows.shape().0 as f64 {
             return Ok(None);
         }
         let (tentative, next) = space
-            .tentative((&aggregates, count), &at_least(couplings, ISOLATED))
+            .tentative(ranks, (&aggregates, count), &at_least(couplings, ISOLATED))
             .await?;
         // Adding weak entries to the diagonal keeps a constant in the null space, but no other vector.
         let kept = if space.block == 1 && space.modes.is_none() {
@@ -141,31 +143,39 @@ impl<T: Scalar> Coarsening<T> {
         )))
     }
 
-    /// Starts finding the values, and gives the next level's matrix too.
-    pub fn evaluate(
+    /// Finds the values, and gives the next level's matrix too. On one device, it only starts that.
+    pub async fn evaluate(
         &self,
+        ranks: &Ranks,
         level: &Relaxation<T>,
         couplings: &DeviceMatrix<T>,
-    ) -> (Transfer<T>, SparseMatrix<T>) {
+    ) -> Result<(Transfer<T>, RowBlock<T>)> {
+        let (a, weight, tentative) = (&level.a.local, DAMPING / level.radius, &self.tentative);
         let smooth = |kept| {
-            level
-                .a
-                .smoother(kept, couplings, DAMPING / level.radius)
-                .times_on(&self.tentative, &self.prolongation)
+            a.smoother(kept, couplings, weight)
+                .times_on(tentative, &self.prolongation)
         };
-        let prolongation = self
-            .kept
-            .as_ref()
-            .map_or_else(|| self.tentative.clone(), smooth);
-        let restriction = prolongation.adjoint_on(&self.restriction);
-        let coarse =
-            restriction.times_on(&level.a.times_on(&prolongation, &self.image), &self.coarse);
-        (
-            Transfer {
+        let prolongation = self.kept.as_ref().map_or_else(|| tentative.clone(), smooth);
+        let (restriction, image) = (
+            prolongation.adjoint_on(&self.restriction),
+            a.times_on(&prolongation, &self.image),
+        );
+        let (coarse, weight) = (
+            restriction.times_on(&image, &self.coarse),
+            self.kept.as_ref().map(|_| weight),
+        );
+        boundary::couple(
+            ranks,
+            &level.a,
+            Local {
+                tentative,
+                weight,
                 prolongation,
                 restriction,
+                image,
+                coarse,
             },
-            coarse,
         )
+        .await
     }
 }

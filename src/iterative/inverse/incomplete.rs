@@ -1,17 +1,18 @@
 //! Incomplete factorizations.
 //!
-//! The incomplete LU factors of a self-adjoint matrix are L and D·Lᴴ, so Cholesky's is the same elimination, with a test of
-//! the pivots' signs.
+//! The incomplete LU factors of a self-adjoint matrix are L and D·Lᴴ, so Cholesky's is the same elimination, with a
+//! test of the pivots' signs.
 
 use std::sync::Arc;
 
-use futures::future::try_join;
+use futures::future::try_join3;
 
+use crate::base::scalar::{modulus, narrow};
 use crate::ir::script::{BEGIN, Expr, Sweep, Vector};
 use crate::iterative::progress::{Level, Reporter};
-use crate::iterative::vectors::{check_finite, count_from, modulus, narrow, real};
+use crate::iterative::vectors::{check_finite, count_from, real};
 use crate::sparse::script::Builder;
-use crate::sparse::{Schedule, Structure, on_host};
+use crate::sparse::{Analysis, Schedule, Structure, Substitution, on_host};
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
 
 /// After a breakdown, the diagonal grows by this share of itself, which then doubles so many times.
@@ -19,30 +20,28 @@ const FIRST_SHIFT: f64 = 1e-3;
 const DOUBLINGS: i32 = 24;
 
 pub(in crate::iterative) struct Incomplete<T: Scalar> {
-    /// L below the diagonal, whose own diagonal is ones, and U above it.
-    factors: SparseMatrix<T>,
-    /// The reciprocals of U's diagonal.
-    inverses: DeviceMatrix<T>,
-    /// Those of the lower triangle, and of the upper one.
-    schedules: [Schedule; 2],
+    /// The pattern of both factors, and the order of its elimination.
+    structure: Arc<Structure>,
+    schedule: Schedule,
+    analyses: [Analysis<T>; 2],
+    /// L, whose diagonal is ones, and U.
+    factors: [Substitution<T>; 2],
 }
 
-async fn analyse(
+async fn analyse<T: Scalar>(
     structure: &Arc<Structure>,
     fill: usize,
-) -> Result<(Arc<Structure>, [Schedule; 2])> {
+) -> Result<(Arc<Structure>, Schedule, [Analysis<T>; 2])> {
     let mut structure = structure.with_diagonal().await?;
     if fill > 0 {
         let pattern = structure.host().await?;
         let pattern = on_host(usize::MAX, move || pattern.with_fill(fill)).await?;
         structure = Structure::new(structure.device(), Arc::new(pattern), None);
     }
-    let (lower, upper) = try_join(
-        Schedule::new(&structure, false),
-        Schedule::new(&structure, true),
-    )
-    .await?;
-    Ok((structure, [lower, upper]))
+    let [lower, upper] = [false, true].map(|is_upper| Analysis::new(&structure, is_upper));
+    let (schedule, lower, upper) =
+        try_join3(Schedule::new(&structure, false), lower, upper).await?;
+    Ok((structure, schedule, [lower, upper]))
 }
 
 impl<T: Scalar> Incomplete<T> {
@@ -53,10 +52,11 @@ impl<T: Scalar> Incomplete<T> {
         earlier: Option<&Self>,
         reporter: &Reporter<Level>,
     ) -> Result<Self> {
-        let (structure, schedules) = match earlier {
+        let (structure, schedule, analyses) = match earlier {
             Some(earlier) => (
-                Arc::clone(&earlier.factors.structure),
-                earlier.schedules.clone(),
+                Arc::clone(&earlier.structure),
+                earlier.schedule.clone(),
+                earlier.analyses.clone(),
             ),
             None => analyse(&a.structure, fill).await?,
         };
@@ -70,16 +70,19 @@ impl<T: Scalar> Incomplete<T> {
             .filter(|_| is_definite);
         let mut shifted = a.clone();
         loop {
-            let (factors, inverses) = eliminate(&shifted, &schedules[0], is_definite);
+            let (factors, inverses) = eliminate(&shifted, &schedule, is_definite);
             let (sound, size) = (
                 count_from(&inverses, f64::from_bits(1)),
                 factors.values().norm(),
             );
             if sound.await? == n && real(&size).await?.is_finite() {
+                let lower = Substitution::new(&analyses[0], &factors, None).await?;
+                let upper = Substitution::new(&analyses[1], &factors, Some(inverses)).await?;
                 return Ok(Self {
-                    factors,
-                    inverses,
-                    schedules,
+                    structure,
+                    schedule,
+                    analyses,
+                    factors: [lower, upper],
                 });
             }
             check_finite(a.values(), "the matrix").await?;
@@ -92,22 +95,8 @@ impl<T: Scalar> Incomplete<T> {
     }
 
     pub fn write(&self, s: &mut Builder<T>, b: Expr) -> Vector {
-        let (x, matrix) = (
-            s.vector_of(self.factors.nrows() as u32, b),
-            s.matrix(&self.factors),
-        );
-        for (schedule, inverses) in self
-            .schedules
-            .iter()
-            .zip([None, Some(s.input(&self.inverses))])
-        {
-            let triangle = s.triangle(matrix, schedule);
-            s.sweep(Sweep::Substitute {
-                triangle,
-                inverses,
-                x,
-            });
-        }
+        let x = s.vector_of(self.structure.shape().0 as u32, b);
+        self.factors.iter().for_each(|factor| factor.write(s, x));
         x
     }
 }

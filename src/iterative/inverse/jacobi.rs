@@ -3,7 +3,7 @@
 use crate::ir::Sparse;
 use crate::{Batch, BatchLu, DeviceMatrix, Error, Result, Scalar, SparseMatrix};
 
-/// Inverts the blocks of this order, which is at most the matrix's, as [`Sparse::BlockProduct`] takes them.
+/// Inverts the blocks of this order, which is at most the matrix's, in the layout of [`Sparse::Blocks`].
 pub(in crate::iterative) async fn invert<T: Scalar>(
     a: &SparseMatrix<T>,
     order: usize,

@@ -8,9 +8,9 @@ use super::incomplete::Incomplete;
 use super::multigrid::Multigrid;
 use super::relaxation::Relaxation;
 use crate::ir::script::{Expr, Vector};
-use crate::ir::{Opcode, Sparse};
 use crate::iterative::operator::LinearOperator;
 use crate::iterative::writer::{Operator, Writer};
+use crate::ranks::Ranks;
 use crate::{DeviceMatrix, Result, Scalar};
 
 /// A solver that serves as another's preconditioner.
@@ -25,7 +25,7 @@ pub(in crate::iterative) enum Inverse<T: Scalar> {
     Identity,
     /// Jacobi's for LSQR, which is no more than the scaling of the columns to one size.
     Columns,
-    /// As [`Sparse::BlockProduct`] takes them.
+    /// Diagonal blocks, laid out as by [`Sparse::Blocks`](crate::ir::Sparse::Blocks).
     Blocks(DeviceMatrix<T>),
     Incomplete(Arc<Incomplete<T>>),
     /// A polynomial of this degree.
@@ -52,8 +52,8 @@ impl<T: Scalar> Inverse<T> {
         matches!(self, Self::Solver(_))
     }
 
-    /// Writes the steps that find M⁻¹·x, and gives the vector that has it. That may be `x` itself, or one that the script
-    /// only reads.
+    /// Writes the steps that find M⁻¹·x, and gives the vector that has it. That may be `x` itself, or one that the
+    /// script only reads.
     pub fn write(&self, s: &mut Writer<T>, x: Expr) -> Vector {
         match self {
             Self::Identity | Self::Columns => s.store(x),
@@ -94,24 +94,18 @@ impl<T: Scalar> Inverse<T> {
     }
 
     /// M⁻¹·X, for columns of the system's order.
-    pub async fn apply(&self, x: DeviceMatrix<T>) -> Result<DeviceMatrix<T>> {
+    pub async fn apply(&self, ranks: &Ranks, x: DeviceMatrix<T>) -> Result<DeviceMatrix<T>> {
         match self {
             Self::Identity | Self::Columns => return Ok(x),
             _ if x.ncols() == 0 => return Ok(x),
-            Self::Blocks(blocks) if x.ncols() == 1 => {
-                let (x, mut operation) = (
-                    x.plain(),
-                    blocks.start(Opcode::Sparse(Sparse::BlockProduct)),
-                );
-                return Ok(operation
-                    .input(1, &x)
-                    .input(2, blocks)
-                    .produce(x.shape())
-                    .into_inner());
+            Self::Blocks(diagonal)
+                if x.ncols() == 1 && diagonal.nrows() == 1 && ranks.0.is_none() =>
+            {
+                return Ok(x.cwise_mul(diagonal.transpose()).into_inner());
             }
             _ => {}
         }
-        let (mut s, count) = (Writer::new(x.device()), x.ncols());
+        let (mut s, count) = (Writer::new(x.device(), ranks), x.ncols());
         let (x, (column, top)) = (s.own(x), s.begin_columns());
         let y = self.write(&mut s, x.at(column).into());
         s.assign(x.at(column), y);

@@ -1,6 +1,7 @@
 //! The preconditioners, once they are set up. Each writes M⁻¹ as steps of a script.
 
 mod aggregates;
+mod boundary;
 mod coarsening;
 mod incomplete;
 pub(super) mod jacobi;

@@ -3,10 +3,12 @@
 use super::tentative::constants;
 use crate::{DeviceMatrix, Error, ErrorKind, Op, Operand, Scalar};
 
-/// Starts making the translations and rotations of a mesh, for [multigrid](crate::Preconditioner::Multigrid) on elasticity.
+/// Starts making the translations and rotations of a mesh, for [multigrid](crate::Preconditioner::Multigrid) on
+/// elasticity.
 ///
-/// `coordinates` has a row for each node, and two or three columns. The result has a row for each displacement, node after
-/// node, and three or six columns.
+/// `coordinates` has a row for each node, and two or three columns. The result has a row for each displacement, node
+/// after node, and three or six columns. The rotations are about the origin, so each rank of a distributed solve can
+/// pass its own nodes.
 ///
 /// # Errors
 ///
@@ -33,10 +35,6 @@ pub fn rigid_body_modes<T: Scalar>(coordinates: impl Operand<T>) -> Op<DeviceMat
         );
         return coordinates.refuse((0, 0), Error::new(ErrorKind::Shape, message));
     }
-    // About the centre, a rotation is furthest from any translation.
-    let centred = (&coordinates
-        - DeviceMatrix::filled(device, nodes, 1, T::ONE) * coordinates.col_means())
-    .into_inner();
     let rotations = (0..if axes == 2 { 1 } else { 3 }).map(|k| {
         let (from, to) = (k, (k + 1) % axes);
         let turn = DeviceMatrix::from_fn(device, axes, axes, |i, j| match (i, j) {
@@ -44,7 +42,9 @@ pub fn rigid_body_modes<T: Scalar>(coordinates: impl Operand<T>) -> Op<DeviceMat
             _ if (i, j) == (from, to) => -T::ONE,
             _ => T::ZERO,
         });
-        (turn * centred.transpose()).reshape(axes * nodes, 1).into()
+        (turn * coordinates.transpose())
+            .reshape(axes * nodes, 1)
+            .into()
     });
     DeviceMatrix::hstack(
         device,

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use super::coarsening::{Coarsening, Transfer};
+use super::boundary::Transfer;
+use super::coarsening::Coarsening;
 use super::relaxation::Relaxation;
 use super::tentative::Space;
+use crate::base::scalar::narrow;
 use crate::ir::script::{Expr, Vector};
 use crate::iterative::progress::{Level, Reporter};
-use crate::iterative::vectors::{hypot, narrow, real, reciprocals, roots};
+use crate::iterative::vectors::{hypot, real, reciprocals, roots};
+use crate::ranks::Ranks;
 use crate::sparse::Structure;
+use crate::sparse::distributed::{Numbering::Own, RowBlock, upload};
 use crate::sparse::script::Builder;
 use crate::{
     DeviceMatrix, Error, ErrorKind, Lu, Result, Scalar, SelfAdjointEigen, Side, SparseMatrix,
@@ -17,6 +21,10 @@ use crate::{
 /// The greatest order that is inverted.
 const BOTTOM: usize = 256;
 const MOST_LEVELS: usize = 20;
+/// A coarse level is gathered onto every rank if it has no more entries than this, or no more unknowns for each rank
+/// than that.
+const GATHERED_ENTRIES: usize = 1 << 17;
+const GATHERED_SHARE: usize = 32;
 /// The most unknowns in a node, and the most near-null-space vectors.
 const MOST_MODES: usize = 32;
 
@@ -36,6 +44,15 @@ enum Bottom<T: Scalar> {
 pub(in crate::iterative) struct Multigrid<T: Scalar> {
     levels: Vec<Fine<T>>,
     bottom: Bottom<T>,
+    gathering: Option<Gathering<T>>,
+}
+
+/// The step from a level that is spread over ranks to the same level on each of them.
+struct Gathering<T: Scalar> {
+    depth: usize,
+    /// The matrix that picks this rank's part of a whole vector, and its transpose.
+    picks: SparseMatrix<T>,
+    places: SparseMatrix<T>,
 }
 
 async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>) -> Result<()> {
@@ -44,7 +61,7 @@ async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>
         let message = format!(
             "multigrid's block must be from 1 to {MOST_MODES} and divide the order, {n}, but is {block}"
         );
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     }
     let Some(modes) = modes else { return Ok(()) };
     // This gives the cause of a matrix that has failed, or is elsewhere.
@@ -67,11 +84,7 @@ async fn check<T: Scalar>(a: &SparseMatrix<T>, Space { block, modes }: &Space<T>
 
 /// The part of itself by which a small matrix's diagonal grows, so that the matrix may be singular.
 fn growth<T: Scalar>() -> f64 {
-    if T::DTYPE.epsilon() < 1e-8 {
-        1e-10
-    } else {
-        1e-4
-    }
+    if T::DTYPE.is_double() { 1e-10 } else { 1e-4 }
 }
 
 /// The inverse of a small matrix.
@@ -110,20 +123,43 @@ impl<T: Scalar> Multigrid<T> {
     /// Makes the levels of `a`, with nodes of so many unknowns. An `earlier` multigrid is of the same pattern. One that
     /// `is_positive` has a positive definite cycle for any self-adjoint matrix.
     pub async fn new(
-        mut a: SparseMatrix<T>,
+        (mut ranks, mut a): (Ranks, RowBlock<T>),
         (block, modes): (usize, Option<DeviceMatrix<T>>),
         is_positive: bool,
         earlier: Option<&Self>,
         reporter: &Reporter<Level>,
     ) -> Result<Self> {
         let (mut space, mut levels) = (Space { block, modes }, Vec::new());
-        check(&a, &space).await?;
+        let mut gathering = None;
+        check(&a.local, &space).await?;
         let bottom = loop {
-            reporter.push(Level {
-                unknowns: a.nrows(),
-                entries: a.nnz(),
-            });
-            if a.nrows() <= BOTTOM {
+            let (unknowns, entries) = (a.shape().0, ranks.totals((a.nnz(), 0)).await?.0);
+            reporter.push(Level { unknowns, entries });
+            let is_small = entries <= GATHERED_ENTRIES || unknowns <= GATHERED_SHARE * ranks.size();
+            if let Some((remote, session)) = a
+                .spread(&ranks)
+                .filter(|_| unknowns <= BOTTOM || is_small && !levels.is_empty())
+            {
+                let (own, all) = (remote.rows.own(), 0..remote.rows.total());
+                let picks = upload(
+                    session.device(),
+                    [Own(&own), Own(&all)],
+                    &Vec::from_iter(own.clone().map(|i| (i, i, T::ONE))),
+                )
+                .await?;
+                let places = picks.transposed();
+                space.modes = space
+                    .modes
+                    .map(|modes| session.all_reduce(&places * modes).into_inner());
+                gathering = Some(Gathering {
+                    depth: levels.len(),
+                    picks,
+                    places,
+                });
+                (a, ranks) = (a.gathered(&ranks).await?.into(), Ranks::default());
+            }
+            if unknowns <= BOTTOM {
+                let a = a.local;
                 let inverse = if is_positive {
                     invert_positively(&a).await?
                 } else {
@@ -133,14 +169,15 @@ impl<T: Scalar> Multigrid<T> {
                 let pattern = Structure::blocks(a.device(), (n, n), (n.max(1), n), None).await?;
                 break Bottom::Inverse(SparseMatrix::sampled(pattern, &inverse));
             }
-            let (relaxation, couplings) = Relaxation::new(a, "multigrid", is_positive).await?;
+            let (relaxation, couplings) =
+                Relaxation::new(&ranks, a, "multigrid", is_positive).await?;
             let coarsening = match earlier {
                 Some(earlier) => earlier
                     .levels
                     .get(levels.len())
                     .map(|level| Arc::clone(&level.coarsening)),
                 None if levels.len() + 1 == MOST_LEVELS => None,
-                None => Coarsening::new(&relaxation.a, &couplings, &space)
+                None => Coarsening::new(&ranks, &relaxation.a, &couplings, &space)
                     .await?
                     .map(|(coarsening, next)| {
                         space = next;
@@ -151,14 +188,18 @@ impl<T: Scalar> Multigrid<T> {
                 break Bottom::Relaxed(relaxation);
             };
             let transfer;
-            (transfer, a) = coarsening.evaluate(&relaxation, &couplings);
+            (transfer, a) = coarsening.evaluate(&ranks, &relaxation, &couplings).await?;
             levels.push(Fine {
                 relaxation,
                 coarsening,
                 transfer,
             });
         };
-        Ok(Self { levels, bottom })
+        Ok(Self {
+            levels,
+            bottom,
+            gathering,
+        })
     }
 
     /// Writes a V-cycle on A·x = b, from zero. Gives x.
@@ -167,6 +208,22 @@ impl<T: Scalar> Multigrid<T> {
     }
 
     fn write_from(&self, s: &mut Builder<T>, depth: usize, b: Expr) -> Vector {
+        let Some(gathering) = self
+            .gathering
+            .as_ref()
+            .filter(|gathering| gathering.depth == depth)
+        else {
+            return self.write_level(s, depth, b);
+        };
+        let whole = s.times(&gathering.places, b);
+        let whole = s.store(whole);
+        let whole = s.add_up(whole);
+        let x = self.write_level(s, depth, whole.into());
+        let own = s.times(&gathering.picks, x);
+        s.store(own)
+    }
+
+    fn write_level(&self, s: &mut Builder<T>, depth: usize, b: Expr) -> Vector {
         let Some(Fine {
             relaxation,
             transfer,
@@ -184,11 +241,11 @@ impl<T: Scalar> Multigrid<T> {
         let b = s.store(b);
         let [x, spare] = [(); 2].map(|()| s.vector(b.len));
         relaxation.write_smoothing(s, b, [x, spare], false);
-        let image = s.times(&relaxation.a, x);
+        let image = s.times_rows(&relaxation.a, x);
         s.assign(spare, b - image);
-        let restricted = s.times(&transfer.restriction, spare);
+        let restricted = s.times_rows(&transfer.restriction, spare);
         let coarse = self.write_from(s, depth + 1, restricted);
-        let correction = s.times(&transfer.prolongation, coarse);
+        let correction = s.times_rows(&transfer.prolongation, coarse);
         s.assign(x, x + correction);
         relaxation.write_smoothing(s, b, [x, spare], true);
         x

@@ -2,11 +2,14 @@
 
 use std::f64::consts::PI;
 
+use crate::base::scalar::{modulus, narrow};
 use crate::ir::script::{BEGIN, Expr, Vector};
 use crate::ir::sparse::ISOLATED;
-use crate::iterative::vectors::{at_least, check_finite, moduli, modulus, random, real, roots};
+use crate::iterative::vectors::{at_least, check_finite, moduli, real, reciprocals, roots};
+use crate::ranks::Ranks;
+use crate::sparse::distributed::RowBlock;
 use crate::sparse::script::{Arithmetic, Builder};
-use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar, SparseMatrix};
+use crate::{DeviceMatrix, Error, Result, Scalar};
 
 /// The steps of Lanczos's method that estimate the spectral radius, and the margin on what they find.
 const STEPS: usize = 12;
@@ -15,15 +18,15 @@ const MARGIN: f64 = 1.1;
 const SMOOTHED: f64 = 1.0 / 8.0;
 
 pub(in crate::iterative) struct Relaxation<T: Scalar> {
-    pub a: SparseMatrix<T>,
+    pub a: RowBlock<T>,
     /// D⁻¹, for the diagonal D with ones for its zeros.
     inverses: DeviceMatrix<T>,
     /// About the spectral radius of D⁻¹·A, and rather above it.
     pub radius: f64,
 }
 
-/// The greatest eigenvalue of a symmetric tridiagonal matrix, up to `bound`, by bisection. Each row is its element on the
-/// diagonal, and the one after that.
+/// The greatest eigenvalue of a symmetric tridiagonal matrix, up to `bound`, by bisection. Each row is its element on
+/// the diagonal, and the one after that.
 fn greatest_eigenvalue(rows: &[[f64; 2]], bound: f64) -> f64 {
     let is_above = |shift: f64| {
         let step = |(pivot, before): (f64, f64), &[own, after]: &[f64; 2]| {
@@ -42,36 +45,52 @@ impl<T: Scalar> Relaxation<T> {
     /// Gives the rows' [couplings](crate::ir::Entries::Couplings) too. `name` is that of the preconditioner. One that
     /// `is_positive` takes the diagonal's moduli, and so is positive definite for any self-adjoint matrix.
     pub async fn new(
-        a: SparseMatrix<T>,
+        ranks: &Ranks,
+        a: RowBlock<T>,
         name: &str,
         is_positive: bool,
     ) -> Result<(Self, DeviceMatrix<T>)> {
-        let (couplings, mut diagonal) = (a.couplings(), a.padded_diagonal());
+        let (mut couplings, mut diagonal) = (a.local.couplings(), a.local.padded_diagonal());
+        if let Some(remote) = a.remote_matrix() {
+            let ones = DeviceMatrix::filled(remote.device(), remote.ncols(), 1, T::ONE);
+            let beside = &remote.with_sorted_values(moduli(remote.values())) * ones;
+            // A row whose diagonal is zero gets the largest number, as it does for a local entry.
+            let is_zero =
+                at_least(&beside, T::DTYPE.least()).cwise_mul(&diagonal - a.local.diagonal());
+            couplings += beside.cwise_mul(reciprocals(&diagonal))
+                + is_zero * narrow::<T>(T::DTYPE.greatest());
+        }
         if is_positive {
             diagonal = moduli(&diagonal);
         }
-        let inverses = DeviceMatrix::filled(a.device(), a.nrows(), 1, T::ONE)
+        let inverses = DeviceMatrix::filled(a.local.device(), a.local.nrows(), 1, T::ONE)
             .cwise_div(&diagonal)
             .into_inner();
-        let most = couplings.max_abs();
+        let (own_most, most) = (couplings.max_abs(), ranks.max_abs(&couplings));
         let mut relaxation = Self {
             a,
             inverses,
             radius: 0.0,
         };
-        let lanczos = relaxation.lanczos(&roots(&diagonal), &couplings);
+        let lanczos = relaxation.lanczos(ranks, &roots(&diagonal), &couplings);
         drop(diagonal);
-        let (rows, most) = (lanczos.await?, real(&most).await?);
-        if most >= T::DTYPE.greatest() {
+        let (rows, own_most) = (lanczos.await?, real(&own_most).await?);
+        if own_most >= T::DTYPE.greatest() || own_most.is_nan() {
             return Err(relaxation.unsuited(&couplings, name).await?);
         }
+        let most = most.await?;
         // Gershgorin's discs bound it.
         relaxation.radius = (MARGIN * greatest_eigenvalue(&rows, 1.0 + most)).min(1.0 + most);
         Ok((relaxation, couplings))
     }
 
     async fn unsuited(&self, couplings: &DeviceMatrix<T>, name: &str) -> Result<Error> {
-        check_finite(self.a.values(), "the matrix").await?;
+        for part in [Some(&self.a.local), self.a.remote_matrix()]
+            .into_iter()
+            .flatten()
+        {
+            check_finite(part.values(), "the matrix").await?;
+        }
         let couplings = couplings.to_host().await?;
         let row = couplings
             .as_slice()
@@ -81,20 +100,22 @@ impl<T: Scalar> Relaxation<T> {
         let message = format!(
             "{name} does not suit a matrix with a zero on its diagonal, as in row {row} of order {}; use ILU, MINRES with \
              Jacobi, or a sparse direct solver",
-            self.a.nrows()
+            self.a.local.nrows()
         );
-        Ok(Error::new(ErrorKind::InvalidInput, message))
+        Ok(Error::invalid(message))
     }
 
     /// Starts making the tridiagonal matrix of D⁻¹·A, in the inner product of |D|, whose `roots` are given.
     fn lanczos(
         &self,
+        ranks: &Ranks,
         roots: &DeviceMatrix<T>,
         couplings: &DeviceMatrix<T>,
     ) -> impl Future<Output = Result<Vec<[f64; 2]>>> + use<T> {
-        let (mut s, n) = (Builder::new(self.a.device()), self.a.nrows());
+        let (mut s, n) = (Builder::among(roots.device(), ranks), roots.nrows());
         let w = s.own(
-            random(self.a.device(), n, 0)
+            ranks
+                .random(roots.device(), n, 0)
                 .cwise_mul(at_least(couplings, ISOLATED))
                 .into(),
         );
@@ -106,7 +127,7 @@ impl<T: Scalar> Relaxation<T> {
         let alive = s.begin_if(beta.finite() & !beta.at_most(T::DTYPE.epsilon().sqrt()));
         s.assign(earlier, v);
         s.assign(v, w / beta);
-        let image = s.times(&self.a, v);
+        let image = s.times_rows(&self.a, v);
         s.assign(w, inverses * image - beta * earlier);
         let alpha = s.dot(roots * v, roots * w);
         s.assign(w, w - alpha * v);
@@ -129,7 +150,7 @@ impl<T: Scalar> Relaxation<T> {
 
     /// D⁻¹·(b − A·x), where an absent `x` is zero.
     fn correction(&self, s: &mut Builder<T>, b: Vector, x: Option<Vector>) -> Expr {
-        let residual = x.map_or(b.into(), |x| b - s.times(&self.a, x));
+        let residual = x.map_or(b.into(), |x| b - s.times_rows(&self.a, x));
         s.input(&self.inverses) * residual
     }
 

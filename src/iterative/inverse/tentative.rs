@@ -1,9 +1,9 @@
 //! The tentative prolongation, which cuts the near-null-space vectors into a piece for each aggregate.
 
-use std::sync::Arc;
-
+use crate::base::scalar::narrow;
 use crate::dense::Word;
-use crate::iterative::vectors::{at_least, narrow, reciprocals, roots};
+use crate::iterative::vectors::{at_least, reciprocals, roots};
+use crate::ranks::Ranks;
 use crate::sparse::Structure;
 use crate::{Device, DeviceMatrix, Result, Scalar, SparseMatrix};
 
@@ -12,7 +12,8 @@ use crate::{Device, DeviceMatrix, Result, Scalar, SparseMatrix};
 pub(super) struct Space<T: Scalar> {
     /// The neighbouring unknowns that make a node.
     pub block: usize,
-    /// The vectors that the matrix nearly annuls. With none, there is one for each unknown of a node, which is constant there.
+    /// The vectors that the matrix nearly annuls. With none, there is one for each unknown of a node, which is constant
+    /// there.
     pub modes: Option<DeviceMatrix<T>>,
 }
 
@@ -26,8 +27,8 @@ pub(super) fn constants<T: Scalar>(device: &Device, nodes: usize, block: usize) 
     DeviceMatrix::hstack(device, columns).into_inner()
 }
 
-/// Makes the columns orthonormal within each aggregate, whose `members` are a column of ones. Where one depends on those before
-/// it, it becomes zero.
+/// Makes the columns orthonormal within each aggregate, whose `members` are a column of ones. Where one depends on
+/// those before it, it becomes zero.
 fn orthonormalize<T: Scalar>(
     modes: &DeviceMatrix<T>,
     members: &SparseMatrix<T>,
@@ -63,10 +64,11 @@ impl<T: Scalar> Space<T> {
         self.modes.as_ref().map_or(self.block, DeviceMatrix::ncols)
     }
 
-    /// The tentative prolongation for so many aggregates of the nodes, and the next level's space. It leaves out the unknowns
-    /// for which `coupled` is zero.
+    /// The tentative prolongation for so many aggregates of the nodes, and the next level's space. It leaves out the
+    /// unknowns for which `coupled` is zero.
     pub async fn tentative(
         &self,
+        ranks: &Ranks,
         (aggregates, count): (&DeviceMatrix<Word>, usize),
         coupled: &DeviceMatrix<T>,
     ) -> Result<(SparseMatrix<T>, Self)> {
@@ -85,10 +87,16 @@ impl<T: Scalar> Space<T> {
                 let modes = modes
                     .clone()
                     .unwrap_or_else(|| constants(device, n / self.block, self.block));
-                let columns = (0..width).map(|k| {
-                    let size = modes.col(k).max_abs().cast::<T>() + narrow::<T>(T::DTYPE.least());
-                    modes.col(k).cwise_mul(coupled) / size
-                });
+                let mut columns = Vec::new();
+                for (k, size) in Vec::from_iter((0..width).map(|k| ranks.max_abs(&modes.col(k))))
+                    .into_iter()
+                    .enumerate()
+                {
+                    columns.push(
+                        modes.col(k).cwise_mul(coupled)
+                            / narrow::<T>(size.await? + T::DTYPE.least()),
+                    );
+                }
                 DeviceMatrix::hstack(device, columns).into_inner()
             }
         };
@@ -104,7 +112,7 @@ impl<T: Scalar> Space<T> {
         }
         let pieces = orthonormalize(&modes, &SparseMatrix::ones(pattern(1).await?));
         let tentative = SparseMatrix::sampled(pattern(width).await?, &pieces);
-        let adjoint = tentative.adjoint_on(&Arc::new(tentative.structure.transposed()));
+        let adjoint = tentative.adjoint_once();
         Ok((
             tentative,
             Self {

@@ -1,7 +1,6 @@
 //! BiCGSTAB, preconditioned on the right.
 
 use crate::iterative::cycle::{Cycle, End};
-use crate::iterative::vectors::random;
 use crate::sparse::script::Arithmetic;
 use crate::{DeviceMatrix, Result, Scalar};
 
@@ -17,7 +16,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
 ) -> Result<(DeviceMatrix<T>, End)> {
     let shadow = match idle {
         0 => r.copy().into_inner(),
-        _ => random(r.device(), r.nrows(), idle as u32),
+        _ => c.system.ranks.random(r.device(), r.nrows(), idle as u32),
     };
     let (r, shadow, epsilon) = (c.s.own(r), c.s.input(&shadow), T::DTYPE.epsilon());
     let [x, best, p, v] = [(); 4].map(|()| c.s.vector_of(r.len, 0.0));
@@ -34,7 +33,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     let overlap = c.s.dot(shadow, v);
     let alpha = c.s.scalar(rho / overlap);
     c.s.set(has_gained, 0.0);
-    c.end_if(!alpha.finite(), End::Breakdown);
+    c.stop_if(!alpha.finite(), End::Breakdown);
     c.s.assign(x, x + alpha * y);
     c.s.assign(r, r - alpha * v);
     let z = c.precondition(r);
@@ -48,7 +47,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     c.s.assign_if(is_whole, x, x + omega * z);
     c.s.assign(r, r - is_whole.select(omega, 0.0) * t);
     let (next, norm) = (c.s.dot(shadow, r), c.s.norm(r));
-    c.end_if(!norm.finite(), End::Breakdown);
+    c.stop_if(!norm.finite(), End::Breakdown);
 
     c.s.set(has_gained, norm.below(least));
     c.s.set(least, has_gained.select(norm, least));
@@ -59,12 +58,12 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     c.s.set(beta, next / rho * (alpha / omega));
     c.s.set(rho, next);
     c.step(norm);
-    c.end_if(
+    c.stop_if(
         !beta.finite() | next.abs().at_most(norm * epsilon.powi(2)),
         End::Breakdown,
     );
     // After so high a peak, rounding would hide most of any further gain.
-    c.end_if(
+    c.stop_if(
         least.below(norm * epsilon.powf(2.0 / 3.0)) | deadline.below(c.count),
         End::Full,
     );

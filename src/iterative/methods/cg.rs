@@ -4,8 +4,8 @@ use crate::iterative::cycle::{Cycle, End};
 use crate::sparse::script::Arithmetic;
 use crate::{DeviceMatrix, Result, Scalar};
 
-/// After a breakdown the last iterate may be worth nothing. If it `keeps_best`, which takes one more vector, it then gives the
-/// one with the least residual.
+/// After a breakdown the last iterate may be worth nothing. If it `keeps_best`, which takes one more vector, it then
+/// gives the one with the least residual.
 pub(in crate::iterative) async fn run<T: Scalar>(
     mut c: Cycle<'_, T>,
     r: DeviceMatrix<T>,
@@ -39,7 +39,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     // The matrix and the preconditioner may each be definite with either sign.
     for (form, last) in [(rz, last_rz), (pq, last_pq)] {
         let keeps_sign = is_first | !(form / last).at_most(0.0);
-        c.end_if(
+        c.stop_if(
             !(form.finite() & !form.abs().at_most(0.0) & keeps_sign),
             End::Breakdown,
         );

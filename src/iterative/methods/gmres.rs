@@ -1,14 +1,13 @@
 //! One cycle of GMRES, preconditioned on the right.
 //!
-//! An iteration needs only the latest of the Hessenberg matrix's rotations, and one inner product with the residual's direction
-//! gives that. So the device keeps that direction, and none of the earlier rotations.
+//! An iteration needs only the latest of the Hessenberg matrix's rotations, and one inner product with the residual's
+//! direction gives that. So the device keeps that direction, and none of the earlier rotations.
 
 use num_complex::Complex;
 
 use super::hessenberg::Hessenberg;
-use crate::ir::script::Sweep;
+use crate::base::scalar::narrow;
 use crate::iterative::cycle::{Cycle, End};
-use crate::iterative::vectors::narrow;
 use crate::sparse::script::Arithmetic;
 use crate::{DeviceMatrix, Result, Scalar};
 
@@ -19,11 +18,11 @@ pub(in crate::iterative) async fn run<T: Scalar>(
 ) -> Result<(DeviceMatrix<T>, End)> {
     let (n, device, epsilon) = (r.nrows(), r.device().clone(), T::DTYPE.epsilon());
     let (vectors, stage, j) = (
-        vectors.min(n).min(c.system.max_iterations),
+        vectors.min(c.system.shape.1).min(c.system.max_iterations),
         c.stage,
         c.count,
     );
-    let w = c.s.own(r);
+    let (w, ranks) = (c.s.own(r), c.system.ranks.clone());
     let (basis, hessenberg) = (
         c.s.columns(w.len, vectors),
         c.s.columns(vectors as u32 + 1, vectors),
@@ -42,21 +41,14 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     c.s.assign(w, image);
     let (above, size) = (c.s.dot(direction, w), c.s.norm(w));
     let (count, column) = (c.s.scalar(j + 1.0), hessenberg.at(j));
-    c.s.sweep(Sweep::Orthogonalize {
-        basis: basis.operand,
-        count,
-        w,
-        column,
-        size,
-        norm: below,
-    });
+    c.s.orthogonalize((basis, count), w, column, [size, below]);
     let pivot = c.s.scalar(above.abs().hypot(below));
-    c.end_if(!(size * epsilon).below(pivot), End::Breakdown);
+    c.stop_if(!(size * epsilon).below(pivot), End::Breakdown);
     c.s.set(cos, above / pivot);
     c.s.set(sin, below / pivot);
     c.s.set(residual, residual * sin);
     c.step(residual);
-    c.end_if(!j.below(vectors as f64), End::Full);
+    c.stop_if(!j.below(vectors as f64), End::Full);
 
     let (run, state, end) = c.run(top).await?;
     let count = state.get(j) as usize;
@@ -69,10 +61,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     for j in 0..count {
         let column =
             (0..=j).map(|i| Complex::new(found[(i, j)].re_im().0, found[(i, j)].re_im().1));
-        if problem
-            .push(column.collect(), found[(j + 1, j)].re_im().0, epsilon)
-            .is_none()
-        {
+        if !problem.push(column.collect(), found[(j + 1, j)].re_im().0, epsilon) {
             break;
         }
     }
@@ -83,7 +72,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
         x = stage
             .weights()
             .map_or(x.clone(), |weights| x.cwise_div(weights).into_inner());
-        x = stage.inverse.apply(x).await?;
+        x = stage.inverse.apply(&ranks, x).await?;
     }
     Ok((x, end))
 }

@@ -28,16 +28,20 @@ impl Hessenberg {
         }
     }
 
-    /// Adds a column, with `below` under its diagonal, and gives the norm of the residual. Refuses a
+    /// Adds a column, with `below` under its diagonal, and returns whether it did. Refuses a
     /// column that is not finite, or that leaves the triangle singular up to `epsilon`.
-    pub fn push(&mut self, mut column: Vec<Wide>, below: f64, epsilon: f64) -> Option<f64> {
+    pub fn push(&mut self, mut column: Vec<Wide>, below: f64, epsilon: f64) -> bool {
         let size = column.iter().fold(below, |size, h| size.hypot(h.norm()));
         for (i, &(cos, sin)) in self.rotations.iter().enumerate() {
             let (x, y) = (column[i], column[i + 1]);
             (column[i], column[i + 1]) = (cos.conj() * x + sin * y, cos * y - sin * x);
         }
         let j = self.columns.len();
-        let pivot = Some(column[j].norm().hypot(below)).filter(|&pivot| pivot > epsilon * size)?;
+        let Some(pivot) =
+            Some(column[j].norm().hypot(below)).filter(|&pivot| pivot > epsilon * size)
+        else {
+            return false;
+        };
         let (cos, sin, top) = (column[j] / pivot, below / pivot, self.rhs[j]);
         (column[j], self.rhs[j]) = (pivot.into(), cos.conj() * top);
         self.rhs.push(-sin * top);
@@ -45,7 +49,7 @@ impl Hessenberg {
         self.columns.push(column);
         self.sizes.push(size);
         self.residuals.push(sin * top.norm());
-        Some(sin * top.norm())
+        true
     }
 
     /// The solution that uses only the first `count` columns.

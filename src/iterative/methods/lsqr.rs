@@ -2,10 +2,10 @@
 //!
 //! The bidiagonalization's right vectors v are orthonormal in the inner product of M, and p is M·v.
 
+use crate::base::scalar::narrow;
 use crate::ir::script::Expr;
 use crate::iterative::cycle::{Cycle, End, Goal};
 use crate::iterative::system::System;
-use crate::iterative::vectors::narrow;
 use crate::sparse::script::Arithmetic;
 use crate::{DeviceMatrix, Result, Scalar};
 
@@ -14,7 +14,7 @@ use crate::{DeviceMatrix, Result, Scalar};
 /// Unless A is tall, an exact solution is likely, and a small gradient may only mean that A is
 /// ill-conditioned. So it must be as small as rounding makes it.
 pub(in crate::iterative) fn depth<T: Scalar>(system: &System<T>, goal: Goal) -> f64 {
-    let ((rows, cols), epsilon) = (system.a.shape(), T::DTYPE.epsilon());
+    let ((rows, cols), epsilon) = (system.shape, T::DTYPE.epsilon());
     let ceiling = if rows > cols { 1.0 } else { 16.0 * epsilon };
     goal.depth.clamp(epsilon, ceiling)
 }
@@ -57,10 +57,10 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     c.step(phi_bar);
     // While heavy rows keep the residual large, they make the other rows' gradient look small.
     let depth = (Expr::from(depth) / (phi_bar * c.excess).max(1.0)).max(epsilon);
-    c.end_if((cos.abs() * p_norm).at_most(depth * a_norm), End::Flat);
+    c.stop_if((cos.abs() * p_norm).at_most(depth * a_norm), End::Flat);
     c.s.end_if(begun);
 
-    c.end_if(!(alpha.finite() & !alpha.at_most(0.0)), End::Breakdown);
+    c.stop_if(!(alpha.finite() & !alpha.at_most(0.0)), End::Breakdown);
     c.s.set(rho_bar, has_begun.select(rho_bar, alpha));
     c.s.set(has_begun, 1.0);
     c.s.assign(x, x + stride * w);
@@ -71,7 +71,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     let norm = c.s.norm(u);
     c.s.set(beta, norm);
     c.s.set(stride, 0.0);
-    c.end_if(!beta.finite(), End::Breakdown);
+    c.stop_if(!beta.finite(), End::Breakdown);
 
     let (run, state, end) = c.run(top).await?;
     let x = run.get(x) + run.get(w) * narrow::<T>(state.get(stride));

@@ -1,6 +1,7 @@
 //! MINRES, by the recurrences of Paige and Saunders.
 //!
-//! Those give the residual's norm in the inner product of M⁻¹. The rule needs the plain one, so the residual itself is carried along.
+//! Those give the residual's norm in the inner product of M⁻¹. The rule needs the plain one, so the residual itself is
+//! carried along.
 
 use crate::iterative::cycle::{Cycle, End};
 use crate::sparse::script::Arithmetic;
@@ -29,7 +30,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
         has_begun.select(sign, form.below(0.0).select(-1.0, 1.0)),
     );
     let root = c.s.scalar(is_spent.select(1.0, (sign * form).sqrt()));
-    c.end_if(!(root.finite() & !root.at_most(0.0)), End::Breakdown);
+    c.stop_if(!(root.finite() & !root.at_most(0.0)), End::Breakdown);
     let beta = c.s.scalar(length * root);
 
     let begun = c.s.begin_if(has_begun);
@@ -40,7 +41,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     c.s.set(delta_bar, cos * beta * -1.0);
     c.s.set(a_norm, a_norm.max(alpha.hypot(beta)));
     // A·r is then only rounding, so r lies in the null space.
-    c.end_if(
+    c.stop_if(
         !(a_norm * (16.0 * T::DTYPE.epsilon())).below(gamma_bar.hypot(delta_bar)),
         End::Breakdown,
     );
@@ -59,7 +60,7 @@ pub(in crate::iterative) async fn run<T: Scalar>(
     let weighed = c.s.weighed(c.stage.weights(), r);
     let norm = c.s.norm(weighed);
     c.step(norm);
-    c.end_if(is_spent, End::Reached);
+    c.stop_if(is_spent, End::Reached);
     c.s.end_if(begun);
 
     c.s.set(phi_bar, has_begun.select(phi_bar, beta));

@@ -25,7 +25,7 @@ use crate::runtime::channel::submission::{
 use crate::runtime::completion::block::Waiter;
 use crate::runtime::memory::Memory;
 use crate::runtime::sync::{in_job, in_trace};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A command that is being given its operands, each at the index where its [`Opcode`] lists it.
 ///
@@ -82,13 +82,13 @@ impl<'a> Command<'a> {
 
     /// Gives a command of [`Opcode::Procedure`] its procedure.
     pub fn attach(&mut self, procedure: Arc<dyn Procedure>) {
-        self.extra.procedure = Some(procedure::erase(Arc::clone(&procedure)));
+        self.extra.attachment = Some(procedure::erase(Arc::clone(&procedure)));
         (self.procedure, self.header.has_extra) = (Some(procedure), true);
     }
 
-    /// Gives the command what its call carries as a [procedure](crate::ir::Call::procedure).
-    pub fn carry(&mut self, procedure: Arc<dyn Any + Send + Sync>) {
-        (self.extra.procedure, self.header.has_extra) = (Some(procedure), true);
+    /// Gives the command its call's [attachment](crate::ir::Call::attachment).
+    pub fn carry(&mut self, attachment: Arc<dyn Any + Send + Sync>) {
+        (self.extra.attachment, self.header.has_extra) = (Some(attachment), true);
     }
 
     /// Lets up to so many items join the command, each of which weighs as much as a command.
@@ -218,28 +218,19 @@ impl<'a> Command<'a> {
         self.always_run();
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand(&mut self, index: usize, handle: Option<&Handle>, view: &View, access: Access) {
         let Ok(index) = u16::try_from(index) else {
-            let message = "an operation takes at most 65,536 operands";
-            return self.refuse(Error::new(ErrorKind::InvalidInput, message));
+            return self.refuse(Error::invalid("an operation takes at most 65,536 operands"));
         };
         let mut view = *view;
         if let Some(handle) = handle {
-            if handle.device() != self.device {
-                return self.refuse(mismatch("an operand", handle.device(), self.device));
-            }
-            if let Some(traced) = &mut self.traced {
-                traced.push((index, handle.clone(), view, access));
-                if trace::has_written(handle) {
-                    return;
-                }
-            }
-            if self.is_rejected || handle.is_poisoned() {
-                if self.is_rejected && access != Access::Read {
-                    handle.poison();
-                }
-                return self.refuse(handle.fault().unwrap_or_else(backpressure::overloaded));
+            let is_usual = handle.device() == self.device
+                && !handle.is_poisoned()
+                && !self.is_rejected
+                && self.traced.is_none();
+            if !is_usual && !self.takes_unusual(index, handle, view, access) {
+                return;
             }
             view.space = handle.space();
         }
@@ -248,6 +239,29 @@ impl<'a> Command<'a> {
         if view.address != 0 {
             self.parts.push(Part::Offset(index, view.address));
         }
+    }
+
+    /// Traces or refuses an operand, as it needs. Returns whether it is still to be a part of the command.
+    #[cold]
+    fn takes_unusual(&mut self, index: u16, handle: &Handle, view: View, access: Access) -> bool {
+        if handle.device() != self.device {
+            self.refuse(mismatch("an operand", handle.device(), self.device));
+            return false;
+        }
+        if let Some(traced) = &mut self.traced {
+            traced.push((index, handle.clone(), view, access));
+            if trace::has_written(handle) {
+                return false;
+            }
+        }
+        if self.is_rejected && access != Access::Read {
+            handle.poison();
+        }
+        let is_sound = !self.is_rejected && !handle.is_poisoned();
+        if !is_sound {
+            self.refuse(handle.fault().unwrap_or_else(backpressure::overloaded));
+        }
+        is_sound
     }
 
     /// Makes the command fail without a launch.

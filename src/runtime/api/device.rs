@@ -8,6 +8,7 @@ use super::fork;
 use crate::backend::interface::{Backend, Compiled};
 use crate::ir::Space;
 use crate::ir::program::Code;
+use crate::runtime::execute::own_queue::OwnQueue;
 use crate::runtime::execute::reactor;
 use crate::runtime::execute::shared::Shared;
 use crate::runtime::memory::{Block, Registration, Reservation};
@@ -99,6 +100,16 @@ impl Device {
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.shared
+    }
+
+    /// Fails in a child that was forked after the device was opened.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.shared().process.check()
+    }
+
+    /// Opens a queue for the calling thread.
+    pub(crate) fn own_queue(&self) -> Result<OwnQueue> {
+        OwnQueue::new(self.shared())
     }
 
     /// Whether this is a GPU.

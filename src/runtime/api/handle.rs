@@ -46,7 +46,8 @@ impl Handle {
         Self::new_in(device, bytes, Space::Device)
     }
 
-    /// Names a new buffer. Unless `space` is pooled, its first command [imports](super::command::Command::import) its memory.
+    /// Names a new buffer. Unless `space` is pooled, its first command [imports](super::command::Command::import) its
+    /// memory.
     #[inline]
     pub fn new_in(device: &Device, bytes: usize, space: Space) -> Self {
         Self::named(device, bytes, space, false)
@@ -66,7 +67,7 @@ impl Handle {
         let message = "a write could not go to the matrix's adopted memory, which is unchanged: a clone, a view, \
                        a loan or a running solve shared it, or the write needed a layout without gaps; \
                        drop those first, or `copy` what is to be kept, and adopt the memory again";
-        (self.0.is_misplaced).then(|| Error::new(ErrorKind::InvalidInput, message))
+        (self.0.is_misplaced).then(|| Error::invalid(message))
     }
 
     #[inline]
@@ -89,6 +90,7 @@ impl Handle {
         self.0.space
     }
 
+    #[inline]
     pub(crate) fn key(&self) -> Key {
         self.0.key
     }
@@ -125,10 +127,12 @@ impl Handle {
         Arc::downgrade(&self.0) as _
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.0.bytes
     }
 
+    #[inline]
     pub fn device(&self) -> &Device {
         &self.0.device
     }
@@ -138,6 +142,7 @@ impl Handle {
     ///
     /// Adopted memory counts even if it is poisoned, so that a write to it fails, and does not succeed in
     /// new storage where its user would not look. So does a traced buffer, which its trace can write.
+    #[inline]
     pub fn is_unique(&self) -> bool {
         let alone = Arc::strong_count(&self.0) == 1 || is_disabled(Mechanism::CopyOnWrite);
         let unique = alone && self.space() != Space::Viewed;
@@ -151,7 +156,7 @@ pub(super) fn escaped() -> Error {
     let message = "a traced value has escaped: it has no contents outside the closure of `Program::compile`, \
                    `repeat` or `scan` that made it, nor on another thread; return it from that closure \
                    instead, and there write only to a clone of a matrix that is captured";
-    Error::new(ErrorKind::InvalidInput, message)
+    Error::invalid(message)
 }
 
 /// The error of an operand that is on another device than its command.

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 
 use async_task::FallibleTask;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tracing::Instrument;
 
 use super::command::Command;
@@ -82,6 +83,12 @@ impl<T: Send + 'static> Job<T> {
         device: &Device,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Self {
+        // A solver's future has tens of kilobytes, which a debug build would copy on the stack many times.
+        Self::start_boxed(device, work.boxed())
+    }
+
+    #[track_caller]
+    fn start_boxed(device: &Device, work: BoxFuture<'static, Result<T>>) -> Self {
         let (mut gate, mut refusal, location) = (None, None, call_site::current());
         with_current(|current| {
             let mut command = Command::new(device, Opcode::Nop, Dtype::F32);

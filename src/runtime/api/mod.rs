@@ -11,7 +11,7 @@ pub(super) mod handle;
 pub(super) mod job;
 mod limits;
 pub(super) mod op;
-mod open;
+pub(super) mod open;
 mod precision;
 pub(super) mod stream;
 pub(crate) mod trace;

@@ -20,6 +20,8 @@ use crate::runtime::completion::block::Waiter;
 /// Dropping or forgetting an `Op` is safe and does not wait. Work is skipped if, when its turn
 /// comes, no handle and no queued operation can see its result.
 ///
+/// [The manual](crate::manual::p01_guide#op-work-that-has-started) introduces it.
+///
 /// # Examples
 ///
 /// ```

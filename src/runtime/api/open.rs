@@ -36,7 +36,7 @@ impl Choice {
             "cuda" => Ok(Self::Cuda(0)),
             _ => ordinal().map(Self::Cuda).ok_or_else(|| {
                 let message = format!("{VARIABLE} is {text:?}; it must be cpu, cuda or cuda:N");
-                Error::new(ErrorKind::InvalidInput, message)
+                Error::invalid(message)
             }),
         }
     }
@@ -107,7 +107,7 @@ fn claim_driver() -> Result<()> {
 }
 
 /// Runs `work` on a new thread. Loading the driver takes most of a second, which an executor's thread does not have.
-async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     claim_driver()?;

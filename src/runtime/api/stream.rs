@@ -14,7 +14,7 @@ use super::handle::Handle;
 use super::op::Op;
 use crate::backend::procedure::Procedure;
 use crate::runtime::completion::block::Waiter;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// An ordered chain of work.
 ///
@@ -115,10 +115,7 @@ impl IntoFuture for &Stream {
         if Enclosing::contains(&self.token) {
             let message = "a stream cannot be awaited from within a solve that is on it: the stream \
                            waits for that solve";
-            return Op::new(
-                (),
-                Waiter::failed(Error::new(ErrorKind::InvalidInput, message)),
-            );
+            return Op::new((), Waiter::failed(Error::invalid(message)));
         }
         Op::new((), self.token.written())
     }

@@ -90,7 +90,7 @@ pub(crate) fn run(device: &Device, closure: impl FnOnce()) -> Result<Trace> {
         }
     });
     let trace = CURRENT.replace(outer).expect("the trace is this thread's");
-    let unfinished = || misuse("a panic left a loop of the program unfinished");
+    let unfinished = || Error::invalid("a panic left a loop of the program unfinished");
     match fault.or_else(|| (!trace.loops.is_empty()).then(unfinished)) {
         Some(error) => Err(error.at(call_site::current())),
         None => Ok(trace),
@@ -118,12 +118,8 @@ pub(crate) fn has_written(handle: &Handle) -> bool {
     is_running() && with(|trace| trace.values.contains_key(&handle.key()))
 }
 
-fn misuse(message: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
 fn no_contents() -> Error {
-    misuse(
+    Error::invalid(
         "a traced value has no contents yet, so it cannot be downloaded, lent, moved to another device or \
          given to an iterative solve; return it from the program's closure instead",
     )
@@ -156,7 +152,7 @@ pub(super) fn record(
         constants: [Complex::ZERO; 2],
         operands: Vec::new(),
         batch: (header.count > 1 || header.has_status).then_some((header.count, header.has_status)),
-        procedure: extra.procedure.take(),
+        attachment: extra.attachment.take(),
         status: None,
         site: header.location,
     };
@@ -171,7 +167,11 @@ pub(super) fn record(
     with(|trace| trace.add(step, operands));
     let message = "a traced value cannot be awaited: the steps of a program run only when it is called; \
                    return the value from its closure instead";
-    Waiter::failed(fault.unwrap_or_else(|| misuse(message)).at(header.location))
+    Waiter::failed(
+        fault
+            .unwrap_or_else(|| Error::invalid(message))
+            .at(header.location),
+    )
 }
 
 /// The type of an operand's elements. Integers count as `f32`.
@@ -221,7 +221,7 @@ impl Trace {
         }
         let message = "a program has at most 65,536 steps; write its loops with `repeat` or `scan`, whose \
                        steps count once";
-        fail(misuse(message), site);
+        fail(Error::invalid(message), site);
     }
 
     fn name(&mut self, handle: &Handle, value: Id) {
@@ -376,7 +376,10 @@ impl Trace {
         }
         for (handle, value, access) in written {
             if handle.space() == Space::Adopted {
-                fail(misuse("a program cannot write to adopted memory"), site);
+                fail(
+                    Error::invalid("a program cannot write to adopted memory"),
+                    site,
+                );
             }
             if access == Access::Write {
                 handle.mark_traced();
@@ -412,7 +415,7 @@ impl Trace {
         if (self.loops.last()).is_some_and(|(_, written)| written.iter().any(is_kept)) {
             let message = "a traced value has escaped from the body of a loop, which is traced only once; make \
                            all that the body changes a part of the loop's state";
-            fail(misuse(message), site);
+            fail(Error::invalid(message), site);
         }
     }
 

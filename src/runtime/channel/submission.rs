@@ -162,8 +162,8 @@ pub(crate) struct Extra {
     pub refusal: Option<Error>,
     /// The name of the gate that the command waits at.
     pub gate: Option<Key>,
-    /// The call's [procedure](crate::ir::Call::procedure).
-    pub procedure: Option<Arc<dyn Any + Send + Sync>>,
+    /// The call's [attachment](crate::ir::Call::attachment).
+    pub attachment: Option<Arc<dyn Any + Send + Sync>>,
     /// A value that lives for as long as a buffer carries the command's own failure.
     pub kept: Option<Arc<dyn Any + Send + Sync>>,
     pub profile: Option<Box<Profile>>,

@@ -180,6 +180,7 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
+    #[inline]
     pub(crate) fn new(block: Arc<CompletionBlock>, bit: u64, collects: bool) -> Self {
         Self {
             block,
@@ -263,10 +264,17 @@ impl Clone for Waiter {
 }
 
 impl Drop for Waiter {
+    #[inline]
     fn drop(&mut self) {
-        if (self.key.is_none() && !self.collects) || !self.block.process.is_current() {
-            return;
+        if (self.key.is_some() || self.collects) && self.block.process.is_current() {
+            self.withdraw();
         }
+    }
+}
+
+impl Waiter {
+    /// Takes back the waker, and gives up the download.
+    fn withdraw(&mut self) {
         let mut contents = self.block.contents.lock();
         let key = self.key.filter(|_| !self.is_complete());
         let waker = key.map(|key| contents.wakers.remove(key as usize));

@@ -58,6 +58,12 @@ pub(crate) fn reactor_sleep(quiet: Duration) -> Option<Duration> {
     (quiet >= spin).then(|| Duration::from_millis(1).min(quiet / 200))
 }
 
+/// As [`reactor_sleep`], for a communicator's thread. It yields between polls, since ranks may share cores, and polls
+/// for longer, since MPI moves data only then.
+pub(crate) fn rank_sleep(waited: Duration) -> Option<Duration> {
+    (waited >= Duration::from_millis(20)).then(|| Duration::from_millis(1).min(waited / 200))
+}
+
 /// How a thread that posts to a mailbox retries a taken lock. It soon keeps away for microseconds, since each try
 /// takes the lock's cache line from the thread that holds it.
 pub(crate) fn sender_retries() -> Retries {

@@ -18,6 +18,8 @@ use crate::runtime::memory::{Block, Memory};
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
 use crate::{Error, ErrorKind, Result};
 
+const UNWRITTEN: &str = "an input was never computed";
+
 /// A buffer's place in the scheduler's buffer table.
 pub(crate) type BufferId = u32;
 
@@ -98,7 +100,11 @@ impl InFlight {
 
     /// The error of a command that reads what was never written. Propagation finds the real cause.
     pub fn unwritten_input() -> Error {
-        Error::new(ErrorKind::Backend, "an input was never computed")
+        Error::new(ErrorKind::Backend, UNWRITTEN)
+    }
+
+    pub fn is_unwritten_input(error: &Error) -> bool {
+        error.message() == UNWRITTEN
     }
 
     pub fn report_bytes(&self) -> usize {
@@ -119,7 +125,8 @@ impl InFlight {
         (self.reports.as_ref()).map_or(0, |block| block.address() + offset)
     }
 
-    /// Adds a copy of the call of the command at this position in the list. The copy gets its report, and takes its procedure.
+    /// Adds a copy of the call of the command at this position in the list. The copy gets its report, and takes its
+    /// attachment.
     #[inline]
     pub fn push(&mut self, position: usize, call: &mut Call, uses: &[Use]) -> &mut Call {
         let (report, (all, ranges)) = (self.report_address(position), &mut self.uses);
@@ -127,7 +134,7 @@ impl InFlight {
         all.extend_from_slice(uses);
         self.calls.push_mut(Call {
             report,
-            procedure: call.procedure.take(),
+            attachment: call.attachment.take(),
             args: call.args.clone(),
             ..*call
         })

@@ -135,14 +135,16 @@ impl Launcher {
             .fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Refuses the calls that read an unwritten output, and moves the others to the front.
+    /// Refuses the calls that need an unwritten output, and moves the others to the front.
     fn drop_unwritten(&mut self, group: &mut [Call], work: &mut InFlight) -> usize {
         let mut runnable = 0;
         for index in 0..group.len() {
             let call = &group[index];
-            if (work.uses_of(call).iter())
-                .any(|used| used.access.reads() && self.unwritten.contains_key(&used.buffer))
-            {
+            if (work.uses_of(call).iter()).any(|used| {
+                used.access.reads()
+                    && !call.is_side(used.operand)
+                    && self.unwritten.contains_key(&used.buffer)
+            }) {
                 self.refuse(call, InFlight::unwritten_input(), work);
             } else {
                 for used in work
@@ -216,12 +218,12 @@ impl Launcher {
 }
 
 /// Lends scratch for as long as a launch list is in flight.
-struct Lender<'a> {
-    shared: &'a Shared,
+pub(super) struct Lender<'a> {
+    pub shared: &'a Shared,
     /// Whether the launch may wait for memory. It may not on the urgent queue, whose thread may be the
     /// one that gives memory back.
-    may_wait: bool,
-    blocks: &'a mut Vec<Block>,
+    pub may_wait: bool,
+    pub blocks: &'a mut Vec<Block>,
 }
 
 impl Budget for Lender<'_> {

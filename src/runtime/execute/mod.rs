@@ -5,5 +5,6 @@ pub(super) mod in_flight;
 mod job_queue;
 pub(super) mod job_threads;
 pub(super) mod launcher;
+pub(super) mod own_queue;
 pub(super) mod reactor;
 pub(super) mod shared;

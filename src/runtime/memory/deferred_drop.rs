@@ -17,7 +17,7 @@ statics! {
     static TASKS: Mutex<Option<(Process, Vec<Task>)>> = Mutex::new(None);
 }
 
-/// Runs `task`, which must not panic, soon.
+/// Runs `task` soon. If it panics, later tasks still run.
 pub(crate) fn defer(task: impl FnOnce() + Send + 'static) {
     let mut tasks = TASKS.lock();
     // A forked child has no such thread, and the parent's tasks are not its to do.
@@ -55,7 +55,7 @@ impl<T: Send + 'static> Deref for Deferred<T> {
 impl<T: Send + 'static> Drop for Deferred<T> {
     fn drop(&mut self) {
         if let Some(value) = self.0.take().filter(|_| std::mem::needs_drop::<T>()) {
-            defer(move || _ = catch_unwind(AssertUnwindSafe(|| drop(value))));
+            defer(move || drop(value));
         }
     }
 }
@@ -82,6 +82,6 @@ fn run_tasks() {
             return;
         };
         drop(tasks);
-        task();
+        _ = catch_unwind(AssertUnwindSafe(task));
     }
 }

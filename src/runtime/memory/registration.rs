@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::backend::interface::Backend;
 use crate::{Result, Scalar};
 
-/// A `Vec` that the back end has page-locked. Making one and dropping one both call the driver, which may wait for the device.
+/// A `Vec` that the back end has page-locked. Making one and dropping one both call the driver, which may wait for the
+/// device.
 pub(crate) struct Registration<T> {
     data: Vec<T>,
     backend: Arc<dyn Backend>,

@@ -36,7 +36,7 @@ pub(super) fn admit(
         if header.has_extra {
             let mut extra = extras.next().unwrap_or_default();
             (record.profile, record.kept) = (extra.profile.take(), extra.kept.take());
-            (record.call.procedure, gate) = (extra.procedure.take(), extra.gate);
+            (record.call.attachment, gate) = (extra.attachment.take(), extra.gate);
             record.members = extra.members.take();
             take_extra(extra, &named, &mut record, buffers);
         }
@@ -80,7 +80,9 @@ fn decode(parts: &[Part], record: &mut Record, named: &mut Named) {
                     "operand {index} is set twice"
                 );
                 call.args.set(index.into(), operand.view());
-                named.extend(operand.key.map(|key| (key, index, operand.access)));
+                if let Some(key) = operand.key {
+                    named.push((key, index, operand.access));
+                }
             }
             Part::Offset(index, bytes) => call.args[usize::from(index)].address = bytes,
             Part::Constant(index, value) => call.constants[usize::from(index)] = value,

@@ -142,7 +142,7 @@ impl<'a> Allocator<'a> {
             return Err(error.clone());
         }
         if lacks_input {
-            return Err(InFlight::unwritten_input());
+            self.make_up_inputs(record)?;
         }
         (record.buffers(Access::writes)).try_for_each(|output| self.prepare_output(output))?;
         if record.returns == Returns::Address {
@@ -175,6 +175,28 @@ impl<'a> Allocator<'a> {
                 }
             }
             work.downloads.push((position, memory));
+        }
+        Ok(())
+    }
+
+    /// Gives memory to the sides of a selection that were never written, so that it can run. Any other such input is an
+    /// error.
+    #[cold]
+    fn make_up_inputs(&mut self, record: &Record) -> Result<()> {
+        for used in record.operand_uses().filter(|used| used.access.reads()) {
+            let (buffer, view) = (
+                &self.buffers[used.buffer],
+                &record.call.args[usize::from(used.operand)],
+            );
+            if !buffer.is_unwritten {
+                continue;
+            }
+            let end = (view.address as usize).saturating_add(view.span(record.call.count));
+            if !record.call.is_side(used.operand) || (buffer.address == 0 && buffer.bytes < end) {
+                return Err(InFlight::unwritten_input());
+            }
+            self.prepare_output(used.buffer)?;
+            self.buffers[used.buffer].is_unwritten = true;
         }
         Ok(())
     }

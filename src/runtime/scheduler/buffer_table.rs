@@ -93,16 +93,23 @@ impl BufferTable {
     /// Finds the buffer of a handle. One that is new gets this size and space.
     #[inline]
     pub fn find(&mut self, key: Key, bytes: usize, space: Space) -> BufferId {
-        *self.held.entry(key).or_insert_with(|| {
-            self.buffers.insert(Buffer {
-                bytes,
-                space,
-                has_handle: true,
-                users: 1,
-                readers: 1,
-                ..Buffer::default()
-            }) as BufferId
-        })
+        match self.held.get(&key) {
+            Some(&id) => id,
+            None => self.create(key, bytes, space),
+        }
+    }
+
+    fn create(&mut self, key: Key, bytes: usize, space: Space) -> BufferId {
+        let id = self.buffers.insert(Buffer {
+            bytes,
+            space,
+            has_handle: true,
+            users: 1,
+            readers: 1,
+            ..Buffer::default()
+        }) as BufferId;
+        self.held.insert(key, id);
+        id
     }
 
     /// Makes a buffer with no handle, for one command to use.

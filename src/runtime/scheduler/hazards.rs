@@ -39,9 +39,11 @@ impl Hazards {
             Access::Follow => Mechanism::StreamOrder,
             Access::Read | Access::Update => Mechanism::ReadAfterWrite,
         });
-        before.extend(
-            writer.filter(|link| is_live(link) && !is_ignored && before.last() != Some(link)),
-        );
+        if let Some(link) =
+            writer.filter(|link| is_live(link) && !is_ignored && before.last() != Some(link))
+        {
+            before.push(link);
+        }
         if access != Access::Read {
             *writer = Some(new);
             if !readers.is_empty() && !is_disabled(Mechanism::WriteAfterRead) {

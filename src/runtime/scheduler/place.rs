@@ -89,7 +89,8 @@ pub(crate) struct Placement {
     queues: [Queue; QUEUES],
     /// The commands that the last one to be issued has made ready. They go first, so a chain stays whole.
     followers: Vec<u32>,
-    /// The claims on lanes. They are in program order, so that a job's later steps, which free memory, come before new jobs.
+    /// The claims on lanes. They are in program order, so that a job's later steps, which free memory, come before new
+    /// jobs.
     claims: BinaryHeap<Reverse<(u64, Claim)>>,
     groups: HashMap<u64, VecDeque<u32>>,
 }

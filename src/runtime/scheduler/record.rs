@@ -14,7 +14,7 @@ use crate::runtime::channel::profiling::Profile;
 use crate::runtime::channel::submission::{
     ALWAYS_RUNS, Access, FROM_JOB, Header, Members, Returns,
 };
-use crate::runtime::execute::in_flight::{BufferId, Use};
+use crate::runtime::execute::in_flight::{BufferId, InFlight, Use};
 use crate::runtime::memory::block_size;
 use crate::{Error, ErrorKind};
 
@@ -111,7 +111,7 @@ impl Record {
     pub fn clear(&mut self) {
         self.uses.clear();
         (self.refusal, self.kept, self.profile, self.members) = Default::default();
-        self.call.procedure = None;
+        self.call.attachment = None;
     }
 
     /// The bytes of the command's download or inline download, if it has either.
@@ -209,10 +209,19 @@ impl Record {
         report: &Report,
         buffers: &mut BufferTable,
     ) -> Option<Error> {
-        let counts = |used: &&Use| {
-            used.access.reads()
-                && (report.ignored == 0 || u32::from(used.operand) != report.ignored)
+        // A selection that could not run has chosen neither side, so they count only if nothing else stopped it.
+        let is_failed_condition = |used: &Use| {
+            let is_condition = used.access.reads() && !self.call.is_side(used.operand);
+            is_condition && buffers[used.buffer].failure.is_some()
         };
+        let is_unrun = self.refusal.as_ref().is_some_and(|error| {
+            !InFlight::is_unwritten_input(error) || self.uses.iter().any(is_failed_condition)
+        });
+        let is_left_out = |operand: u16| {
+            (report.ignored != 0 && u32::from(operand) == report.ignored)
+                || (is_unrun && self.call.is_side(operand))
+        };
+        let counts = |used: &&Use| used.access.reads() && !is_left_out(used.operand);
         let inherited = (self.uses.iter().filter(counts))
             .filter_map(|used| buffers[used.buffer].failure.clone())
             .filter(|failure| !(failure.is_readable && self.call.is_lenient()));

@@ -16,7 +16,8 @@ pub(crate) use crate::base::locks::{Mutex, MutexGuard};
 #[derive(Default)]
 pub(crate) struct Condvar {
     inner: std::sync::Condvar,
-    /// The number of sleeping threads. It goes up under the mutex, so whoever changes the condition afterwards sees that.
+    /// The number of sleeping threads. It goes up under the mutex, so whoever changes the condition afterwards sees
+    /// that.
     sleepers: AtomicU32,
 }
 

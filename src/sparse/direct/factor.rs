@@ -7,9 +7,7 @@ use crate::backend::sparse_direct::{Decomposition, Factorization, Form, Task, Ta
 use crate::dense::Operation;
 use crate::ir::Opcode;
 use crate::runtime::{Deferred, Waiter, trace};
-use crate::{
-    DeviceMatrix, DeviceScalar, Error, ErrorKind, Op, Scalar, Side, SparseEngine, SparseMatrix,
-};
+use crate::{DeviceMatrix, DeviceScalar, Error, Op, Scalar, Side, SparseEngine, SparseMatrix};
 
 #[derive(Clone)]
 pub(super) struct Factor<T: Scalar> {
@@ -86,7 +84,7 @@ impl<T: Scalar> Factor<T> {
         if trace::has_written(&self.values.handle) {
             let message = "a program cannot factor a sparse matrix whose values are traced; factor it outside \
                            the closure, and solve inside";
-            operation.refuse(Error::new(ErrorKind::InvalidInput, message));
+            operation.refuse(Error::invalid(message));
         }
         operation.submit()
     }

@@ -4,15 +4,22 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::arithmetic::Arithmetic;
+use super::joining::{may_join, multiplied, needs_sum, rows};
+use super::messages::{FIRST_MESSAGE, Message};
 use super::run::{DONE, Run, SLICE, Slot};
 use super::schedule::Schedule;
 use crate::dense::Operation;
-use crate::ir::Opcode;
 use crate::ir::script::{
-    Csr, Expr, Pass, Register, Script, Statement, Step, Sweep, Triangle, Vector,
+    Csr, Expr, GramSchmidt, Pass, Register, Script, Statement, Step, Sweep, Triangle, Vector,
 };
+use crate::ir::{Opcode, Space};
+use crate::ranks::Ranks;
+use crate::sparse::distributed::RowBlock;
 use crate::sparse::matrix::SparseMatrix;
 use crate::{Device, DeviceMatrix, Scalar};
+
+/// The iterations in a slice over ranks. It must be the same on all, whatever their shares cost.
+const RANKS_SLICE: usize = 16;
 
 pub(crate) struct Builder<T> {
     device: Device,
@@ -20,6 +27,12 @@ pub(crate) struct Builder<T> {
     /// The pass that statements may still join.
     open: Option<Pass>,
     slots: Vec<Slot>,
+    /// The ranks over which the vectors are spread. A sum is then over all of them.
+    ranks: Ranks,
+    messages: Vec<Message>,
+    /// The sums of which this rank has only its own part so far. They are added up together when the first is needed.
+    /// That point must not depend on how statements were joined, which differs between ranks.
+    partial: Vec<Register>,
     element: PhantomData<T>,
 }
 
@@ -32,75 +45,27 @@ struct Cost {
     barriers: u64,
 }
 
-/// The vector that an expression multiplies by a matrix, at its top.
-fn multiplied(expression: &Expr) -> Option<Vector> {
-    match *expression {
-        Expr::Product(_, x) | Expr::Blocks { x, .. } => Some(x),
-        _ => None,
-    }
-}
-
-/// The rows of an expression, unless it is a scalar.
-fn rows(expression: &Expr) -> Option<u32> {
-    match expression {
-        Expr::Number(_) | Expr::Register(_) => None,
-        Expr::Element(x) | Expr::Blocks { x, .. } => Some(x.len),
-        Expr::Product(matrix, _) => Some(matrix.rows),
-        Expr::Apply(_, operands) => operands.iter().find_map(rows),
-    }
-}
-
-/// Whether an expression reads one of a pass's sums.
-fn needs_sum(pass: &Pass, expression: &Expr) -> bool {
-    let is_sum = |register| {
-        pass.statements
-            .iter()
-            .any(|each| each.sum() == Some(register))
-    };
-    expression.any(&mut |part| matches!(*part, Expr::Register(register) if is_sum(register)))
-}
-
-/// Whether a pass with one more statement would keep to the rules of a [`Pass`], and mean the same.
-fn may_join(pass: &Pass, next: &Statement) -> bool {
-    // Whether the pass writes the operand of `vector` in a way that a row cannot see through its own element.
-    let clashes = |vector: Vector, is_own_row: bool| {
-        pass.statements.iter().any(|each| match *each {
-            Statement::Assign { to, guard, .. } if to.operand == vector.operand => {
-                !is_own_row || to != vector || guard.is_some()
-            }
-            _ => false,
-        })
-    };
-    let reads_too_soon = |expression: &Expr| {
-        needs_sum(pass, expression)
-            || expression.any(&mut |part| match *part {
-                Expr::Element(x) => clashes(x, true),
-                Expr::Product(..) if pass.product().is_some() => true,
-                _ => multiplied(part).is_some_and(|x| clashes(x, false)),
-            })
-    };
-    let writes_too_soon = |to: Vector| {
-        let is_other_column =
-            |part: &Expr| matches!(*part, Expr::Element(x) if x.operand == to.operand && x != to);
-        clashes(to, true)
-            || pass.any(|part| {
-                is_other_column(part) || multiplied(part).is_some_and(|x| x.operand == to.operand)
-            })
-    };
-    !next.expressions().any(reads_too_soon)
-        && !matches!(*next, Statement::Assign { to, .. } if writes_too_soon(to))
-}
-
 impl<T: Scalar> Builder<T> {
     pub fn new(device: &Device) -> Self {
-        let (script, open, slots, element) = Default::default();
+        Self::among(device, &Ranks::default())
+    }
+
+    pub fn among(device: &Device, ranks: &Ranks) -> Self {
+        let (script, open, slots, messages, partial, element) = Default::default();
         Self {
             device: device.clone(),
             script,
             open,
             slots,
+            ranks: ranks.clone(),
+            messages,
+            partial,
             element,
         }
+    }
+
+    pub fn ranks(&self) -> &Ranks {
+        &self.ranks
     }
 
     pub fn device(&self) -> &Device {
@@ -210,6 +175,101 @@ impl<T: Scalar> Builder<T> {
         Expr::Product(self.matrix(a), self.store(x))
     }
 
+    /// The same for this rank's rows of a matrix. The local part is multiplied while the ghosts are on their way.
+    pub fn times_rows(&mut self, a: &RowBlock<T>, x: impl Into<Expr>) -> Expr {
+        let x = self.store(x);
+        let Some(remote) = a
+            .remote
+            .as_ref()
+            .filter(|remote| remote.halo.has_neighbours())
+        else {
+            return self.times(&a.local, x);
+        };
+        let sent = self.times(&remote.selection, x);
+        let (sent, ghosts) = (
+            self.store(sent),
+            self.vector(remote.halo.ghosts.len() as u32),
+        );
+        self.message(Message::Send(Arc::clone(&remote.halo), [sent, ghosts]));
+        let local = self.times(&a.local, x);
+        let local = self.store(local);
+        self.message(Message::Receive);
+        match &remote.matrix {
+            Some(matrix) => local + self.times(matrix, ghosts),
+            None => local.into(),
+        }
+    }
+
+    fn message(&mut self, message: Message) {
+        self.close();
+        let code = FIRST_MESSAGE + self.messages.len() as u32;
+        self.script.steps.push(Step::Pause {
+            when: 1.0.into(),
+            code,
+        });
+        self.messages.push(message);
+    }
+
+    /// Adds up the ranks' vectors, which have one length.
+    pub fn add_up(&mut self, own: Vector) -> Vector {
+        let sum = self.vector(own.len);
+        self.message(Message::Add([own, sum]));
+        sum
+    }
+
+    /// Adds up the partial sums, if an expression needs one of them or there is no expression.
+    fn complete(&mut self, expression: Option<&Expr>) {
+        let is_partial = &mut |part: &Expr| matches!(part, Expr::Register(register) if self.partial.contains(register));
+        if expression.map_or(!self.partial.is_empty(), |expression| {
+            expression.any(is_partial)
+        }) {
+            let sums = std::mem::take(&mut self.partial);
+            self.message(Message::Sums(sums));
+        }
+    }
+
+    /// Writes [`Sweep::Orthogonalize`]. Over ranks, that takes three sums.
+    pub fn orthogonalize(
+        &mut self,
+        (basis, count): (Vector, Register),
+        w: Vector,
+        column: Vector,
+        [size, norm]: [Register; 2],
+    ) {
+        let sweep = |part, column| Sweep::Orthogonalize {
+            part,
+            basis: basis.operand,
+            count,
+            w,
+            column,
+            size,
+            norm,
+        };
+        if self.ranks.0.is_none() {
+            return self.sweep(sweep(GramSchmidt::Whole, column));
+        }
+        let (own, identity) = (
+            self.vector_of(column.len, 0.0),
+            DeviceMatrix::identity(&self.device, column.len as usize),
+        );
+        for is_first in [true, false] {
+            self.sweep(sweep(GramSchmidt::Project, own));
+            let shares = self.add_up(own);
+            self.sweep(sweep(GramSchmidt::Subtract, shares));
+            self.assign(
+                column,
+                if is_first {
+                    shares.into()
+                } else {
+                    column + shares
+                },
+            );
+        }
+        let (left, units) = (self.norm(w), self.input(&identity));
+        self.set(norm, left);
+        self.assign(column, column + norm * units.at(count));
+    }
+
     /// `x` times the `weights`, element by element, if there are any.
     pub fn weighed(&mut self, weights: Option<&DeviceMatrix<T>>, x: impl Into<Expr>) -> Expr {
         match weights {
@@ -223,6 +283,7 @@ impl<T: Scalar> Builder<T> {
     }
 
     fn push(&mut self, step: Step) {
+        self.complete(None);
         self.close();
         self.script.steps.push(step);
     }
@@ -240,6 +301,7 @@ impl<T: Scalar> Builder<T> {
     /// A new register, which is given this value here.
     pub fn scalar(&mut self, value: impl Into<Expr>) -> Register {
         let (register, value) = (self.register(), value.into());
+        self.complete(Some(&value));
         if self
             .open
             .as_ref()
@@ -272,6 +334,11 @@ impl<T: Scalar> Builder<T> {
     }
 
     fn state(&mut self, rows: u32, statement: Statement) {
+        statement
+            .expressions()
+            .for_each(|expression| self.complete(Some(expression)));
+        self.partial
+            .extend(statement.sum().filter(|_| self.ranks.0.is_some()));
         if !self
             .open
             .as_ref()
@@ -362,6 +429,7 @@ impl<T: Scalar> Builder<T> {
 
     /// The place of the next step, for a later [`jump`](Self::jump).
     pub fn label(&mut self) -> usize {
+        self.complete(None);
         self.close();
         self.script.steps.len()
     }
@@ -392,12 +460,14 @@ impl<T: Scalar> Builder<T> {
         self.end_if(begun);
     }
 
-    /// Begins steps that run once for each column, up to [`end_columns`](Self::end_columns). Gives the column's index, and a label.
+    /// Begins steps that run once for each column, up to [`end_columns`](Self::end_columns). Gives the column's index,
+    /// and a label.
     pub fn begin_columns(&mut self) -> (Register, usize) {
         (self.scalar(0.0), self.label())
     }
 
-    /// Ends those steps, for a `count` that is not zero. The script pauses with [`SLICE`] after so many columns as this gives.
+    /// Ends those steps, for a `count` that is not zero. The script pauses with [`SLICE`] after so many columns as this
+    /// gives.
     pub fn end_columns(&mut self, (index, top): (Register, usize), count: usize) -> usize {
         let (length, place) = (self.slice_length().min(count), self.register());
         // A register begins as anything, so the first column sets it.
@@ -412,8 +482,12 @@ impl<T: Scalar> Builder<T> {
         length
     }
 
-    /// How many runs of the steps so far take about a millisecond. A slice of that length can be dropped, and lets other work have its turn.
+    /// How many runs of the steps so far take about a millisecond. A slice of that length can be dropped, and lets
+    /// other work have its turn.
     pub fn slice_length(&mut self) -> usize {
+        if self.ranks.0.is_some() {
+            return RANKS_SLICE;
+        }
         let cost = self.cost();
         let (bytes_a_nanosecond, barrier) = if self.device.is_gpu() {
             (3000, 1500)
@@ -447,8 +521,8 @@ impl<T: Scalar> Builder<T> {
         })
     }
 
-    /// Ends the script with a pause of the code [`DONE`]. Its log has so many places, and one call runs about so many `repeats`
-    /// of its steps.
+    /// Ends the script with a pause of the code [`DONE`]. Its log has so many places, and one call runs about so many
+    /// `repeats` of its steps.
     pub fn finish(mut self, log: usize, repeats: usize) -> Run<T> {
         let (end, work) = (
             self.label(),
@@ -456,12 +530,21 @@ impl<T: Scalar> Builder<T> {
         );
         self.pause_if(1.0, DONE);
         self.jump(0.0, end);
-        let state = self.unset((self.script.log_start() + log, 1));
+        let mut operation = Operation::new::<f64>(&self.device, Opcode::Nop);
+        if self.ranks.0.is_some() {
+            operation.place(Space::Mapped);
+        }
+        let state = operation
+            .produce((self.script.log_start() + log, 1))
+            .into_inner();
+        drop(operation);
         Run {
             script: Arc::new(self.script),
             state,
             slots: self.slots,
             work,
+            ranks: self.ranks,
+            messages: self.messages.into(),
             element: PhantomData,
         }
     }

@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod builder;
+mod joining;
+mod messages;
 mod run;
 mod schedule;
 

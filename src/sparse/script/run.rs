@@ -3,9 +3,13 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use num_complex::Complex;
+
+use super::messages::{self, Message};
 use crate::dense::Operation;
 use crate::ir::script::{Register, STATE_HEAD, Script, Vector};
-use crate::ir::{Opcode, View};
+use crate::ir::{Call, Opcode, View};
+use crate::ranks::{Communicator, Operands, Ranks};
 use crate::runtime::{Handle, Waiter};
 use crate::{DeviceMatrix, HostMatrix, Result, Scalar};
 
@@ -27,6 +31,9 @@ pub(crate) struct Run<T> {
     pub(super) slots: Vec<Slot>,
     /// About the [work](crate::ir::Call::work) in one call.
     pub(super) work: f64,
+    /// The session that its messages go through, if its vectors are spread over ranks.
+    pub(super) ranks: Ranks,
+    pub(super) messages: Arc<[Message]>,
     pub(super) element: PhantomData<T>,
 }
 
@@ -34,6 +41,9 @@ impl<T: Scalar> Run<T> {
     /// Starts the script, or resumes it if it has paused with this code.
     #[track_caller]
     pub fn submit(&self, code: u32) -> Waiter {
+        if let Some(ranks) = &self.ranks.0 {
+            return self.submit_among(ranks, code);
+        }
         let mut operation = Operation::new::<T>(self.state.device(), Opcode::Script);
         operation.carry(Arc::clone(&self.script) as _);
         operation.constant(0, (code.into(), self.work));
@@ -45,6 +55,30 @@ impl<T: Scalar> Run<T> {
             }
         }
         operation.submit()
+    }
+
+    fn submit_among(&self, ranks: &Communicator, code: u32) -> Waiter {
+        let (mut operands, mut call) = (Operands::new(ranks), Call::new(Opcode::Script, T::DTYPE));
+        call.attachment = Some(Arc::clone(&self.script) as _);
+        call.constants[0] = Complex::new(code.into(), self.work);
+        operands.update(&self.state.handle, &self.state.view);
+        for slot in &self.slots {
+            match slot.is_written {
+                true => operands.update(&slot.handle, &slot.view),
+                false => operands.read(&slot.handle, &slot.view),
+            }
+        }
+        let messages = Arc::clone(&self.messages);
+        operands.submit(move |link, views| {
+            let call = views.map(|views| {
+                (views.into_iter().enumerate())
+                    .for_each(|(index, view)| call.args.set(index, view));
+                call
+            });
+            // SAFETY: the operands are lent, and the builder has put the state in mapped memory. All ranks write their
+            // scripts by the same steps.
+            unsafe { messages::run::<T>(link, call, &messages) }
+        })
     }
 
     /// Starts reading the state that the calls so far leave.

@@ -53,8 +53,11 @@ struct Settings {
     faults: VecDeque<Fault>,
     /// The most groups in one launch, if above one.
     run: usize,
-    /// The calls, of any kind, that are still to succeed before one is sabotaged.
+    /// The calls that are still to succeed before one is sabotaged.
     countdown: Option<(usize, Sabotage)>,
+    /// The name of the only calls that count, and how many have been counted.
+    watched: Option<&'static str>,
+    calls: usize,
     /// How many more allocations fail.
     famine: usize,
     /// The programs that were compiled, with what each had captured.
@@ -117,6 +120,17 @@ impl Controls {
         self.state.lock().countdown = Some((after, how));
     }
 
+    /// Starts counting anew: only the calls with this name, or else all.
+    pub fn watch(&self, name: Option<&'static str>) {
+        let mut state = self.state.lock();
+        (state.watched, state.calls) = (name, 0);
+    }
+
+    /// The calls that have been counted.
+    pub fn calls(&self) -> usize {
+        self.state.lock().calls
+    }
+
     /// The programs that were compiled so far, with what each had captured.
     #[cfg(feature = "cuda")]
     pub fn take_compiled(&self) -> Vec<(Code, Vec<Vec<u8>>)> {
@@ -133,6 +147,10 @@ impl Controls {
     /// Counts a call that would fail with this `kind`.
     fn count(&self, name: &str, kind: ErrorKind) -> Result<()> {
         let (mut state, allocates) = (self.state.lock(), kind == ErrorKind::OutOfMemory);
+        if state.watched.is_some_and(|watched| watched != name) {
+            return Ok(());
+        }
+        state.calls += 1;
         match state.countdown.take() {
             Some((0, Sabotage::Panics)) => std::panic::resume_unwind(Box::new("injected panic")),
             Some((0, Sabotage::Fails(more))) => state.famine = if allocates { more } else { 0 },
@@ -205,13 +223,18 @@ impl Backend for Controlled {
     }
 
     fn compile(&self, code: Code, captured: &[Vec<u8>]) -> Result<Compiled> {
+        self.controls.count("compile", ErrorKind::Backend)?;
         let program = (code.clone(), captured.to_vec());
         self.controls.state.lock().compiled.push(program);
         self.inner.compile(code, captured)
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
-        self.controls.count("allocate", ErrorKind::OutOfMemory)?;
+        let name = match space {
+            Space::Device => "allocate",
+            _ => "allocate for the host",
+        };
+        self.controls.count(name, ErrorKind::OutOfMemory)?;
         if space == Space::Device {
             self.controls
                 .trip(Fault::Allocate, ErrorKind::OutOfMemory)?;

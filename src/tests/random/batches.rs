@@ -7,7 +7,7 @@ use super::model::Shape;
 use super::program::{Cause, Stage};
 use super::solves::{ROUNDER, shift_for};
 use super::variables::{BatchVar, Items, Matrix, Started};
-use crate::{Batch, BatchLlt, BatchLu, ErrorKind, Op, Side};
+use crate::{Batch, BatchLlt, BatchLu, ErrorKind, Op, Result, Side};
 
 /// Stands for the elements of an item that has failed.
 fn code(kind: ErrorKind) -> f64 {
@@ -18,6 +18,23 @@ fn code(kind: ErrorKind) -> f64 {
     }
 }
 
+/// What a [`download`] of these items gives.
+pub fn expected(items: &Items) -> Vec<f64> {
+    let values = items.iter().flat_map(|(item, fault)| match fault {
+        Some(kind) => vec![code(*kind)],
+        None => item.values.clone(),
+    });
+    values.collect()
+}
+
+pub fn download(batch: &Batch<f64>) -> impl Future<Output = Result<Vec<f64>>> + use<> {
+    batch.to_host().map_ok(|host| {
+        let items = host.iter();
+        let values = items.map(|x| x.map_or_else(|e| vec![code(e.kind())], Vec::from));
+        values.flatten().collect()
+    })
+}
+
 fn upload(stage: &Stage, items: &Items) -> Op<Batch<f64>> {
     let (rows, cols) = items[0].0.shape;
     Batch::from_fn(&stage.home, items.len(), rows, cols, |k, i, j| {
@@ -26,7 +43,7 @@ fn upload(stage: &Stage, items: &Items) -> Op<Batch<f64>> {
 }
 
 impl Builder {
-    fn produce_batch(
+    pub fn produce_batch(
         &mut self,
         text: String,
         items: Items,
@@ -55,9 +72,18 @@ impl Builder {
         self.size().clamp(1, 20)
     }
 
-    fn batch(&mut self) -> BatchVar {
+    pub fn batch(&mut self) -> BatchVar {
         self.rng.choice(&self.batches).cloned().unwrap_or_else(|| {
             let (count, shape) = (self.rng.usize(1..6), (self.item_size(), self.item_size()));
+            self.new_batch(count, shape)
+        })
+    }
+
+    /// A batch whose items have this shape.
+    pub fn batch_of(&mut self, shape: Shape) -> BatchVar {
+        let found = self.batches.iter().find(|a| a.model[0].0.shape == shape);
+        found.cloned().unwrap_or_else(|| {
+            let count = self.rng.usize(1..12);
             self.new_batch(count, shape)
         })
     }
@@ -138,19 +164,10 @@ impl Builder {
 
     pub fn end_batch(&mut self, batch: BatchVar) {
         if !self.one_in(3) {
-            let values = batch.model.iter().flat_map(|(item, fault)| match fault {
-                Some(kind) => vec![code(*kind)],
-                None => item.values.clone(),
-            });
-            let (causes, values) = (self.begin(&[&batch], None), values.collect());
+            let (causes, values) = (self.begin(&[&batch], None), expected(&batch.model));
             let (pending, batch) = (self.expect(values, causes), batch.clone());
             self.end(format!("{pending} = {batch}.to_host()"), move |_| {
-                let values = batch.lock().to_host().map_ok(|host| {
-                    let items = host.iter();
-                    let values = items.map(|x| x.map_or_else(|e| vec![code(e.kind())], Vec::from));
-                    values.flatten().collect()
-                });
-                pending.set(Started::new(values, 0));
+                pending.set(Started::new(download(&batch.lock()), 0));
             });
         }
         self.abandon(batch, |batch| batch.0.handle.bytes() + 4 * batch.len());

@@ -8,7 +8,7 @@ use futures::channel::oneshot;
 use super::model::Shape;
 use super::program::{Action, Cause, Clock, Stage, Step, THREADS, Tag, Var};
 use super::variables::{
-    BatchVar, DirectVar, Factor, MatrixVar, Pending, ScalarVar, SparseVar, StreamVar,
+    BatchVar, DirectVar, Factor, FunctionVar, MatrixVar, Pending, ScalarVar, SparseVar, StreamVar,
 };
 use crate::{ErrorKind, Stream};
 
@@ -21,6 +21,7 @@ pub struct Builder {
     pub batches: Vec<BatchVar>,
     pub sparse: Vec<SparseVar>,
     pub directs: Vec<DirectVar>,
+    pub functions: Vec<FunctionVar>,
     pub streams: Vec<StreamVar>,
     pub pending: Vec<Pending>,
     pub sizes: [usize; 3],

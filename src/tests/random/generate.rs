@@ -29,6 +29,12 @@ const MOVES: &[(u32, Move)] = &[
     (2, Builder::batch_item),
     (2, Builder::sparse_algebra),
     (1, Builder::iterate),
+    (1, Builder::solve_bar),
+    (1, Builder::assemble),
+    (2, Builder::map),
+    (3, Builder::select),
+    (4, Builder::call),
+    (1, Builder::fit),
     (1, Builder::there_and_back),
     (2, Builder::solve_directly),
     (3, Builder::kernel),
@@ -100,6 +106,7 @@ impl Builder {
             batches, most / 2, end_batch;
             sparse, most / 2, discard;
             directs, most / 2, discard;
+            functions, most / 2, discard;
             streams, most / 2, end_stream;
             pending, most * 2, end_future;
         }

@@ -11,6 +11,7 @@ mod direct;
 mod generate;
 mod matrices;
 mod model;
+mod nonlinear;
 mod outside;
 mod program;
 mod runner;

@@ -6,10 +6,11 @@ use futures::TryFutureExt;
 
 use super::builder::Builder;
 use super::model::{Dense, Shape};
-use super::program::{Cause, Tag};
+use super::program::{Cause, Stage, Tag};
 use super::terms::Term;
 use super::variables::{SparseVar, Started};
-use crate::{Iterative, Method, Preconditioner, SparseMatrix};
+use crate::tests::models::Bar;
+use crate::{HostSparse, Iterative, Method, Preconditioner, SparseMatrix};
 
 /// With so many entries, a pattern is prepared on a worker thread, and uploaded behind a gate.
 const MANY_ENTRIES: usize = 5000;
@@ -70,7 +71,7 @@ impl Builder {
     }
 
     /// A job that fails does so on its stream only if it is not dropped first, so it gets none.
-    fn begin_job(&mut self, inputs: &[&Tag]) -> Vec<Cause> {
+    pub fn begin_job(&mut self, inputs: &[&Tag]) -> Vec<Cause> {
         match inputs.iter().all(|input| input.causes.is_empty()) {
             true => self.begin(inputs, None),
             false => self.begin_off_stream(inputs, None),
@@ -105,6 +106,63 @@ impl Builder {
             let values = job.and_then(|c| Started::download(c.to_dense().to_host()).future);
             pending.set(Started::new(values, owns));
         });
+        Some(())
+    }
+
+    /// Adds up the items of a batch, as blocks that may overlap.
+    pub fn assemble(&mut self) -> Option<()> {
+        let (rows, cols) = Some(self.shape()).filter(|(rows, cols)| rows * cols > 0)?;
+        let blocks = Some(self.batch()).filter(|a| a.model.iter().all(|item| item.1.is_none()))?;
+        let (count, shape @ (m, n)) = (blocks.model.len(), blocks.model[0].0.shape);
+        let [is, js] = [(m, rows), (n, cols)].map(|(each, bound)| {
+            Vec::from_iter((0..count * each).map(|_| self.rng.usize(..bound)))
+        });
+        let mut model = Dense::filled((rows, cols), 0.0);
+        for (k, (block, _)) in blocks.model.iter().enumerate() {
+            for (at, value) in block.values.iter().enumerate() {
+                model[(is[k * m + at % m], js[k * n + at / m])] += value;
+            }
+        }
+        let (model, text) = (model.bounded()?, format!("the assembly of {blocks}"));
+        let causes = self.begin_off_stream(&[&blocks], None);
+        let make = move |stage: &Stage| {
+            let pattern = HostSparse::from_blocks(rows, cols, shape, &is, &js).unwrap();
+            let pattern = SparseMatrix::from_host(&stage.home, pattern);
+            pattern.with_blocks(blocks.get()).to_dense()
+        };
+        self.produce(text, model, causes, Box::new(make));
+        Some(())
+    }
+
+    /// Solves a larger system whose solution is a variable, or finds the modes of one that a variable
+    /// scales. Those take long, so they are rare.
+    pub fn solve_bar(&mut self) -> Option<()> {
+        const OWNS: usize = 1 << 18;
+        self.one_in(4).then_some(())?;
+        let (x, index) = (
+            self.operand((Bar::NODES, 1)),
+            self.rng.usize(..=Bar::SOLVERS),
+        );
+        let causes = self.begin_job(&[&x]);
+        if index == Bar::SOLVERS {
+            let pending = self.expect(vec![x.model.max_abs() + 1.0; 2], causes);
+            self.end(format!("{pending} = the modes for {x}"), move |stage| {
+                let bar = Bar::new(&stage.home).unwrap();
+                pending.set(Started::new(bar.modes(x.get().max_abs() + 1.0), OWNS));
+            });
+            return Some(());
+        }
+        let pending = self.expect(x.model.values.clone(), causes);
+        self.end(
+            format!("{pending} = solver {index} for {x}"),
+            move |stage| {
+                let a = Bar::new(&stage.home).unwrap().assemble(1.25);
+                let solving = Bar::solver(index, &a).solve(&a * x.get());
+                let values =
+                    solving.and_then(|solution| Started::download(solution.x.to_host()).future);
+                pending.set(Started::new(values, OWNS));
+            },
+        );
         Some(())
     }
 

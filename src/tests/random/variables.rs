@@ -8,6 +8,7 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::model::Dense;
 use super::program::Var;
+use crate::tests::models::Function;
 use crate::{
     Batch, DeviceMatrix, DeviceScalar, ErrorKind, HostTransfer, Op, Result, SparseLdlt, SparseLlt,
     SparseLu, SparseMatrix, Stream,
@@ -22,6 +23,9 @@ pub type Items = Vec<(Dense, Option<ErrorKind>)>;
 pub type BatchVar = Var<Batch<f64>, Items>;
 
 pub type DirectVar = Var<Direct, System>;
+
+/// The model keeps its offset.
+pub type FunctionVar = Var<Function, Dense>;
 
 pub type Matrix = DeviceMatrix<f64>;
 

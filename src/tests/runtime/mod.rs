@@ -7,6 +7,7 @@ mod few_cores;
 mod fft;
 mod fusion;
 mod grouping;
+mod interruptions;
 mod lending;
 mod lifetimes;
 mod limits;

@@ -120,6 +120,19 @@ async fn fixed_unknowns_take_their_values<T: Scalar>() -> Result<()> {
             failure(dirichlet.rhs(&a, ones(device, 20), ones(device, 3)).await),
             Some(ErrorKind::Shape)
         );
+        let (cleared, b, values) = (
+            dirichlet.matrix(&a).await?,
+            ones(device, 20),
+            ones(device, fixed.len()),
+        );
+        assert_eq!(
+            failure(dirichlet.rhs(&cleared, &b, &values).await),
+            Some(ErrorKind::InvalidInput)
+        );
+        // Other conditions may be added to those.
+        Dirichlet::new(device, 20, &[1])?
+            .rhs(&cleared, &b, ones(device, 1))
+            .await?;
     }
     Ok(())
 }

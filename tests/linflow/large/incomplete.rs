@@ -65,6 +65,43 @@ async fn a_triangle_is_solved_and_the_other_is_not_read<T: Scalar>() -> Result<(
 }
 
 #[tokio::test]
+async fn a_triangle_may_have_wide_levels_narrow_ones_and_long_rows() -> Result<()> {
+    let (n, mut rng) = (200_000, Rng::with_seed(2));
+    let mut entries = Vec::from_iter((0..n).map(|i| (i, i, 2.0)));
+    // A chain, then rows that hardly depend on each other, and a few long ones among them.
+    entries.extend((1..2000).map(|i| (i, i - 1, 0.5)));
+    for i in 2000..n {
+        let (count, reach) = if i % 50_000 == 0 {
+            (3000, i)
+        } else {
+            (i % 12, i / 8)
+        };
+        entries.extend((0..count).map(|_| (i, rng.usize(..reach), rng.f64() / count as f64)));
+    }
+    for side in [Side::Lower, Side::Upper] {
+        let at = |i: usize| if side == Side::Upper { n - 1 - i } else { i };
+        let entries = Vec::from_iter(entries.iter().map(|&(i, j, value)| (at(i), at(j), value)));
+        let (a, mut b) = (HostSparse::from_triplets(n, n, &entries)?, vec![0.0; n]);
+        entries
+            .iter()
+            .for_each(|&(i, j, value)| b[i] += value * (j % 5) as f64);
+        for device in devices() {
+            let triangle = SparseTriangular::compute(sparse(device, &a), side).await?;
+            let x = triangle
+                .solve(linflow::DeviceMatrix::from_slice(device, n, 1, &b))
+                .to_host()
+                .await?;
+            let is_right = |(j, x): (usize, &f64)| (x - (j % 5) as f64).abs() < 1e-11;
+            assert!(
+                x.as_slice().iter().enumerate().all(is_right),
+                "{device}, {side:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_triangle_names_its_faults_and_serves_a_program() -> Result<()> {
     for device in devices() {
         let singular = sparse(

@@ -96,9 +96,9 @@ async fn rigid_body_modes_suit_elasticity<T: Scalar>() -> Result<()> {
         let modes = rigid_body_modes(DeviceMatrix::from_fn(device, nodes.len(), 3, |i, j| {
             real::<T>(nodes[i][j] + 100.0)
         }));
-        let forces = (sparse(device, &a) * &modes).max_abs().await?;
+        let forces = (sparse(device, &a) * &modes).max_abs().await? / modes.max_abs().await?;
         assert!(
-            wide(forces).re < 200.0 * epsilon::<T>(),
+            wide(forces).re < 20.0 * epsilon::<T>(),
             "{device}: {forces}"
         );
         let a = Dirichlet::new(device, a.nrows(), &held)?
@@ -320,7 +320,8 @@ async fn what_does_not_suit_multigrid_is_named() -> Result<()> {
     Ok(())
 }
 
-/// The counts are those of PyAMG 5's smoothed aggregation with its defaults, for the same right-hand side and tolerance.
+/// The counts are those of PyAMG 5's smoothed aggregation with its defaults, for the same right-hand side and
+/// tolerance.
 #[tokio::test]
 #[ignore = "needs the data folder that LINFLOW_DATA names"]
 async fn public_matrices_take_at_most_twice_the_iterations_of_pyamg() -> Result<()> {

@@ -176,3 +176,53 @@ async fn a_condition_may_have_the_other_precision() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_element_keeps_the_sign_of_its_zero() -> Result<()> {
+    let closure = |a: Matrix| {
+        let sign = a.element(0, 0).signum();
+        Matrix::from_scalars(a.device(), [[&sign]]).into()
+    };
+    check(closure, &[(-0.0, Ok(-1.0)), (0.0, Ok(1.0))]).await
+}
+
+#[tokio::test]
+async fn a_condition_that_never_ran_is_the_cause_and_not_an_older_side() -> Result<()> {
+    for device in devices() {
+        let good = Matrix::filled(device, 1, 1, 2.0).into_inner();
+        let bad =
+            linflow::Llt::compute(Matrix::filled(device, 1, 1, -1.0), Side::Lower).solve(&good);
+        let condition = (&good * Matrix::zeros(device, 2, 1)).sum().gt(0.0);
+        for (then, otherwise) in [(&good, &*bad), (&*bad, &good)] {
+            let chosen: Matrix = condition.select(then, otherwise);
+            assert_eq!(
+                chosen.sum().await.unwrap_err().kind(),
+                linflow::ErrorKind::Shape
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_side_that_never_ran_can_be_left_out() -> Result<()> {
+    for device in devices() {
+        let good = Matrix::filled(device, 1, 1, 2.0).into_inner();
+        let negative = linflow::SparseMatrix::from_triplets(device, 1, 1, &[(0, 0, -1.0)]);
+        let unsolved = linflow::SparseLlt::compute(&negative, Side::Lower).solve(&good);
+        for bad in [unsolved, &good * Matrix::zeros(device, 2, 1)] {
+            let is_good = good.sum().gt(0.0);
+            for rows in [1, 0] {
+                let [good, bad] = [&good, &*bad].map(|side| side.block(0, 0, rows, 1));
+                let chosen: Matrix = is_good.select(&good, &bad);
+                assert_eq!(chosen.sum().await?, 2.0 * rows as f64);
+                let chosen: Matrix = is_good.select(&bad, &good);
+                assert_eq!(
+                    chosen.sum().await.unwrap_err().kind(),
+                    bad.sum().await.unwrap_err().kind()
+                );
+            }
+        }
+    }
+    Ok(())
+}

@@ -111,7 +111,7 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
         let best = error.fitted::<f64>().unwrap();
         assert_eq!(
             (error.kind(), best.stop, best.iterations),
-            (ErrorKind::NoConvergence, FitStop::MaxIterations, 4)
+            (ErrorKind::NoConvergence, FitStop::IterationLimit, 4)
         );
         assert!(best.cost < 12.1);
         assert_eq!(

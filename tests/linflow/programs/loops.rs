@@ -154,3 +154,18 @@ async fn a_long_program_without_loops() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_traced_sparse_matrix_is_first_transposed_in_a_loop() -> Result<()> {
+    for device in devices() {
+        let pattern =
+            linflow::SparseMatrix::from_triplets(device, 2, 2, &[(0, 1, 1.0), (1, 0, 1.0)]);
+        let program = Program::compile(device, [Arg::<f64>::matrix(2, 1); 2], |[values, x]| {
+            let a = pattern.with_sorted_values(values);
+            repeat(3, x, |x: DeviceMatrix<f64>| a.transpose() * x)
+        });
+        let x = program.await?.call_host([&[2.0, 3.0], &[1.0, 1.0]]).await?;
+        assert_eq!(x.as_slice(), [18.0, 12.0]);
+    }
+    Ok(())
+}

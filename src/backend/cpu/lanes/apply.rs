@@ -1,7 +1,7 @@
 //! Functions of single elements, on all lanes.
 //!
-//! Most steps of a nonlinear program are such, and of few elements. So their operands are decoded once, and a run of them
-//! chooses its instructions once.
+//! Most steps of a nonlinear program are such, and of few elements. So their operands are decoded once, and a run of
+//! them chooses its instructions once.
 
 use num_complex::Complex;
 

@@ -144,6 +144,7 @@ pub(super) fn reduce<N: Number>(step: &Operands<'_, N>, kind: Reduction) -> u32 
             let x = a.get(i, j);
             sum = match kind {
                 Reduction::Dot => sum.add_product(x.conj(), b.get(i, j)),
+                Reduction::Sum if (i, j) == (0, 0) => x,
                 Reduction::Sum => sum + x,
                 Reduction::SquaredNorm | Reduction::Norm | Reduction::MaxAbs => {
                     largest = x.magnitude().if_above(largest, x.magnitude(), largest);

@@ -10,7 +10,7 @@ use super::executable::{Executable, Instruction, copy_of_addend};
 use super::transfer::Transfer;
 use super::{columns, steps};
 use crate::backend::cpu::dispatch;
-use crate::ir::program::linkage::{self, HOST, Ports};
+use crate::ir::program::linkage::{HOST, Ports};
 use crate::ir::report::merge_in_order;
 use crate::ir::{Call, Opcode, Report, STATUS, View};
 
@@ -25,7 +25,7 @@ struct Line(#[expect(dead_code, reason = "it is used through pointers")] [u8; 64
 /// A number of a call's items that fill whole vectors.
 pub(crate) fn width(call: &Call) -> u32 {
     match call.opcode {
-        Opcode::Program(_) => linkage::executable::<Executable>(call).lanes as u32,
+        Opcode::Program(_) => call.attached::<Executable>().lanes as u32,
         _ => MOST_LANES as u32,
     }
 }
@@ -39,7 +39,7 @@ pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
     let own;
     let (executable, ports) = match call.opcode {
         Opcode::Program(_) => {
-            let executable: &Executable = linkage::executable(call);
+            let executable: &Executable = call.attached();
             let [results, arguments] = &executable.ports;
             (
                 executable,

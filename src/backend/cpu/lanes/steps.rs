@@ -71,8 +71,8 @@ impl Steps for Vec<Application> {
     }
 }
 
-/// Runs steps of this type on all lanes. Gives a bit for each lane that the ordinary routine must do again, from inputs that
-/// are then unchanged.
+/// Runs steps of this type on all lanes. Gives a bit for each lane that the ordinary routine must do again, from inputs
+/// that are then unchanged.
 ///
 /// # Safety
 ///

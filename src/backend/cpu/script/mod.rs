@@ -7,10 +7,21 @@ mod triangular;
 
 use faer::Par;
 
-use self::machine::Machine;
+use self::machine::{Machine, PARALLEL_ELEMENTS};
 use super::views::{Element, Wide, elements_mut};
 use crate::ir::Call;
 use crate::ir::script::{BEGIN, STATE_HEAD, Script, Step, Sweep};
+
+/// Whether any sweep of a call's script may be shared among threads.
+pub(super) fn has_large_sweep(call: &Call) -> bool {
+    Script::of(call).steps.iter().any(|step| match step {
+        Step::Sweep(Sweep::Pass(pass)) => pass::is_large(pass),
+        Step::Sweep(Sweep::Orthogonalize { basis, w, .. }) => {
+            u64::from(w.len) * u64::from(call.args[*basis].cols) >= PARALLEL_ELEMENTS
+        }
+        _ => false,
+    })
+}
 
 /// # Safety
 ///
@@ -58,6 +69,7 @@ unsafe fn run_sweep<T: Element>(machine: &mut Machine<'_>, sweep: &Sweep) {
         match *sweep {
             Sweep::Pass(ref pass) => pass::run::<T>(machine, pass),
             Sweep::Orthogonalize {
+                part,
                 basis,
                 count,
                 w,
@@ -68,8 +80,9 @@ unsafe fn run_sweep<T: Element>(machine: &mut Machine<'_>, sweep: &Sweep) {
                 let (basis, count) = (machine.operands[basis], machine.get(count).re as usize);
                 let (w, column) = (machine.vector_mut::<T>(w), machine.vector_mut(column));
                 let size = machine.get(size).re;
-                let left = orthogonalize::run(basis, w, &mut column[..=count], size, machine.par);
-                machine.set(norm, left.into());
+                let left =
+                    orthogonalize::run((part, basis), w, &mut column[..=count], size, machine.par);
+                left.inspect(|&left| machine.set(norm, left.into()));
             }
             Sweep::Substitute {
                 triangle,

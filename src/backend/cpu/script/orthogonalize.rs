@@ -7,22 +7,24 @@ use super::machine::PARALLEL_ELEMENTS;
 use super::pass::dot;
 use crate::Scalar;
 use crate::backend::cpu::csr::CHUNK;
-use crate::backend::cpu::views::{Wide, elements, narrow, widen};
+use crate::backend::cpu::views::{Wide, elements};
+use crate::base::scalar::{narrow, widen};
 use crate::ir::View;
+use crate::ir::script::GramSchmidt;
 
-/// Runs [`Sweep::Orthogonalize`](crate::ir::script::Sweep::Orthogonalize), and gives the norm. `column` has one more
-/// element than the basis has columns in use.
+/// Runs [`Sweep::Orthogonalize`](crate::ir::script::Sweep::Orthogonalize), and gives the norm if it finds that.
+/// `column` has one more element than the basis has columns in use.
 ///
 /// # Safety
 ///
 /// `basis` has those columns, of `T` and as long as `w`, and nothing writes them.
 pub(super) unsafe fn run<T: Scalar>(
-    basis: View,
+    (part, basis): (GramSchmidt, View),
     w: &mut [T],
     column: &mut [T],
     size: f64,
     par: Par,
-) -> f64 {
+) -> Option<f64> {
     let count = column.len() - 1;
     let is_parallel = par != Par::Seq && (w.len() * count) as u64 >= PARALLEL_ELEMENTS;
     let unit = if size > 0.0 { size } else { 1.0 };
@@ -56,6 +58,10 @@ pub(super) unsafe fn run<T: Scalar>(
         let sums = 0..if is_last { 1 } else { count };
         Vec::from_iter(sums.map(|k| parts.iter().map(|part| part[k]).sum::<Wide>()))
     };
+    if part == GramSchmidt::Subtract {
+        sweep(&column[..count], true);
+        return None;
+    }
     let mut taken = Vec::new();
     column.fill(T::ZERO);
     for _ in 0..2 {
@@ -64,8 +70,11 @@ pub(super) unsafe fn run<T: Scalar>(
             .iter_mut()
             .zip(&taken)
             .for_each(|(sum, &share)| *sum += share);
+        if part == GramSchmidt::Project {
+            return None;
+        }
     }
     let norm = sweep(&taken, true)[0].re.sqrt() * unit;
     column[count] = T::from_re_im(norm, 0.0);
-    norm
+    Some(norm)
 }

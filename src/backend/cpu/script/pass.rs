@@ -11,7 +11,8 @@ use super::machine::{Machine, PARALLEL_ELEMENTS};
 use crate::Scalar;
 use crate::backend::cpu::csr::CHUNK;
 use crate::backend::cpu::sparse::block_row;
-use crate::backend::cpu::views::{Wide, elements, elements_mut, narrow, widen};
+use crate::backend::cpu::views::{Wide, elements, elements_mut};
+use crate::base::scalar::{narrow, widen};
 use crate::ir::Elementary;
 use crate::ir::script::{Expr, Pass, Statement, Vector};
 
@@ -26,6 +27,11 @@ thread_local! {
 
 /// A sum for each statement.
 type Sums = SmallVec<[Wide; 8]>;
+
+/// Whether a pass is worth sharing among threads.
+pub(super) fn is_large(pass: &Pass) -> bool {
+    pass.rows as usize > CHUNK && pass.traffic() >= PARALLEL_ELEMENTS
+}
 
 /// # Safety
 ///
@@ -62,8 +68,7 @@ pub(super) unsafe fn run<T: Scalar>(machine: &mut Machine<'_>, pass: &Pass) {
         0..rows.div_ceil(CHUNK),
         Sums::from_elem(Wide::ZERO, pass.statements.len()),
     );
-    let total = match machine.par != Par::Seq && rows > CHUNK && pass.traffic() >= PARALLEL_ELEMENTS
-    {
+    let total = match machine.par != Par::Seq && is_large(pass) {
         true => Vec::from_par_iter(chunks.into_par_iter().map(chunk))
             .into_iter()
             .fold(zeros, add),
@@ -120,7 +125,8 @@ impl Tile<'_> {
     ///
     /// As for [`run`], and no other thread has these rows.
     unsafe fn run<T: Scalar>(&self, statement: &Statement, mut scratch: &mut [T]) -> Wide {
-        // SAFETY: the caller's promise. A vector is written only once the value is complete, and is not that vector itself.
+        // SAFETY: the caller's promise. A vector is written only once the value is complete, and is not that vector
+        // itself.
         unsafe {
             match statement {
                 Statement::Assign {

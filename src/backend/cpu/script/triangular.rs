@@ -2,7 +2,8 @@
 
 use crate::Scalar;
 use crate::backend::cpu::csr::{Csr, Pattern};
-use crate::backend::cpu::views::{modulus, narrow, quotient, widen};
+use crate::backend::cpu::views::quotient;
+use crate::base::scalar::{modulus, narrow, widen};
 use crate::ir::script::LOST_PIVOT;
 
 pub(super) fn substitute<T: Scalar>(

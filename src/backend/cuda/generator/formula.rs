@@ -59,7 +59,7 @@ INLINE T evaluate(const T* inputs, const T* constants) {{
 }}
 #include \"formula_kernel.cuh\"
 ",
-        is_double = u8::from(dtype.real() == Dtype::F64),
+        is_double = u8::from(dtype.is_double()),
         is_complex = u8::from(dtype.is_complex()),
         index = if len < 1 << 31 {
             "unsigned"

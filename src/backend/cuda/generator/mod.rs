@@ -1,5 +1,5 @@
-//! Writes the CUDA source of a program: a call of one of the templates in `device_code/program` for each step. `formula.rs`
-//! does the like for a function of the elements of a large matrix, and `script.rs` for a script.
+//! Writes the CUDA source of a program: a call of one of the templates in `device_code/program` for each step.
+//! `formula.rs` does the like for a function of the elements of a large matrix, and `script.rs` for a script.
 //!
 //! The source holds only shapes, offsets and the names of our own functions. Numbers and captured matrices reach
 //! the kernel as data, so programs that differ only in those share it.

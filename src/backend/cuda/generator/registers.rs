@@ -1,7 +1,7 @@
 //! Chooses the pieces of storage that a thread keeps in its own registers.
 //!
-//! Registers have no addresses, so every loop over such a piece is unrolled. A lone thread can keep all of a small problem
-//! there. Where several share a problem, each computes its scalars for itself, which needs no barrier.
+//! Registers have no addresses, so every loop over such a piece is unrolled. A lone thread can keep all of a small
+//! problem there. Where several share a problem, each computes its scalars for itself, which needs no barrier.
 
 use super::geometry::is_small_cholesky;
 use crate::ir::program::{Code, Home, Instruction, Role, Step};

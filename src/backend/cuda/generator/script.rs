@@ -1,17 +1,18 @@
 //! Writes the source of a script's kernel, which `script_kernel.cuh` completes.
 //!
-//! The source has the scalar steps, and each kind of sweep once. Which sweeps run, on what, is in a table. So systems of all
-//! sizes share a kernel, as do multigrid cycles of all depths.
+//! The source has the scalar steps, and each kind of sweep once. Which sweeps run, on what, is in a table. So systems
+//! of all sizes share a kernel, as do multigrid cycles of all depths.
 
 use std::fmt::Write;
 
 use super::sweep::{self, Word};
 use crate::backend::cuda::kernels::script::SCRIPT_THREADS;
+use crate::backend::cuda::kernels::sparse::Span;
 use crate::base::scalar::Dtype;
 use crate::ir::script::{Expr, Script, Step, Sweep};
 
 pub(crate) struct ScriptKernel {
-    /// The source, but for whether it is that of a grid.
+    /// The source, but for its [`Span`].
     text: String,
     pub table: Vec<Word>,
     /// The most threads that a sweep has work for.
@@ -19,8 +20,8 @@ pub(crate) struct ScriptKernel {
     pub orthogonalizes: bool,
 }
 
-/// The steps at which the scalar code can be entered: the first, those that follow a pause or a run of sweeps, and the targets
-/// of jumps.
+/// The steps at which the scalar code can be entered: the first, those that follow a pause or a run of sweeps, and the
+/// targets of jumps.
 fn entries(steps: &[Step]) -> Vec<usize> {
     let is_sweep = |index: usize| matches!(steps.get(index), Some(Step::Sweep(_)));
     let after = steps
@@ -128,8 +129,6 @@ impl ScriptKernel {
         let text = format!(
             "#define IS_DOUBLE {is_double}
 #define IS_COMPLEX {is_complex}
-#define THREADS {SCRIPT_THREADS}
-#define ON_CLUSTER 0
 #define REGISTERS {registers}
 #include \"script_orthogonalize.cuh\"
 #include \"script_triangular.cuh\"
@@ -146,7 +145,7 @@ INLINE void sweep(Team& team, const Word* words, Wide* partials) {{
 }}
 #include \"script_kernel.cuh\"
 ",
-            is_double = u8::from(dtype.real() == Dtype::F64),
+            is_double = u8::from(dtype.is_double()),
             is_complex = u8::from(dtype.is_complex()),
             registers = script.registers,
             cases = String::from_iter(cases),
@@ -162,8 +161,11 @@ INLINE void sweep(Team& team, const Word* words, Wide* partials) {{
         }
     }
 
-    /// The source for a cooperative grid, or else for one block.
-    pub fn source(&self, is_grid: bool) -> String {
-        format!("#define ON_GRID {}\n{}", u8::from(is_grid), self.text)
+    pub fn source(&self, span: Span) -> String {
+        let [grid, cluster] = [Span::Grid, Span::Cluster].map(|own| u8::from(span == own));
+        let text = &self.text;
+        format!(
+            "#define THREADS {SCRIPT_THREADS}\n#define ON_GRID {grid}\n#define ON_CLUSTER {cluster}\n{text}"
+        )
     }
 }

@@ -8,7 +8,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::geometry::{Geometry, Target, is_orthogonal, registers};
 use super::layout::{Layout, Memory};
 use super::steps::{Writer, register};
-use crate::base::scalar::Dtype;
 use crate::ir::program::{Code, Id, Instruction, Merge, Operand, Role, Step, Transfer};
 use crate::ir::{Opcode, Solve};
 
@@ -66,7 +65,7 @@ pub(crate) fn generate(
     let by_memory = target.shared_limit / (geometry.shared_bytes(geometry.threads) as usize + 1024);
     let by_registers = 65536 / (geometry.threads as usize * registers(code, layout.register_bytes));
     let defines = [
-        ("IS_DOUBLE", (code.dtype.real() == Dtype::F64).into()),
+        ("IS_DOUBLE", (code.dtype.is_double()).into()),
         ("IS_COMPLEX", code.dtype.is_complex().into()),
         ("THREADS", geometry.threads as usize),
         ("RESIDENT_BLOCKS", by_memory.min(by_registers).clamp(1, 16)),

@@ -17,13 +17,17 @@ pub(crate) enum Word {
     Step(usize),
 }
 
-/// The threads that give each row of a product its lanes, as `lane_bits` counts those.
-fn row_threads(matrix: Csr) -> u64 {
-    let (rows, entries) = (u64::from(matrix.rows), u64::from(matrix.entries));
-    rows * entries
-        .div_ceil(u64::from(PER_LANE) * rows.max(1))
+/// The lanes that each row of a product gets, as `lane_bits` counts those.
+fn lanes(matrix: Csr) -> u32 {
+    let share = u64::from(PER_LANE) * u64::from(matrix.rows.max(1));
+    u64::from(matrix.entries)
+        .div_ceil(share)
         .next_power_of_two()
-        .min(32)
+        .min(32) as u32
+}
+
+fn row_threads(matrix: Csr) -> u64 {
+    u64::from(matrix.rows) * u64::from(lanes(matrix))
 }
 
 /// About the most threads that a sweep has work for at once.
@@ -45,6 +49,7 @@ pub(super) fn write(sweep: &Sweep, dtype: Dtype) -> (String, Vec<Word>) {
     let call = match *sweep {
         Sweep::Pass(ref pass) => return (PassWriter::write(&mut w, pass, dtype), w.0),
         Sweep::Orthogonalize {
+            part,
             basis,
             count,
             w: vector,
@@ -52,7 +57,7 @@ pub(super) fn write(sweep: &Sweep, dtype: Dtype) -> (String, Vec<Word>) {
             size,
             norm,
         } => format!(
-            "orthogonalize(team, {}, {}, {}.re, {}, {}, {}, {}.re, {}, partials)",
+            "orthogonalize<GramSchmidt::{part:?}>(team, {}, {}, {}.re, {}, {}, {}, {}.re, {}, partials)",
             w.address("T", basis),
             w.push(Word::Step(basis)),
             w.register(count),
@@ -132,14 +137,17 @@ impl Words {
         format!("column(w + {})", self.0.len() - 3)
     }
 
-    /// A `Csr`, its rows and its entries.
+    /// A `Csr`, its rows, and the bits of the number of lanes for each.
     fn matrix(&mut self, matrix: Csr) -> String {
         let (pattern, values) = (
             self.address("unsigned", matrix.pattern),
             self.address("T", matrix.values),
         );
-        let (rows, entries) = (self.integer(matrix.rows), self.integer(matrix.entries));
-        format!("Csr({pattern}, {values}, {rows}), {rows}, {entries}")
+        let (rows, bits) = (
+            self.integer(matrix.rows),
+            self.integer(lanes(matrix).ilog2()),
+        );
+        format!("Csr({pattern}, {values}, {rows}), {rows}, {bits}")
     }
 
     fn schedule(&mut self, triangle: Triangle) -> String {
@@ -156,7 +164,8 @@ struct PassWriter<'a> {
     words: &'a mut Words,
     /// The declarations before the loop.
     head: String,
-    /// Each vector, and whether the pass loads it and stores it. The k-th has its address in `v{k}`, and its element in `e{k}`.
+    /// Each vector, and whether the pass loads it and stores it. The k-th has its address in `v{k}`, and its element in
+    /// `e{k}`.
     vectors: Vec<(Vector, bool, bool)>,
 }
 
@@ -284,7 +293,12 @@ impl PassWriter<'_> {
         }
         let each = match pass.product() {
             Some((matrix, x)) => {
-                format!("each_product({}, {}", words.matrix(matrix), words.vector(x))
+                let is_square = words.integer((x.len == matrix.rows).into());
+                format!(
+                    "each_product({}, {}, {is_square}",
+                    words.matrix(matrix),
+                    words.vector(x)
+                )
             }
             None => "each_row(rows".into(),
         };

@@ -29,7 +29,6 @@ shared! {
         Reduce,
         Arithmetic,
         SparseProduct,
-        BlockProduct,
     }
 
     /// The kernel's parameter.

@@ -11,7 +11,6 @@ use super::tables::HEADERS;
 use crate::backend::cuda::driver::libraries::table;
 use crate::backend::cuda::driver::toolkit::{Major, ToolkitLibrary};
 use crate::backend::cuda::driver::{Raw, exit};
-use crate::base::scalar::Dtype;
 use crate::ir::Source;
 use crate::{Error, ErrorKind, Result};
 
@@ -105,7 +104,7 @@ impl Compiler {
         let has_threads = class.defines.iter().any(|&(name, _)| name == "THREADS");
         let threads = (!has_threads).then_some(("THREADS", class.threads));
         let defines = class.defines.iter().copied().chain(threads).chain([
-            ("IS_DOUBLE", (kernel.dtype.real() == Dtype::F64).into()),
+            ("IS_DOUBLE", (kernel.dtype.is_double()).into()),
             ("IS_COMPLEX", kernel.dtype.is_complex().into()),
         ]);
         let options = defines.map(|(name, value)| format!("-D{name}={value}"));
@@ -174,7 +173,7 @@ impl Strings {
     fn new(texts: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Result<Self> {
         let strings: Result<Vec<CString>, _> = texts.into_iter().map(CString::new).collect();
         let message = "a kernel's source, name or option holds a NUL character";
-        let strings = strings.map_err(|_| Error::new(ErrorKind::InvalidInput, message))?;
+        let strings = strings.map_err(|_| Error::invalid(message))?;
         let pointers = strings.iter().map(|string| string.as_ptr()).collect();
         Ok(Self(strings, pointers))
     }

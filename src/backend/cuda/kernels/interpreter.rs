@@ -1,5 +1,5 @@
-//! Loads and launches `chain.cu`, which interprets a fused run of vector and scalar calls. It takes a program in place of a table of items, is launched
-//! as a cluster, and loads in the background, since no call needs it.
+//! Loads and launches `chain.cu`, which interprets a fused run of vector and scalar calls. It takes a program in place
+//! of a table of items, is launched as a cluster, and loads in the background, since no call needs it.
 
 use std::ptr;
 use std::sync::OnceLock;

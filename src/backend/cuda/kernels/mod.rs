@@ -21,7 +21,7 @@ pub(super) mod product;
 pub(super) mod program_cache;
 pub(super) mod script;
 pub(super) mod solvers;
-pub(super) mod sparse;
+pub(crate) mod sparse;
 mod tables;
 
 pub(crate) use class::Kernel;

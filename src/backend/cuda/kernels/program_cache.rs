@@ -55,8 +55,8 @@ impl Default for ProgramCache {
 }
 
 impl ProgramCache {
-    /// The kernel of this source, which may have so many bytes of `shared` memory. If it `contracts`, a product and a sum
-    /// may be rounded as one. The caller has entered the context.
+    /// The kernel of this source, which may have so many bytes of `shared` memory. If it `contracts`, a product and a
+    /// sum may be rounded as one. The caller has entered the context.
     pub fn load(
         &self,
         kernels: &Kernels,
@@ -83,8 +83,8 @@ impl ProgramCache {
             iter::once(format!("--fmad={contracts}")),
         )?;
         let retired = std::mem::take(&mut *self.retired.lock());
-        // SAFETY: a call or an event keeps each module until its work is done, so none uses these. The image is a whole cubin,
-        // which the driver copies.
+        // SAFETY: a call or an event keeps each module until its work is done, so none uses these. The image is a whole
+        // cubin, which the driver copies.
         let module = unsafe {
             retired
                 .into_iter()

@@ -8,6 +8,8 @@ shared! {
     pub(crate) const SCRIPT_THREADS: u32 = 512;
     /// The most threads' work in a sweep that one block takes alone.
     pub(crate) const SMALL_SWEEP: u32 = 2 * SCRIPT_THREADS;
+    /// The pairs of a grid's zeroed memory before its slots, which give the counter of its barriers a cache line.
+    pub(crate) const SLOTS_AFTER: u32 = 8;
     /// The most columns of a basis whose inner products are added up together.
     pub(crate) const BASIS_BATCH: u32 = 64;
 

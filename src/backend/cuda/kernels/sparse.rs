@@ -13,7 +13,6 @@ shared! {
         Dense,
         Blocks,
         PaddedBlocks,
-        BlockProduct,
     }
 
     /// What a launch of `symbolic.cu` does.
@@ -46,7 +45,7 @@ shared! {
     /// `cg.cu`'s flag for the last slice, which is added to a [`CgStart`](crate::ir::CgStart).
     pub(crate) const LAST: u32 = 4;
     /// The blocks in a solver's cluster.
-    const CLUSTER_BLOCKS: u32 = 8;
+    pub(crate) const CLUSTER_BLOCKS: u32 = 8;
     /// The most blocks in a solver's grid.
     pub(crate) const MAX_GRID_BLOCKS: u32 = 160;
     /// The bytes at the start of a solve's state, which a grid's slots follow.
@@ -102,7 +101,8 @@ classes! {
 }
 
 /// The blocks that work on one system.
-enum Span {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Span {
     Block,
     Cluster,
     Grid,

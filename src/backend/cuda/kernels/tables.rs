@@ -64,8 +64,8 @@ headers! {
         "reflect.cuh" "svd.cuh";
     "product": "product.cuh";
     "program": "program.cuh" "program_factor.cuh" "program_orthogonal.cuh" "program_product.cuh";
-    "script": "script_kernel.cuh" "script_orthogonalize.cuh" "script_scalars.cuh" "script_sweeps.cuh"
+    "script": "script_kernel.cuh" "script_orthogonalize.cuh" "script_rows.cuh" "script_scalars.cuh" "script_sweeps.cuh"
         "script_triangular.cuh";
-    "sparse": "block_product.cuh" "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "block_group.cuh"
+    "sparse": "cg.cuh" "cg_resident.cuh" "cg_streamed.cuh" "block_group.cuh"
         "pattern.cuh" "product_pattern.cuh" "rows.cuh" "scan.cuh" "strip.cuh";
 }

@@ -53,8 +53,8 @@ impl Group<'_> {
         }
     }
 
-    /// As [`run_cooperative`](Self::run_cooperative), for two or more blocks of any function, each with so many threads and
-    /// bytes of shared memory.
+    /// As [`run_cooperative`](Self::run_cooperative), for two or more blocks of any function, each with so many threads
+    /// and bytes of shared memory.
     ///
     /// # Safety
     ///
@@ -88,11 +88,15 @@ impl Group<'_> {
         Ok(launched)
     }
 
-    /// Whether the driver finds no room for a cluster of so many `blocks` of `kernel`. If it cannot
-    /// tell, the launch will.
-    fn lacks_room(&self, kernel: Kernel, blocks: u32) -> Result<bool> {
-        let function = self.context.kernels.load(kernel)?;
-        let (block, mut clusters) = (self.context.kernels.block(kernel), 0);
+    /// Whether the driver finds no room for a cluster of so many `blocks` of a loaded function, each with so many
+    /// threads and bytes of shared memory. If it cannot tell, the launch will.
+    pub(crate) fn lacks_room(
+        &self,
+        function: Raw<sys::CUfunc_st>,
+        blocks: u32,
+        block: (u32, u32),
+    ) -> bool {
+        let mut clusters = 0;
         let shape = launch_config((1, blocks), block, self.stream.0);
         // SAFETY: the function is loaded, and the pointers are to locals.
         let asked = unsafe {
@@ -102,7 +106,7 @@ impl Group<'_> {
                 &shape
             ))
         };
-        Ok(asked.is_ok() && clusters == 0)
+        asked.is_ok() && clusters == 0
     }
 
     /// Runs `kernel`, whose clusters have so many `blocks`, over a group. Returns whether it did: if
@@ -117,9 +121,9 @@ impl Group<'_> {
         calls: &[Call],
         item: impl Fn(&Call) -> Item,
     ) -> Result<bool> {
-        let clusters = &self.context.clusters;
+        let (clusters, kernels) = (&self.context.clusters, &self.context.kernels);
         let is_first = !clusters.has_launched.load(Relaxed);
-        if !(is_first && self.lacks_room(kernel, blocks)?) {
+        if !(is_first && self.lacks_room(kernels.load(kernel)?, blocks, kernels.block(kernel))) {
             // SAFETY: the caller's promise.
             match unsafe { self.run_calls(kernel, calls, item) } {
                 // Drivers have several statuses for a launch that does not fit.

@@ -11,7 +11,7 @@ use crate::backend::cuda::kernels::generated::{EntryHead, Port};
 use crate::backend::cuda::kernels::program_cache::Module;
 use crate::backend::cuda::launch::{Context, Group};
 use crate::backend::interface::{Compiled, Cost, Plan, load};
-use crate::ir::program::linkage::{DATA, HOST, Ports, executable};
+use crate::ir::program::linkage::{DATA, HOST, Ports};
 use crate::ir::program::{Code, Shape};
 use crate::ir::{Call, Delivery, Opcode, Space};
 
@@ -66,7 +66,7 @@ pub(crate) fn compile(
 
 #[inline]
 pub(super) fn route(call: &Call) -> Route {
-    let program: &Executable = executable(call);
+    let program: &Executable = call.attached();
     let is_within = |(each, all): (u64, u64)| call.work() <= each && call.total_work() <= all;
     let cost = match () {
         // A short call takes no device scratch.
@@ -86,7 +86,7 @@ pub(super) fn route(call: &Call) -> Route {
 ///
 /// As for [`Queue::launch`](crate::backend::interface::Queue::launch).
 pub(super) unsafe fn run(group: &mut Group<'_>, calls: &[Call]) -> Result<()> {
-    let geometry = executable::<Executable>(&calls[0]).geometry;
+    let geometry = calls[0].attached::<Executable>().geometry;
     let most = match geometry.spill_bytes {
         0 => usize::MAX,
         bytes => (SPILL_BYTES / (bytes * geometry.items(geometry.threads) as usize)).max(1),
@@ -117,7 +117,7 @@ unsafe fn launch(
     most: usize,
     spill: &mut (u64, usize),
 ) -> Result<()> {
-    let program: &Executable = executable(calls[0]);
+    let program: &Executable = calls[0].attached();
     let (geometry, multiprocessors) = (program.geometry, group.context.multiprocessors);
     let (largest, total) = (calls.iter()).fold((0, 0), |(largest, total), call| {
         (call.count.max(largest), call.count + total)
@@ -171,7 +171,7 @@ unsafe fn launch(
                 (host, copy) = (copy, copy + record_bytes(call) as u64);
             }
             // Programs that share a kernel may differ in the arguments that it does not read.
-            let own: &Executable = executable(call);
+            let own: &Executable = call.attached();
             let Ports { views, status } = Ports::of(&own.results, &own.arguments, call, host);
             entry.write(EntryHead {
                 data: call.args[DATA].address,

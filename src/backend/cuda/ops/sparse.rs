@@ -30,14 +30,13 @@ pub(super) fn route(call: &Call) -> Route {
     if let Opcode::Scaling(_) = call.opcode {
         return Route::kernel(kernel(call), call.work() <= SHORT_WORK);
     }
-    let [out, _, third, fourth, _] = &call.operands();
+    let [out, _, _, fourth, _] = &call.operands();
     let short = match kind(call) {
         Sparse::Product => {
             let elements = u64::from(fourth.rows) + u64::from(out.rows);
             let bytes = elements * (u64::from(out.element) + 4);
             bytes.saturating_mul(out.cols.into()) <= SHORT_PRODUCT_BYTES
         }
-        Sparse::BlockProduct => third.bytes() as u64 <= SHORT_PRODUCT_BYTES,
         Sparse::Dense | Sparse::Blocks { .. } => out.len() as u64 <= SHORT_WORK,
     };
     Route::kernel(kernel(call), short)
@@ -54,7 +53,6 @@ fn item(call: &Call) -> Item {
         Sparse::Dense => (SparseElements::Dense as u32, rows()),
         Sparse::Blocks { padded: false } => (SparseElements::Blocks as u32, rows()),
         Sparse::Blocks { padded: true } => (SparseElements::PaddedBlocks as u32, rows()),
-        Sparse::BlockProduct => (SparseElements::BlockProduct as u32, third.rows),
     };
     Item {
         k,

@@ -25,7 +25,8 @@ const KERNEL_COPY: usize = 256 << 10;
 const SHORT_STAGING: usize = 16 << 10;
 /// The largest transfer that is grouped with others.
 const GROUPED_COPY: usize = 4 << 20;
-/// The least and the most bytes in a chunk. A chunk costs two calls of the driver, and the bus idles while the first is filled.
+/// The least and the most bytes in a chunk. A chunk costs two calls of the driver, and the bus idles while the first is
+/// filled.
 const CHUNK: (usize, usize) = (256 << 10, 1 << 20);
 
 #[derive(Clone, Copy)]

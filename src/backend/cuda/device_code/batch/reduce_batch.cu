@@ -36,7 +36,7 @@ INLINE void reduce(const Launch& launch, double* warps) {
         if (is_real(KIND))
             *static_cast<Real*>(item.p[0]) = real(sum.value());
         else
-            *static_cast<T*>(item.p[0]) = sum.value();
+            *static_cast<T*>(item.p[0]) = KIND == Reduction::Sum && size == 1 ? a(0, 0) : sum.value();
     }
 }
 

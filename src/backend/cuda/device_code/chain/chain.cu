@@ -10,7 +10,6 @@
 // - `flags` has the kind in its first byte, the action in the second, and then BARRIER and REAL;
 // - for a scalar operand k, ld[k] is the step that gave it, or -1 if it must be loaded.
 #include "arithmetic.cuh"
-#include "block_product.cuh"
 #include "chain_rows.cuh"
 #include "combine.cuh"
 #include "reduce.cuh"
@@ -243,7 +242,6 @@ extern "C" __global__ void __launch_bounds__(TILE, 1) run(const __grid_constant_
                 continue;
             case Action::Copy: Fill{step}(Column(step, 1)); continue;
             case Action::SparseProduct: sparse_product(step, weight(step, 0, 4, kept)); continue;
-            case Action::BlockProduct: Fill{step}([&](int i, int) { return block_product(step, i); }); continue;
             case Action::Reduce:
                 switch (kind) {
                     case Reduction::Dot: value = reduce<Reduction::Dot>(step, exchange, round, terms); break;

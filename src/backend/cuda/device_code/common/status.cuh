@@ -1,4 +1,5 @@
-// Merges the failure codes of a problem's steps. `ir/report.rs` has the twins of these, and says what their results are.
+// Merges the failure codes of a problem's steps. `ir/report.rs` has the twins of these, and says what their results
+// are.
 #pragma once
 #include "common.cuh"
 

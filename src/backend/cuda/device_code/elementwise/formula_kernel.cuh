@@ -1,5 +1,5 @@
-// The kernel of one formula. The generated source, which includes this last, defines the types `Index` and `Output`, the
-// numbers INPUTS and CONSTANTS, and these functions:
+// The kernel of one formula. The generated source, which includes this last, defines the types `Index` and `Output`,
+// the numbers INPUTS and CONSTANTS, and these functions:
 //
 //     void load(const RecordInput* inputs, Index element, unsigned m, unsigned n, T* values);
 //     T evaluate(const T* inputs, const T* constants);

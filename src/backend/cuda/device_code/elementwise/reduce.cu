@@ -84,7 +84,7 @@ INLINE void reduce(const Item& item, double* strands) {
         if (is_real(KIND))
             publish(item, real(own.value()));
         else
-            publish(item, own.value());
+            publish(item, KIND == Reduction::Sum && count == 1 ? Input(item, 1)(0, 0) : own.value());
     }
 }
 

@@ -6,7 +6,8 @@
 // 2. Tile t belongs to strand t % STRANDS. A strand adds its tiles' column sums, tile by tile.
 // 3. `merge_lanes` adds the 32 columns of a strand, and then the strands.
 //
-// All sums start from +0, so elements and strands that are missing may count as zeros.
+// All sums start from +0, so elements and strands that are missing may count as zeros. But the sum of one
+// element is that element, with the sign of its zero.
 #pragma once
 #include "common.cuh"
 #include "reduce.h"

@@ -1,10 +1,10 @@
 // What every generated kernel has: its memory, its operands and its entry point.
 //
-// An item group of ITEM_THREADS threads runs all steps of one item: a run of lanes in a warp, or the whole block.
-// Its matrices lie in ITEM_BYTES of shared memory, which end with BYTES of scratch, and in SPILL_BYTES of device
-// memory. A block serves one entry, which is one call. All item groups of a warp take the same steps, and one
-// that has no item repeats the last. A step ends with a barrier, unless all its operands are `Local`. A status is right only
-// in thread 0 of its group. With UNROLLED, a group is one thread, and the steps that take a `Local` have only constant indices.
+// An item group of ITEM_THREADS threads runs all steps of one item: a run of lanes in a warp, or the whole block. Its
+// matrices lie in ITEM_BYTES of shared memory, which end with BYTES of scratch, and in SPILL_BYTES of device memory. A
+// block serves one entry, which is one call. All item groups of a warp take the same steps, and one that has no item
+// repeats the last. A step ends with a barrier, unless all its operands are `Local`. A status is right only in thread 0
+// of its group. With UNROLLED, a group is one thread, and the steps that take a `Local` have only constant indices.
 #pragma once
 #include "common.cuh"
 #include "program.h"

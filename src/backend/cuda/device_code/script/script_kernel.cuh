@@ -3,12 +3,12 @@
 //     Place advance(unsigned from, const Word* table, double* log);
 //     void sweep(Team& team, const Word* words, Wide* partials);
 //
-// `advance` runs the scalar steps from one place until a run of sweeps or a pause. It writes no log if that is null. The table begins with
-// the offset of each such run. There, each sweep has its kind, its number of words, and then the words that its kind takes. The
-// kind zero ends the run.
+// `advance` runs the scalar steps from one place until a run of sweeps or a pause. It writes no log if that is null.
+// The table begins with the offset of each such run. There, each sweep has its kind, its number of words, and then the
+// words that its kind takes. The kind zero ends the run.
 #pragma once
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) run(const __grid_constant__ ScriptLaunch launch) {
+extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(const __grid_constant__ ScriptLaunch launch) {
     extern __shared__ Word table[];
     __shared__ Place place;
     double* const state = launch.state;

@@ -1,6 +1,7 @@
-// The steps of a script that all threads share, in one block or in a cooperative grid.
+// The steps of a script that all threads share, in one block, a cluster or a cooperative grid.
 #pragma once
 #include "block_group.cuh"
+#include "script_rows.cuh"
 #include "script_scalars.cuh"
 
 // The table of a script's addresses, sizes and numbers, and of the registers that its sweeps use.
@@ -17,6 +18,9 @@ INLINE T* column(const Word* words) { return address<T>(words[0]) + Word(registe
 // The threads that run a script.
 class Team {
     BlockGroup group;
+    // A grid's barriers count the blocks that have come to them.
+    void* counter;
+    unsigned arrivals = 0;
     // Which blocks may have written what no barrier has followed.
     enum { NONE, FIRST, ALL } writers = NONE;
 
@@ -24,20 +28,31 @@ class Team {
     // The block's place among those that share the present sweep, and their number.
     unsigned part, parts;
 
-    INLINE explicit Team(Pair* slots) : group(slots) {}
+    INLINE explicit Team(Pair* slots) : group(slots + SLOTS_AFTER), counter(slots) {}
 
-    // The block group's sums need whole warps.
     INLINE void barrier() {
+#if ON_GRID
+        __syncthreads();
+        arrivals += BlockGroup::size();
+        if (threadIdx.x == 0) {
+            asm volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(counter) : "memory");
+            for (unsigned seen = 0; int(seen - arrivals) < 0;) {
+                asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+            }
+        }
+        __syncthreads();
+#else
         __syncwarp();
         group.barrier();
+#endif
         writers = NONE;
     }
 
     // Notes that the first block has written since the last barrier.
     INLINE void note_write() { writers = FIRST; }
 
-    // Begins a sweep that has work for so many threads. Returns whether this block has a part in it. A small one is left to
-    // the first block, so that several in a row need no barrier between blocks.
+    // Begins a sweep that has work for so many threads. Returns whether this block has a part in it. A small one is
+    // left to the first block, so that several in a row need no barrier between blocks.
     INLINE bool enter(size_t threads) {
         const bool is_small = ON_BLOCK || threads <= SMALL_SWEEP;
         if (writers == FIRST && is_small) __syncthreads(); else if (writers != NONE) barrier();
@@ -68,19 +83,36 @@ class Team {
         }
     }
 
-    // As `each_row`, with the row's element of A·x in place of zero.
+    // As `each_row`, with the row's element of A·x in place of zero. A row has 2^bits lanes. If A `is_square`, x is
+    // likely read near the row's own place.
     template <class Load, class Finish>
-    INLINE void each_product(const Csr& a, unsigned rows, unsigned entries, const T* x, Load&& load, Finish&& finish) {
-        struct Times : Csr {
-            const T* x;
-
-            INLINE T share(unsigned begin, unsigned end, unsigned place, unsigned lanes) const {
-                return Csr::share(begin, end, place, lanes, [&](T value, unsigned j) { return value * x[j]; });
-            }
-        };
-        const int bits = lane_bits(rows, entries, PER_LANE);
+    INLINE void each_product(const Csr& a, unsigned rows, int bits, const T* x, bool is_square, Load&& load, Finish&& finish) {
         if (!enter(size_t(rows) << bits)) return;
-        multiply(Times{a, x}, Deal{rows, bits, part, parts}, [&](unsigned i, T product) { finish(i, load(i), product); });
+        const unsigned lanes = 1 << bits, place = threadIdx.x & (lanes - 1), stride = parts * THREADS >> bits;
+        const unsigned first = (part * THREADS + threadIdx.x) >> bits, before = threadIdx.x % 32 >> bits;
+        unsigned next_begin = a.offset(min(first, rows)), next_end = a.offset(min(first + 1, rows));
+        unsigned ahead = a.offset(min(first + stride, rows));
+        bool passed_over = false;
+        _Pragma("unroll 1") for (unsigned row = first; row - before < rows; row += stride) {
+            const unsigned begin = next_begin, end = next_end, next = row + stride;
+            const bool is_long = end - begin > WARP_ROW, is_own = place == 0 && row < rows && !is_long;
+            decltype(load(0)) loaded;
+            if (is_own) loaded = load(row);
+            next_begin = a.offset(min(next, rows)), next_end = a.offset(min(next + 1, rows));
+            if (next < rows) a.prefetch(next, ahead + place * PER_LANE);
+            if (next < rows && is_square) prefetch_line(x + next);
+            ahead = a.offset(min(next + stride, rows));
+            const T product = short_rows({a, x}, begin, is_long ? begin : end, place, lanes);
+            if (is_own) finish(row, loaded, product);
+            passed_over |= is_long;
+        }
+        if (!__syncthreads_or(passed_over)) return;
+        _Pragma("unroll 1") for (unsigned row = first; row - (threadIdx.x >> bits) < rows; row += stride) {
+            const unsigned begin = a.offset(min(row, rows)), end = a.offset(min(row + 1, rows));
+            const bool is_own = place == 0 && end - begin > WARP_ROW;
+            const T product = long_rows({a, x}, is_own ? begin : end, end);
+            if (is_own) finish(row, load(row), product);
+        }
     }
 
     // Calls `visit(row, begin, end)` with 2^bits lanes for each row of a `Triangle`, level after level.

@@ -9,6 +9,13 @@
 #define ON_BLOCK (!ON_CLUSTER && !ON_GRID)
 #define HAS_CLUSTER (ON_CLUSTER && CLUSTER_MESSAGES)
 
+// The kernel's attribute.
+#if HAS_CLUSTER
+#define SHAPE __cluster_dims__(1, CLUSTER_BLOCKS, 1)
+#else
+#define SHAPE
+#endif
+
 // The threads that do not lead.
 constexpr int FOLLOWERS = THREADS - 32;
 

@@ -53,12 +53,6 @@ INLINE void begin(const System& system, BlockGroup& group, bool has_guess) {
     group.barrier();
 }
 
-#if HAS_CLUSTER
-#define SHAPE __cluster_dims__(1, CLUSTER_BLOCKS, 1)
-#else
-#define SHAPE
-#endif
-
 extern "C" __global__ void SHAPE __launch_bounds__(THREADS, 1) run(LAUNCH) {
     const System system{ON_GRID ? launch.first : block_item(launch)};
     const unsigned start = system.item.flags % LAST;

@@ -1,7 +1,7 @@
 // Writes the values for a sparse pattern.
 //
-// The operands and the constants are those of `Opcode::Entries`, with any sixth operand as `download`. `flags` is the kind,
-// and n is the blocks that the item can use.
+// The operands and the constants are those of `Opcode::Entries`, with any sixth operand as `download`. `flags` is the
+// kind, and n is the blocks that the item can use.
 #include "pattern.cuh"
 
 struct Matrix : Pattern {

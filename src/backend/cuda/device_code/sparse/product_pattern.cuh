@@ -1,7 +1,7 @@
 // The pattern of the product of two sparse matrices.
 //
-// A row of it merges the rows of B that a row of A names. A few lanes do that, with a cursor in each. If they have too few
-// cursors, the whole block marks the columns in a bitmap.
+// A row of it merges the rows of B that a row of A names. A few lanes do that, with a cursor in each. If they have too
+// few cursors, the whole block marks the columns in a bitmap.
 #pragma once
 #include "scan.cuh"
 

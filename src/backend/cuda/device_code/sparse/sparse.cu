@@ -1,8 +1,7 @@
 // The sparse operations that find each element of their m×n output, p[0], on its own.
 //
 // The operands are in the order of the opcode, and `flags` is one of `SparseElements`. k is the rows of the
-// sparse matrix, or for a block product the order of the blocks.
-#include "block_product.cuh"
+// sparse matrix.
 #include "pattern.cuh"
 
 INLINE T element(const Item& item, unsigned i, unsigned j) {
@@ -17,19 +16,11 @@ INLINE T block_element(const Item& item, unsigned k, unsigned i) {
     return item.flags == SparseElements::PaddedBlocks && padding ? make(1, 0) : value;
 }
 
-INLINE T result(const Item& item, unsigned i, unsigned j) {
-    switch (item.flags) {
-        case SparseElements::Dense: return element(item, i, j);
-        case SparseElements::BlockProduct: return block_product(item, i);
-        default: return block_element(item, i, j);
-    }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const long long count = (long long)item.m * item.n;
     for (long long k = blockIdx.y * THREADS + threadIdx.x; k < count; k += gridDim.y * THREADS) {
         const long long j = item.n == 1 ? 0 : k / item.m, i = k - j * item.m;
-        static_cast<T*>(item.p[0])[i + j * item.ld[0]] = result(item, i, j);
+        static_cast<T*>(item.p[0])[i + j * item.ld[0]] = item.flags == SparseElements::Dense ? element(item, i, j) : block_element(item, i, j);
     }
 }

@@ -1,8 +1,8 @@
 // The launches of `Opcode::Symbolic`.
 //
-// The operands and the constants are the opcode's, and m is the first constant's rows. `flags` is a `SymbolicPhase`, and k is
-// its `Rule` or its `Aggregation`. p[4] is scratch: a total for each block of a scan, or for a transpose a zeroed cursor for each
-// row and then room for the columns.
+// The operands and the constants are the opcode's, and m is the first constant's rows. `flags` is a `SymbolicPhase`,
+// and k is its `Rule` or its `Aggregation`. p[4] is scratch: a total for each block of a scan, or for a transpose a
+// zeroed cursor for each row and then room for the columns.
 #include "product_pattern.cuh"
 
 // The longest row in which each entry finds its own place, by counting the smaller ones.

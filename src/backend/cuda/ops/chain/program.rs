@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::step::{Role, Step, spacing};
 use crate::backend::cuda::kernels::Item;
-use crate::backend::cuda::kernels::chain::{ACTION_SHIFT, Action, BARRIER, REAL, STEPS};
+use crate::backend::cuda::kernels::chain::{ACTION_SHIFT, BARRIER, REAL, STEPS};
 use crate::ir::{Call, LISTED_ARGS, View};
 
 /// The mark of a scalar that must be loaded, in place of the step that gave it.
@@ -66,10 +66,7 @@ impl Assembler {
         let mut item = Item {
             m: len,
             n: 1,
-            k: match step.action {
-                Action::BlockProduct => call.args[2].rows,
-                _ => call.args[1].element.into(),
-            },
+            k: call.args[1].element.into(),
             ..Item::of(call, step.kind | (step.action as u32) << ACTION_SHIFT)
         };
         if step.gives_scalar() && usize::from(call.args[0].element) == call.dtype.real().size() {

@@ -3,7 +3,7 @@
 use crate::backend::cuda::kernels::chain::{Action, ROUND};
 use crate::backend::cuda::kernels::helpers::{STRANDS, TILE};
 use crate::backend::cuda::kernels::sparse::PER_LANE;
-use crate::ir::{Call, Combine, LISTED_ARGS, Opcode, Space, Sparse, View};
+use crate::ir::{Call, Combine, LISTED_ARGS, Opcode, Reduction, Space, Sparse, View};
 
 /// The elements that a block takes in one round of loads.
 pub(crate) const ROUND_ELEMENTS: u32 = ROUND * TILE;
@@ -11,7 +11,7 @@ pub(crate) const ROUND_ELEMENTS: u32 = ROUND * TILE;
 pub(crate) const ROUNDS: u32 = 4;
 /// The longest vector in a chain.
 pub(crate) const LONGEST: u32 = ROUNDS * ROUND_ELEMENTS * STRANDS;
-/// The most entries in a mean row, or in a block's. Up to here `rows.cuh` gives a row one lane.
+/// The most entries in a mean row. Up to here `rows.cuh` gives a row one lane.
 const ROW: usize = PER_LANE as usize;
 
 /// Which threads touch an operand. The first operand is written, and the others are read.
@@ -54,6 +54,8 @@ impl Step {
             Opcode::Transfer if call.args[0].space == Space::Pinned => {
                 (Action::Copy, 0, [Owned, Owned, Unused, Unused, Unused])
             }
+            // A chain's sum would lose the sign of a zero.
+            Opcode::Reduce(Reduction::Sum) if call.args[1].len() == 1 => return None,
             Opcode::Reduce(kind) => {
                 let roles = [Owned, Owned, Owned, Unused, Unused];
                 (Action::Reduce, kind as u32, roles)
@@ -72,14 +74,6 @@ impl Step {
                     0,
                     [Owned, Shared, Shared, Shared, Scalar],
                 )
-            }
-            Opcode::Sparse(Sparse::BlockProduct) if call.args[2].rows as usize <= ROW => {
-                let x = if call.args[2].rows == 1 {
-                    Owned
-                } else {
-                    Shared
-                };
-                (Action::BlockProduct, 0, [Owned, x, Shared, Unused, Unused])
             }
             _ => return None,
         };
