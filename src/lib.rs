@@ -4,6 +4,9 @@
 //! Every operation starts at its call and returns a future. A scheduler groups whatever is
 //! waiting into a few launches. Without a GPU the same program runs on the CPU.
 //!
+//! **If you are new to linflow, start with the [manual].** Its first pages are [First steps](manual::p01_guide) and
+//! [Programs](manual::p02_programs).
+//!
 //! ```
 //! use futures::future::join_all;
 //! use linflow::{Device, DeviceMatrix, Llt, Side};
@@ -77,6 +80,8 @@ mod fit;
 mod ir;
 mod iterative;
 pub mod matrix_market;
+#[cfg(doc)]
+mod pages;
 mod program;
 mod ranks;
 mod runtime;
@@ -107,6 +112,8 @@ pub use iterative::{
     Preconditioner, Progress, Solution, SolverPart, Solving, Step, StopReason, rigid_body_modes,
 };
 pub use num_complex::Complex;
+#[cfg(doc)]
+pub use pages::manual;
 pub use program::{
     Arg, Arguments, Batched, Branch, Executor, HostCall, IntoValues, Program, Signature, Single,
     Values, jacobian, repeat, repeat_while, scan, scan_back,
