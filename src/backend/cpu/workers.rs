@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use faer::Par;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::lanes::{self, Executable};
+use super::lanes::{self, Executable, Workspace};
 use super::{dispatch, fft, script, symbolic};
 use crate::backend::interface::Budget;
 use crate::base::host_memory;
@@ -206,9 +206,10 @@ impl Workers {
         let wanted = work / WORK_PER_HELPER;
         let helpers = (wanted as usize).min(self.threads.min(pieces.len()) - 1);
         let Some(pool) = (helpers > 0).then(|| self.pool()).flatten() else {
+            let mut workspace = Workspace::default();
             for piece in &pieces {
                 // SAFETY: the caller's promise.
-                unsafe { run_piece(calls, piece) };
+                unsafe { run_piece(calls, piece, &mut workspace) };
             }
             return Ok(());
         };
@@ -236,13 +237,13 @@ type Piece = (usize, Range<u32>);
 /// # Safety
 ///
 /// As for [`Workers::run`], and no other thread has this piece.
-unsafe fn run_piece(calls: &[Call], (call, items): &Piece) {
+unsafe fn run_piece<'a>(calls: &'a [Call], (call, items): &Piece, workspace: &mut Workspace<'a>) {
     let (call, items) = (&calls[*call], items.clone());
     // SAFETY: the caller's promise, and some columns of a flattened batch are the same items.
     unsafe {
         match Method::of(call) {
             Method::OneByOne => items.for_each(|item| dispatch::run(call, item, Par::Seq)),
-            Method::InLanes => lanes::run(call, items),
+            Method::InLanes => lanes::run(call, items, workspace),
             Method::Flattened => {
                 let mut flat = call.flattened().expect("that is the method");
                 let (mut report, count) = (Report::default(), items.len() as u32);
@@ -308,11 +309,11 @@ impl SharedGroup {
     }
 
     fn work(&self) {
-        let mut count = 0;
+        let (mut count, mut workspace) = (0, Workspace::default());
         while let Some(piece) = self.pieces.get(self.next.fetch_add(1, Ordering::Relaxed)) {
             // SAFETY: each piece is taken once, and `Workers::run`, whose caller vouches for the
             // calls, does not return until `done` counts it.
-            let run = || unsafe { run_piece(&self.calls, piece) };
+            let run = || unsafe { run_piece(&self.calls, piece, &mut workspace) };
             if catch_unwind(AssertUnwindSafe(run)).is_err() {
                 self.panicked.store(true, Ordering::Relaxed);
             }

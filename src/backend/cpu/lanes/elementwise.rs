@@ -15,6 +15,7 @@ pub(super) struct Coefficient<N> {
     /// Whether the lanes have values of their own, so that some may be zero.
     varies: bool,
     is_real: bool,
+    is_one: bool,
 }
 
 impl<N: Number> Coefficient<N> {
@@ -26,6 +27,7 @@ impl<N: Number> Coefficient<N> {
             value: step.constant(which),
             varies: false,
             is_real: constant.im == 0.0,
+            is_one: constant == Complex::ONE,
         };
         match operand.filter(|&index| step.has(index)) {
             _ if constant == Complex::ZERO => None,
@@ -33,9 +35,21 @@ impl<N: Number> Coefficient<N> {
                 value: host.times(step.matrix(index).get(0, 0)),
                 varies: true,
                 is_real: false,
+                is_one: false,
             }),
             None => Some(host),
         }
+    }
+
+    /// The value, if all lanes have the same.
+    #[inline(always)]
+    pub fn constant(&self) -> Option<N> {
+        (!self.varies).then_some(self.value)
+    }
+
+    #[inline(always)]
+    pub fn is_one(&self) -> bool {
+        self.is_one
     }
 
     /// The coefficient times `x`. A zero one leaves even a NaN out, and a real one leaves the parts apart.

@@ -125,21 +125,44 @@ fn substitute<N: Number>(
         } else {
             Some(doubts.invert(a.get(i, i)))
         };
-        for j in 0..x.cols {
-            let mut rest = b.get(i, j);
-            for k in 0..i {
-                rest = rest.sub_product(a.get(i, k), x.get(k, j));
-            }
-            x.set(
-                i,
-                j,
-                if let Some(inverse) = inverse {
-                    rest * inverse
-                } else {
-                    rest
-                },
-            );
+        let mut j = 0;
+        while j + 4 <= x.cols {
+            substitute_row::<N, 4>([x.tail(0, j), b.tail(0, j), a], i, inverse);
+            j += 4;
         }
+        for j in j..x.cols {
+            substitute_row::<N, 1>([x.tail(0, j), b.tail(0, j), a], i, inverse);
+        }
+    }
+}
+
+/// Finds row `i` of the first so many columns of `x`. Several columns hide the latency of each other's sums.
+#[inline(always)]
+fn substitute_row<N: Number, const COLS: usize>(
+    [x, b, a]: [Matrix<'_, N>; 3],
+    i: usize,
+    inverse: Option<N>,
+) {
+    let mut rests = [b.get(i, 0); COLS];
+    for (j, rest) in rests.iter_mut().enumerate() {
+        *rest = b.get(i, j);
+    }
+    for k in 0..i {
+        let element = a.get(i, k);
+        for (j, rest) in rests.iter_mut().enumerate() {
+            *rest = rest.sub_product(element, x.get(k, j));
+        }
+    }
+    for (j, &rest) in rests.iter().enumerate() {
+        x.set(
+            i,
+            j,
+            if let Some(inverse) = inverse {
+                rest * inverse
+            } else {
+                rest
+            },
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! The interpreter, which runs some items of a call on one thread.
 
 use std::ops::Range;
-use std::ptr;
+use std::{mem, ptr};
 
 use bytemuck::Zeroable;
 use faer::Par;
@@ -30,16 +30,24 @@ pub(crate) fn width(call: &Call) -> u32 {
     }
 }
 
+/// A thread's interleaved memory, which it keeps from one piece of a group to the next.
+#[derive(Default)]
+pub(crate) struct Workspace<'a> {
+    memory: Vec<Line>,
+    /// The program whose captured matrices the memory holds.
+    program: Option<&'a Executable>,
+}
+
 /// Runs some items of a call that is of a program, or that [suits](Executable::suits) the lanes.
 ///
 /// # Safety
 ///
 /// As for [`Queue::launch`](crate::backend::interface::Queue::launch), and no other thread has these items.
-pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
+pub(crate) unsafe fn run<'a>(call: &'a Call, items: Range<u32>, workspace: &mut Workspace<'a>) {
+    let program = matches!(call.opcode, Opcode::Program(_)).then(|| call.attached::<Executable>());
     let own;
-    let (executable, ports) = match call.opcode {
-        Opcode::Program(_) => {
-            let executable: &Executable = call.attached();
+    let (executable, ports) = match program {
+        Some(executable) => {
             let [results, arguments] = &executable.ports;
             (
                 executable,
@@ -47,8 +55,8 @@ pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
             )
         }
         // SAFETY: the caller's promise.
-        _ if columns::suits(call) => return unsafe { columns::multiply(call, items) },
-        _ => {
+        None if columns::suits(call) => return unsafe { columns::multiply(call, items) },
+        None => {
             own = Executable::of_batch(call);
             let views = call.args.iter().copied().collect();
             let status = if call.has_status {
@@ -60,8 +68,19 @@ pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
         }
     };
     let (lanes, bytes) = (executable.lanes, executable.bytes.next_multiple_of(64));
-    // With several lanes, one problem's memory for the ordinary routines follows.
-    let mut memory = vec![Line(Zeroable::zeroed()); bytes / 64 * (lanes + usize::from(lanes > 1))];
+    let (memory, earlier) = (
+        &mut workspace.memory,
+        mem::replace(&mut workspace.program, program),
+    );
+    let is_ready = earlier.is_some_and(|earlier| ptr::eq(earlier, executable));
+    if !is_ready {
+        memory.clear();
+        // With several lanes, one problem's memory for the ordinary routines follows.
+        memory.resize(
+            bytes / 64 * (lanes + usize::from(lanes > 1)),
+            Line(Zeroable::zeroed()),
+        );
+    }
     let mut machine = Machine {
         executable,
         ports: &ports.views,
@@ -89,7 +108,9 @@ pub(crate) unsafe fn run(call: &Call, items: Range<u32>) {
     // SAFETY: the caller's promise. The memory has room for all that the executable places in it, and a status is
     // its item's own.
     unsafe {
-        transfer.run(executable);
+        if !is_ready {
+            transfer.run(executable);
+        }
         for first in items.clone().step_by(lanes) {
             machine.items = first..items.end.min(first + lanes as u32);
             machine.failures = 0;

@@ -243,6 +243,17 @@ impl<N: Number> Matrix<'_, N> {
         }
     }
 
+    /// The block that begins at an element, and reaches to the last.
+    #[inline(always)]
+    pub fn tail(self, i: usize, j: usize) -> Self {
+        Self {
+            first: self.place(i, j),
+            rows: self.rows - i,
+            cols: self.cols - j,
+            ..self
+        }
+    }
+
     #[inline(always)]
     pub fn adjoint(self) -> Self {
         Self {

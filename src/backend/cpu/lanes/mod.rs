@@ -15,7 +15,8 @@ mod matrix;
 mod product;
 mod steps;
 mod transfer;
+mod transpose;
 mod vector;
 
 pub(super) use executable::{Executable, compile};
-pub(super) use machine::{run, width};
+pub(super) use machine::{Workspace, run, width};

@@ -81,13 +81,34 @@ impl<N: Number> Product<'_, N> {
                     }
                 }
             }
-            for j in 0..COLS {
-                for i in 0..ROWS {
-                    let mut value = self.alpha.times(sums[j][i]);
-                    if let Some(beta) = &self.beta {
-                        value = value + beta.times(self.d.get(*top + i, left + j));
+            let (c, d) = (self.c.tail(*top, left), self.d.tail(*top, left));
+            // The usual coefficients have loops so simple that the sums never leave the registers.
+            match (self.alpha.constant(), self.beta.map(|beta| beta.is_one())) {
+                (Some(alpha), None) if !N::IS_COMPLEX => {
+                    for j in 0..COLS {
+                        for i in 0..ROWS {
+                            c.set(i, j, alpha * sums[j][i]);
+                        }
                     }
-                    self.c.set(*top + i, left + j, value);
+                }
+                (Some(alpha), Some(true)) if !N::IS_COMPLEX => {
+                    for j in 0..COLS {
+                        for i in 0..ROWS {
+                            c.set(i, j, d.get(i, j).add_product(alpha, sums[j][i]));
+                        }
+                    }
+                }
+                _ => {
+                    let mut stored = sums;
+                    for (j, column) in stored.iter_mut().enumerate() {
+                        for (i, sum) in column.iter_mut().enumerate() {
+                            *sum = self.alpha.times(*sum);
+                            if let Some(beta) = &self.beta {
+                                *sum = *sum + beta.times(d.get(i, j));
+                            }
+                            c.set(i, j, *sum);
+                        }
+                    }
                 }
             }
             *top += ROWS;

@@ -6,6 +6,7 @@ use std::ops::Neg;
 use pulp::{Simd, WithSimd};
 
 use super::executable::Executable;
+use super::transpose::transposed;
 use crate::ir::View;
 
 /// One copy for all lanes.
@@ -55,7 +56,7 @@ impl Transfer {
 
     /// # Safety
     ///
-    /// As for [`run`](Self::run).
+    /// As for [`run`](Self::run), and the lanes are one or fill a vector of the processor.
     #[inline(always)]
     unsafe fn copy<R: Copy + Neg<Output = R>, const LANES: usize>(&self) {
         let view = self.outer;
@@ -74,6 +75,14 @@ impl Transfer {
                 for k in (0..whole).step_by(LANES) {
                     let square = inner.add(k).cast::<[[R; LANES]; LANES]>();
                     let row = |lane: usize| own[lane].add(k).cast::<[R; LANES]>();
+                    // The processor does not foresee the next problems' reads, since so many short runs take turns.
+                    for lane in (0..LANES).filter(|_| LANES > 1) {
+                        prefetch(
+                            row(lane)
+                                .cast::<u8>()
+                                .wrapping_add(LANES * view.stride as usize),
+                        );
+                    }
                     if self.is_load {
                         square.write(transposed(array::from_fn(|lane| row(lane).read())));
                     } else {
@@ -111,9 +120,16 @@ impl Transfer {
     }
 }
 
+/// Asks for the cache line at an address, which need not be valid.
 #[inline(always)]
-fn transposed<R: Copy, const N: usize>(square: [[R; N]; N]) -> [[R; N]; N] {
-    array::from_fn(|i| array::from_fn(|j| square[j][i]))
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the instruction, and it never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    _ = address;
 }
 
 /// Stores number `k` of each problem.
