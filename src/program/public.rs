@@ -15,7 +15,7 @@ use super::untyped::Untyped;
 use super::values::{IntoValues, Values, parts_of, values_of};
 use crate::base::call_site;
 use crate::ir::program::Shape;
-use crate::runtime::{self};
+use crate::runtime;
 use crate::{Device, Error, Job, Op, Result};
 
 /// A function of matrices that has been traced once, and that runs as one operation.

@@ -83,10 +83,29 @@ impl Structure {
     /// The pattern of the identity, whose size has been checked.
     #[track_caller]
     pub(super) fn diagonal(device: &Device, n: usize) -> Arc<Self> {
-        let indices = upload(device, 2 * n + 1, move || {
-            (0..=n as u32).chain(0..n as u32).collect()
-        });
-        Self::on_device((n, n), n, indices).into()
+        Self::picking(device, (n, n), move || 0..n as u32).into()
+    }
+
+    /// A pattern with one entry in each row, in these `columns`. Its size has been checked.
+    #[track_caller]
+    fn picking<C: IntoIterator<Item = u32>>(
+        device: &Device,
+        (rows, cols): (usize, usize),
+        columns: impl FnOnce() -> C + Send + 'static,
+    ) -> Self {
+        let indices = move || (0..=rows as u32).chain(columns()).collect();
+        Self::on_device((rows, cols), rows, upload(device, 2 * rows + 1, indices))
+    }
+
+    /// The pattern whose matrix of ones takes these elements from a column of length `len`.
+    #[track_caller]
+    pub(super) fn selection(device: &Device, picked: Arc<Vec<u32>>, len: usize) -> Result<Self> {
+        let count = picked.len();
+        check_size((count, len), count)?;
+        check_room(2 * count)?;
+        Ok(Self::picking(device, (count, len), move || {
+            (0..count).map(move |i| picked[i])
+        }))
     }
 
     /// Makes `derived` a pattern for this one to keep. Matrices get it through [`share`](Self::share).
@@ -158,18 +177,10 @@ impl Structure {
         if let Some(scatter) = self.scatter.get() {
             return Ok(scatter);
         }
-        let ((rows, count), targets) = ((self.entries, targets.len()), Arc::clone(targets));
-        check_size((rows, count), count)?;
-        check_room(2 * count)?;
+        let gather = || Self::selection(self.device(), Arc::clone(targets), self.entries);
         let scatter = Arc::new(off_stream(self.device(), || {
-            let indices = move || (0..=count as u32).chain(targets.iter().copied()).collect();
-            Self::on_device(
-                (count, rows),
-                count,
-                upload(self.device(), 2 * count + 1, indices),
-            )
-            .transposed()
-        }));
+            gather().map(|gather| gather.transposed())
+        })?);
         Ok((self.scatter).set(Arc::clone(&scatter), [&scatter.layout.pattern]))
     }
 

@@ -5,11 +5,10 @@
 
 use std::sync::Arc;
 
-use super::host_work::{check_room, on_host, upload};
+use super::host_work::{on_host, upload};
 use super::matrix::SparseMatrix;
 use super::script::{Builder, Schedule};
 use super::structure::Structure;
-use crate::base::host_sparse::check_size;
 use crate::ir::script::{Sweep, Vector};
 use crate::{DeviceMatrix, Result, Scalar};
 
@@ -50,18 +49,7 @@ impl<T: Scalar> Analysis<T> {
             structure.shape().0,
         );
         let order = on_host(structure.work(), move || pattern.level_order(is_upper)).await?;
-        let picks = |picked: Vec<u32>, cols: usize| -> Result<_> {
-            let count = picked.len();
-            check_size((count, cols), count).and_then(|()| check_room(2 * count))?;
-            let indices = upload(device, 2 * count + 1, move || {
-                (0..=count as u32).chain(picked).collect()
-            });
-            Ok(Arc::new(Structure::on_device(
-                (count, cols),
-                count,
-                indices,
-            )))
-        };
+        let picks = |picked, len| Structure::selection(device, Arc::new(picked), len).map(Arc::new);
         let (count, indices) = (order.entries.len(), order.indices);
         let triangle =
             Structure::on_device((n, n), count, upload(device, indices.len(), || indices));

@@ -7,7 +7,7 @@ mod triangular;
 
 use faer::Par;
 
-use self::machine::{Machine, PARALLEL_ELEMENTS};
+use self::machine::Machine;
 use super::views::{Element, Wide, elements_mut};
 use crate::ir::Call;
 use crate::ir::script::{BEGIN, STATE_HEAD, Script, Step, Sweep};
@@ -17,7 +17,7 @@ pub(super) fn has_large_sweep(call: &Call) -> bool {
     Script::of(call).steps.iter().any(|step| match step {
         Step::Sweep(Sweep::Pass(pass)) => pass::is_large(pass),
         Step::Sweep(Sweep::Orthogonalize { basis, w, .. }) => {
-            u64::from(w.len) * u64::from(call.args[*basis].cols) >= PARALLEL_ELEMENTS
+            orthogonalize::is_large(w.len as usize, call.args[*basis].cols as usize)
         }
         _ => false,
     })

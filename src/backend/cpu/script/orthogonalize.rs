@@ -12,6 +12,11 @@ use crate::base::scalar::{narrow, widen};
 use crate::ir::View;
 use crate::ir::script::GramSchmidt;
 
+/// Whether a sweep over so many rows and columns is worth sharing among threads.
+pub(super) fn is_large(rows: usize, cols: usize) -> bool {
+    (rows * cols) as u64 >= PARALLEL_ELEMENTS
+}
+
 /// Runs [`Sweep::Orthogonalize`](crate::ir::script::Sweep::Orthogonalize), and gives the norm if it finds that.
 /// `column` has one more element than the basis has columns in use.
 ///
@@ -26,7 +31,7 @@ pub(super) unsafe fn run<T: Scalar>(
     par: Par,
 ) -> Option<f64> {
     let count = column.len() - 1;
-    let is_parallel = par != Par::Seq && (w.len() * count) as u64 >= PARALLEL_ELEMENTS;
+    let is_parallel = par != Par::Seq && is_large(w.len(), count);
     let unit = if size > 0.0 { size } else { 1.0 };
     // Takes these multiples of the columns away, and gives the next ones, or else the sum of the scaled squares.
     let mut sweep = |taken: &[T], is_last: bool| {

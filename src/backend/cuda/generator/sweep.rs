@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::backend::cuda::kernels::sparse::PER_LANE;
+use crate::backend::cuda::kernels::sparse::row_lanes;
 use crate::base::scalar::Dtype;
 use crate::ir::Elementary;
 use crate::ir::script::{Csr, Expr, Pass, Register, Statement, Sweep, Triangle, Vector};
@@ -17,17 +17,8 @@ pub(crate) enum Word {
     Step(usize),
 }
 
-/// The lanes that each row of a product gets, as `lane_bits` counts those.
-fn lanes(matrix: Csr) -> u32 {
-    let share = u64::from(PER_LANE) * u64::from(matrix.rows.max(1));
-    u64::from(matrix.entries)
-        .div_ceil(share)
-        .next_power_of_two()
-        .min(32) as u32
-}
-
 fn row_threads(matrix: Csr) -> u64 {
-    u64::from(matrix.rows) * u64::from(lanes(matrix))
+    u64::from(matrix.rows) * u64::from(row_lanes(matrix.rows, matrix.entries))
 }
 
 /// About the most threads that a sweep has work for at once.
@@ -145,7 +136,7 @@ impl Words {
         );
         let (rows, bits) = (
             self.integer(matrix.rows),
-            self.integer(lanes(matrix).ilog2()),
+            self.integer(row_lanes(matrix.rows, matrix.entries).ilog2()),
         );
         format!("Csr({pattern}, {values}, {rows}), {rows}, {bits}")
     }

@@ -66,13 +66,19 @@ pub(super) const PRODUCT_THREADS: u32 = 256;
 /// leave part of it idle.
 const PRODUCT_BLOCKS: u64 = 528;
 
-/// The blocks that give each row its lanes, as `rows.cuh` counts those.
+/// The lanes that each row of a product gets, as `lane_bits` in `rows.cuh` counts those.
+pub(crate) fn row_lanes(rows: u32, entries: u32) -> u32 {
+    let share = u64::from(PER_LANE) * u64::from(rows.max(1));
+    u64::from(entries)
+        .div_ceil(share)
+        .next_power_of_two()
+        .min(32) as u32
+}
+
+/// The blocks that give each row its lanes.
 fn product_blocks(item: &Item) -> u64 {
-    let rows = u64::from(item.m);
-    let lanes = u64::from(item.k)
-        .div_ceil(u64::from(PER_LANE) * rows)
-        .next_power_of_two();
-    let blocks = (rows * lanes.min(32)).div_ceil(PRODUCT_THREADS.into());
+    let blocks =
+        (u64::from(item.m) * u64::from(row_lanes(item.m, item.k))).div_ceil(PRODUCT_THREADS.into());
     (blocks * u64::from(item.n)).min(PRODUCT_BLOCKS)
 }
 
