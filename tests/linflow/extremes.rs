@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use linflow::ErrorKind::{InvalidInput, NotFinite, NotPositiveDefinite};
 use linflow::{
-    Batch, BatchEigen, BatchLlt, BatchLu, Complex, DeviceMatrix, HostMatrix, Llt, Lu, Qr, Result,
-    Scalar, SelfAdjointEigen, Side,
+    Batch, BatchEigen, BatchLlt, BatchLu, BatchSvd, Complex, DeviceMatrix, HostMatrix, Llt, Lu, Qr,
+    Result, Scalar, SelfAdjointEigen, Side, Svd,
 };
 
 use crate::common::*;
@@ -15,6 +15,7 @@ for_every_scalar!(
     one_extreme_row_is_solved,
     a_batch_of_mixed_scales_is_solved,
     qr_solves_for_a_side_whose_norm_overflows,
+    the_svd_solves_for_a_side_whose_norm_overflows,
     a_triangle_with_an_extreme_column_is_solved,
 );
 
@@ -156,6 +157,40 @@ async fn qr_solves_for_a_side_whose_norm_overflows<T: Scalar>() -> Result<()> {
                 "{device}, {m}×{n}: {}, {}",
                 x[(0, 0)],
                 x[(0, 1)]
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn the_svd_solves_for_a_side_whose_norm_overflows<T: Scalar>() -> Result<()> {
+    let [tiny, huge] = if is_single::<T>() {
+        [1e-36, 3e38]
+    } else {
+        [1e-306, 1.5e308]
+    };
+    for device in devices() {
+        // Twenty readings of each of two unknowns.
+        let element = |i: usize, j: usize| real::<T>((i % 2 == j).into());
+        let is_near = |x: T, size: f64| (wide(x) / size - 1.0).norm() < 64.0 * epsilon::<T>();
+        let svd = Svd::compute(DeviceMatrix::from_fn(device, 40, 2, element));
+        let x = svd
+            .solve(DeviceMatrix::filled(device, 40, 1, real(huge)))
+            .to_host()
+            .await?;
+        assert!(all(&x, |_, _, x| is_near(x, huge)), "{device}: {x:?}");
+        let sizes = [tiny, huge, 1.0];
+        let svd = BatchSvd::compute(Batch::from_fn(device, 3, 40, 2, |_, i, j| element(i, j)));
+        let x = svd
+            .solve(Batch::from_fn(device, 3, 40, 1, |k, _, _| {
+                real::<T>(sizes[k])
+            }))
+            .to_host()
+            .await?;
+        for (k, size) in sizes.into_iter().enumerate() {
+            assert!(
+                x.get(k)?.iter().all(|&x| is_near(x, size)),
+                "{device}, item {k}"
             );
         }
     }

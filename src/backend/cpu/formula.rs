@@ -38,8 +38,10 @@ pub(super) fn real(function: Elementary, x: f64, y: f64, z: f64) -> f64 {
         E::Sinh => x.sinh(),
         E::Cosh => x.cosh(),
         E::Tanh => x.tanh(),
-        E::Asinh => x.asinh(),
-        E::Acosh => x.acosh(),
+        // The standard library's forms of these two overflow for a large argument.
+        E::Asinh => libm::asinh(x),
+        E::Acosh if x < 1.0 => f64::NAN,
+        E::Acosh => libm::acosh(x),
         E::Atanh => x.atanh(),
         E::Floor => x.floor(),
         E::Ceil => x.ceil(),
@@ -92,9 +94,9 @@ fn inverse(function: Elementary, z: Wide) -> Wide {
     );
     let mixed = low.conj() * high;
     match function {
-        Elementary::Asin => Wide::new(z.re.atan2((low * high).re), mixed.im.asinh()),
-        Elementary::Acos => Wide::new(2.0 * low.re.atan2(high.re), -mixed.im.asinh()),
-        _ => Wide::new(mixed.re.asinh(), 2.0 * low.im.atan2(high.re)),
+        Elementary::Asin => Wide::new(z.re.atan2((low * high).re), libm::asinh(mixed.im)),
+        Elementary::Acos => Wide::new(2.0 * low.re.atan2(high.re), -libm::asinh(mixed.im)),
+        _ => Wide::new(libm::asinh(mixed.re), 2.0 * low.im.atan2(high.re)),
     }
 }
 

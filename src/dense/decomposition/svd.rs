@@ -5,6 +5,7 @@ use std::fmt;
 use futures::TryFutureExt;
 
 use crate::base::call_site;
+use crate::base::scalar::narrow;
 use crate::dense::matrix::operation::Operation;
 use crate::dense::ops::term::Weight;
 use crate::ir::{Combine, Elementary, Opcode, Reduction};
@@ -214,14 +215,18 @@ impl<T: Scalar> Svd<T> {
             return operation.produce((n, b.ncols()));
         }
         Precision::Default.run(|| {
-            let projection = u.adjoint() * b;
+            // The norm of a column may overflow where none of its elements does.
+            let room = narrow::<T>((m.max(n).isqrt() + 1).next_power_of_two() as f64);
+            let projection = u.adjoint() * (b / room);
             let mut operation = u.start(Opcode::Combine(Combine::Filter));
             operation.constant(0, (lambda, 0.0));
             operation.constant(1, (rounded::<T>(self.threshold), 0.0));
             operation.check(check_parameter("lambda", lambda));
             operation.check(check_parameter("the threshold", self.threshold));
             operation.input(1, &projection).input(2, &self.values);
-            v * operation.produce(projection.shape())
+            (v * room * operation.produce(projection.shape()))
+                .into_term()
+                .start()
         })
     }
 }

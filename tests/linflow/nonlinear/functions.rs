@@ -252,3 +252,24 @@ async fn misuse_of_a_map_is_an_error() {
     let odd = a.cwise_zip([DeviceMatrix::zeros(device, 3, 1)], |x, [y]| x + y);
     assert_eq!(failure(odd.await), Some(ErrorKind::Shape));
 }
+
+#[tokio::test]
+async fn inverse_functions_take_the_largest_numbers() -> Result<()> {
+    let (huge, logarithm) = (1.5e308, 1.5e308_f64.ln() + std::f64::consts::LN_2);
+    for device in devices() {
+        let (x, z) = (
+            DeviceScalar::new(device, huge),
+            DeviceScalar::new(device, Complex::new(0.0, huge)),
+        );
+        for found in [
+            x.asinh().await?,
+            x.acosh().await?,
+            z.asin().await?.im,
+            -z.acos().await?.im,
+            z.acosh().await?.re,
+        ] {
+            assert!((found - logarithm).abs() < 1e-12, "{device}: {found}");
+        }
+    }
+    Ok(())
+}
