@@ -22,6 +22,8 @@ type Matrix<T> = DeviceMatrix<T>;
 pub(super) type State<T> = ([Matrix<T>; 4], [DeviceScalar<T>; 6]);
 
 const FIRST_DAMPING: f64 = 1e-3;
+/// A column whose square falls to this share of itself in one step has faded.
+const FADED: f64 = 1e-4;
 /// In place of a [`FitStop`], a rounding limit that the cost's own curvature has shown. JᵀJ may then be singular.
 const CURVED: f64 = 16.0;
 
@@ -60,6 +62,7 @@ pub(super) fn is_running<T: Scalar<Real = T>>((_, [.., stop]): &State<T>) -> Con
 
 impl<T: Scalar<Real = T>> Method<T> {
     const EPSILON: f64 = T::DTYPE.epsilon();
+    const LEAST: f64 = T::DTYPE.least();
 
     #[track_caller]
     pub fn new(device: &Device, options: FitOptions) -> Self {
@@ -158,25 +161,48 @@ impl<T: Scalar<Real = T>> Method<T> {
         // A model that fails at a trial only rejects that step. At the start it fails the fit.
         let (new_normal, new_gradient, new_cost) = self.evaluate(model, &trial);
         let counts = new_gradient.succeeded() | &is_first;
-        let [new_cost, trace] = counts.select(
-            [new_cost, new_normal.trace()],
-            [f64::INFINITY; 2].map(constant),
+        // A long step is refused if it leaves its unknown next to no effect, since no later step would bring that back.
+        let present = Matrix::from(normal.diagonal());
+        let stranded =
+            new_normal
+                .diagonal()
+                .cwise_zip([&present, &step, x], |new, [old, step, x]| {
+                    (new.lt(old * narrow::<T>(FADED)) & step.abs().gt(x.abs())).to_scalar()
+                });
+        let [new_cost, trace, stranded] = counts.select(
+            [new_cost, new_normal.trace(), stranded.sum()],
+            [f64::INFINITY; 3].map(constant),
         );
         let is_finite = new_cost.is_finite() & trace.is_finite();
 
         // A residual is off by the rounding of the model's terms, each of which is about a column times its unknown.
-        let present = Matrix::from(normal.diagonal());
         let terms = present.dot(x.cwise_mul(x));
-        let noise = cost.sqrt() * (cost + &terms).sqrt() * narrow::<T>(8.0 * Self::EPSILON);
+        let magnitude = cost + &terms;
+        let noise = (cost.sqrt() * magnitude.sqrt() * narrow::<T>(8.0 * Self::EPSILON))
+            .max(narrow::<T>(Self::LEAST));
+        // Where the squares underflow, the gains say nothing, but the steps are still sound.
+        let has_gains = !magnitude.lt(narrow::<T>(Self::LEAST / Self::EPSILON));
         let gain = cost - &new_cost;
         let is_noise = predicted.le(&noise) & gain.ge(-&noise);
         let is_worse = &is_finite & gain.lt(-&noise);
         let ratio = is_noise.select(constant(1.0), gain / &predicted);
-        let is_better = &is_finite & predicted.gt(T::ZERO) & ratio.gt(narrow::<T>(1e-4));
+        let is_better = &is_finite
+            & stranded.eq(T::ZERO)
+            & (predicted.gt(T::ZERO) | (!&has_gains & &is_solved))
+            & ratio.gt(narrow::<T>(1e-4));
 
         let tolerance = self.options.tolerance.unwrap_or(Self::EPSILON.powf(0.6));
-        let excess = step.cwise_zip([x], |step, [x]| {
-            step.abs().gt(x.abs() * narrow::<T>(tolerance)).to_scalar()
+        // With no gains to go by, the step of an unknown near zero is compared with the others' terms.
+        let reach = x
+            .cwise_zip([squares, &scales], |x, [square, scale]| {
+                x * (square * scale)
+            })
+            .max_abs();
+        let reach = has_gains.select(constant(0.0), reach);
+        let excess = step.cwise_zip([x, &scales], |step, [x, scale]| {
+            let allowed = (x.abs().max(scale * &reach) * narrow::<T>(tolerance))
+                .max(narrow::<T>(Self::LEAST));
+            step.abs().gt(allowed).to_scalar()
         });
         // An outlier can make a robust cost as large as it likes.
         let least_gain = if self.options.loss == Loss::Squared {
@@ -184,10 +210,10 @@ impl<T: Scalar<Real = T>> Method<T> {
         } else {
             0.0
         };
-        let is_small =
-            excess.sum().eq(T::ZERO) | predicted.abs().le(cost * narrow::<T>(least_gain));
+        let is_small = excess.sum().eq(T::ZERO)
+            | (predicted.abs().le(cost * narrow::<T>(least_gain)) & &has_gains);
         let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
-        let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO);
+        let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO) & has_gains;
         let has_ended = &is_solved
             & !&is_first
             & (&is_undamped | &is_least)
@@ -284,15 +310,27 @@ impl<T: Scalar<Real = T>> Method<T> {
         if self.options.is_lenient {
             return known;
         }
-        // An unknown that is fixed, or has no effect, counts as determined.
-        let mut shifted = scaled(normal, &self.scales(matrices, &normal.diagonal()));
+        // An unknown that is fixed counts as determined.
+        let squares = Matrix::from(normal.diagonal());
+        let scales = self.scales(matrices, &squares);
+        let idle = squares.cwise_zip([&scales], |square, [scale]| {
+            (square.lt(narrow::<T>(Self::LEAST)) & scale.gt(T::ZERO)).to_scalar()
+        });
+        // A factor whose best value is zero, such as the height of a peak that is not there, rightly silences others.
+        let zeros = matrices[0].cwise_zip([&squares], |x, [square]| {
+            (x.abs().lt(narrow::<T>(16.0 * Self::LEAST)) & square.ge(narrow::<T>(Self::LEAST)))
+                .to_scalar()
+        });
+        let is_plateau = idle.sum().gt(T::ZERO) & zeros.sum().eq(T::ZERO);
+        let mut shifted = scaled(normal, &scales);
         shifted
             .diagonal_mut()
             .fill(narrow::<T>(1.0 - 16.0 * Self::EPSILON));
         let is_singular = !Llt::compute_lenient(shifted, Side::Lower).succeeded();
         let has_converged =
             stop.eq(constant(FitStop::Converged)) | stop.eq(constant(FitStop::RoundingLimit));
-        (is_singular & has_converged).select(constant(FitStop::Singular), known)
+        let known = (is_singular & &has_converged).select(constant(FitStop::Singular), known);
+        (is_plateau & has_converged).select(constant(FitStop::Plateau), known)
     }
 
     /// Gives x, the summary that [`Fitted`](super::Fitted) reads, and the covariance or else any small matrix.

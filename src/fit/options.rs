@@ -122,7 +122,8 @@ impl FitOptions {
         }
     }
 
-    /// Has a fit succeed where its unknowns are [not determined](crate::FitStop::Singular), as when some are redundant.
+    /// Has a fit succeed where its unknowns are [not determined](crate::FitStop::Singular), as when some are redundant,
+    /// or where one has [no effect](crate::FitStop::Plateau).
     pub fn lenient(self) -> Self {
         let is_lenient = true;
         Self { is_lenient, ..self }

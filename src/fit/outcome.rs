@@ -22,6 +22,9 @@ pub enum FitStop {
     /// The cost is flat, but the unknowns' effects are so much alike that rounding errors decide between them. Some may
     /// be redundant, or the data may lie far from their origin, as times since 1970 do.
     Singular,
+    /// The cost is flat because an unknown has no effect on the residuals there, or one that is too small to square. A
+    /// peak that starts far from its data is such a case. A peak whose best height is zero is not.
+    Plateau,
 }
 
 /// The result of one fit.
@@ -51,9 +54,19 @@ impl<T: Scalar> Fitted<T> {
         summary: &[T],
         covariance: Option<HostMatrix<T>>,
     ) -> Result<Self> {
-        use FitStop::{Converged, IterationLimit, NotFinite, RoundingLimit, Singular, Stagnated};
+        use FitStop::{
+            Converged, IterationLimit, NotFinite, Plateau, RoundingLimit, Singular, Stagnated,
+        };
         let [iterations, stop] = [1, 2].map(|k| summary[k].re_im().0 as usize);
-        let mut stops = [Converged, RoundingLimit, Stagnated, NotFinite, Singular].into_iter();
+        let mut stops = [
+            Converged,
+            RoundingLimit,
+            Stagnated,
+            NotFinite,
+            Singular,
+            Plateau,
+        ]
+        .into_iter();
         let stop = (stops.find(|&known| known as usize == stop)).unwrap_or(IterationLimit);
         let cost = summary[0];
         let fitted = Self {
@@ -80,6 +93,8 @@ impl<T: Scalar> Fitted<T> {
             ),
             Singular => (ErrorKind::NoConvergence, "the data do not determine the fit's unknowns in this precision; centre the data, or remove \
                  redundant unknowns, or take any minimum with `FitOptions::lenient`".into()),
+            Plateau => (ErrorKind::NoConvergence, "the fit has ended where an unknown has no effect, or one too small to \
+                 square; start nearer, or scale the residuals, or use `FitOptions::lenient`".into()),
         };
         Err(Error::new(kind, message).with_partial(fitted))
     }

@@ -210,6 +210,92 @@ async fn a_minimum_may_have_a_singular_jacobian() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn an_unknown_with_no_effect_is_not_fitted() -> Result<()> {
+    let times = Vec::from_iter((1..21).map(f64::from));
+    let y = Vec::from_iter(times.iter().map(|t| 200.0 * -(-0.3 * t).exp_m1()));
+    let rise = |x: Matrix, [t, y]: [Matrix; 2]| {
+        t.cwise_map(|t| x.element(0, 0) * -(-x.element(1, 0) * t).exp_m1()) - y
+    };
+    for device in devices() {
+        let compile =
+            |options| Fit::compile_with(device, 2, [Arg::matrix(20, 1); 2], options, rise);
+        let strict = compile(FitOptions::new()).await?;
+        let error = strict
+            .call_host(&[1.0, 2000.0], [&times, &y])
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error.fitted::<f64>().unwrap().stop,
+            FitStop::Plateau,
+            "{device}"
+        );
+        // From one, the rate has no effect at first. From the other, a full step would take it to the plateau.
+        for start in [[0.0, 0.1], [1.0, 5.0]] {
+            let best = strict.call_host(&start, [&times, &y]).await?;
+            assert_near(best.x.as_slice(), &[200.0, 0.3]);
+        }
+        // The best height is its bound of zero, which leaves the rate no effect.
+        let bounded = compile(FitOptions::new().with_bounds([0.0; 2], [1e3; 2])).await?;
+        let falling = Vec::from_iter(y.iter().map(|y| -y));
+        assert_eq!(
+            bounded.call_host(&[1.0, 0.3], [&times, &falling]).await?.x[(0, 0)],
+            0.0
+        );
+        let fixed = FitOptions::new().with_bounds([0.0, 2000.0], [1e3, 2000.0]);
+        for options in [FitOptions::new().lenient(), fixed] {
+            let best = compile(options)
+                .await?
+                .call_host(&[1.0, 2000.0], [&times, &y])
+                .await?;
+            assert_near(best.x.as_slice(), &[y.iter().sum::<f64>() / 20.0, 2000.0]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn residuals_whose_squares_underflow_are_fitted_or_refused() -> Result<()> {
+    let (times, data) = (
+        Vec::from_iter((1..21_u8).map(f32::from)),
+        [Arg::<f32>::matrix(20, 1); 2],
+    );
+    for device in devices() {
+        let line = Fit::compile(device, 2, data, |x, [t, y]| {
+            t.cwise_map(|t| x.element(0, 0) + x.element(1, 0) * t) - y
+        })
+        .await?;
+        for (scale, start) in [(1e-22, 0.0), (1e-30, 0.0), (1e-30, 1.0), (0.0, 1.0)] {
+            let y = Vec::from_iter(times.iter().map(|t| scale * (6.0 + 2.0 * t)));
+            let x = line.call_host(&[start; 2], [&times, &y]).await?.x;
+            let error = (x[(0, 0)] - 6.0 * scale)
+                .abs()
+                .max((x[(1, 0)] - 2.0 * scale).abs());
+            assert!(error <= 1e-3 * scale + 1e-37, "{device}, {scale:e}: {x:?}");
+        }
+        // Noise about a level, whose slope is next to zero.
+        let y = Vec::from_iter((0..20).map(|i| [4e-19, 2e-19, 2e-19, 4e-19][i % 4]));
+        let level = line.call_host(&[0.0; 2], [&times, &y]).await?.x[(0, 0)];
+        assert!((level - 3e-19).abs() < 1e-22, "{device}: {level:e}");
+        // The rate's column is too small to square.
+        let decay = Fit::compile(device, 2, data, |x, [t, y]| {
+            t.cwise_map(|t| x.element(0, 0) * (-x.element(1, 0) * t).exp()) - y
+        })
+        .await?;
+        let y = Vec::from_iter(times.iter().map(|t| 6e-30 * (-0.3 * t).exp()));
+        let error = decay
+            .call_host(&[1e-30, 0.1], [&times, &y])
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error.fitted::<f32>().unwrap().stop,
+            FitStop::Plateau,
+            "{device}"
+        );
+    }
+    Ok(())
+}
+
 /// Fits peaks of so many samples, of which the third has a NaN.
 async fn peaks<T: Scalar<Real = T>>(samples: usize, count: usize, is_fused: bool) -> Result<()> {
     let time = |i: usize| 4.0 * i as f64 / samples as f64;

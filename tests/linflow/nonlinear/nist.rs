@@ -139,7 +139,7 @@ async fn the_default_fit_reaches_six_certified_digits() -> Result<()> {
             );
         }
         let missed = Vec::from_iter(results.iter().filter(|(_, [far, ..])| *far < 6.0));
-        assert!(missed.len() <= 2, "{device}: {missed:?}");
+        assert!(missed.len() <= 1, "{device}: {missed:?}");
     }
     Ok(())
 }
