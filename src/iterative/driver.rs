@@ -6,7 +6,7 @@ use super::cycle::{End, Goal};
 use super::method::Method;
 use super::rule::{Candidate, Rule};
 use super::scales::EVEN;
-use super::solution::{Shortfall, Solution, StopReason};
+use super::solution::StopReason;
 use super::stage::Stage;
 use super::system::{Checked, System};
 use super::{general, tuned};
@@ -14,66 +14,44 @@ use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, Error, ErrorKind, Result, Scalar};
 
 /// So many cycles in a row that gain next to nothing end the solve.
-const PATIENCE: usize = 3;
+pub(super) const PATIENCE: usize = 3;
 
-struct Driver<T: Scalar> {
-    system: System<T>,
-    rule: Rule,
+pub(super) struct Driver<T: Scalar> {
+    pub system: System<T>,
+    pub rule: Rule,
     stage: Stage<T>,
     /// Whether a recurrence has arrived and the truth has not. The next must then go further.
     has_drifted: bool,
     /// Whether the last residual of a failed solve was greater than the first.
-    has_grown: bool,
+    pub has_grown: bool,
     /// The cycles in a row that have gained next to nothing.
     idle: usize,
 }
 
-pub(super) async fn solve<T: Scalar>(
-    mut system: System<T>,
-    guess: Option<DeviceMatrix<T>>,
-    mut rule: Rule,
-    absolute: f64,
-) -> Result<Solution<T>> {
-    if absolute > 0.0 {
-        rule.tolerance = rule
-            .tolerance
-            .max((absolute / system.norms_of_b().await?[0]).min(f64::MAX));
-    }
-    let stage = Stage::first(&mut system).await?;
-    let mut driver = Driver {
-        system,
-        rule,
-        stage,
-        has_drifted: false,
-        has_grown: false,
-        idle: 0,
-    };
-    let (mut found, mut stop) = driver.run(guess).await?;
-    let mut shortfall = Shortfall {
-        method: driver.system.method,
-        tolerance: rule.tolerance,
-        scaled: found.checked.scaled,
-        has_grown: driver.has_grown,
-        is_balanced: true,
-    };
-    if stop == StopReason::Converged {
-        shortfall.is_balanced = driver.balance(&mut found, &mut stop).await?;
-    }
-    let solution = Solution {
-        x: found.checked.x,
-        iterations: driver.system.iterations,
-        residual: found.checked.residual,
-        stop,
-    };
-    match stop.is_success() {
-        true => Ok(solution),
-        false => Err(solution.into_error(shortfall)),
-    }
-}
-
 impl<T: Scalar> Driver<T> {
+    pub async fn new(mut system: System<T>, rule: Rule) -> Result<Self> {
+        Ok(Self {
+            stage: Stage::first(&mut system).await?,
+            system,
+            rule,
+            has_drifted: false,
+            has_grown: false,
+            idle: 0,
+        })
+    }
+
+    /// Goes back to the first stage, after a change to the system's scales or to the norms of b.
+    pub async fn rescale(&mut self) -> Result<()> {
+        (self.stage, self.has_drifted) = (Stage::first(&mut self.system).await?, false);
+        Ok(())
+    }
+
     /// Runs cycles until the rule is met or cannot be.
-    async fn run(&mut self, guess: Option<DeviceMatrix<T>>) -> Result<(Candidate<T>, StopReason)> {
+    pub async fn run(
+        &mut self,
+        guess: Option<DeviceMatrix<T>>,
+    ) -> Result<(Candidate<T>, StopReason)> {
+        self.idle = 0;
         let (found, end) = self.cycle(guess.clone()).await?;
         if !found.checked.residual.is_finite() {
             let message = "the residual is not finite: the matrix, the right-hand side or the guess \
@@ -88,48 +66,6 @@ impl<T: Scalar> Driver<T> {
             None => self.zero().await?,
         };
         self.go_on(start, found, end).await
-    }
-
-    /// Goes on from an x that has converged, to tighter tolerances, while it leaves heavy rows out of
-    /// balance or keeps moving. If it still does in the end, the solve has failed, and this returns false.
-    async fn balance(&mut self, found: &mut Candidate<T>, stop: &mut StopReason) -> Result<bool> {
-        let rule = self.rule;
-        let mut imbalance = rule.imbalance(&self.system, &found.checked.x).await?;
-        let mut has_settled = true;
-        for _ in 0..=PATIENCE {
-            if imbalance <= 1.0 && has_settled {
-                break;
-            }
-            self.advance(found, End::Reached).await?;
-            let (from, error) = (
-                found.checked.x.clone(),
-                found.checked.residual.max(found.checked.scaled),
-            );
-            (self.rule, self.idle) = (rule.aiming_at(0.25 * error / imbalance.max(1.0)), 0);
-            let (next, end) = self.run(Some(from.clone())).await?;
-            if rule.accepts(&next, EVEN) == Some(StopReason::Converged) {
-                imbalance = rule.imbalance(&self.system, &next.checked.x).await?;
-                *found = next;
-            }
-            let (step, length) = (
-                self.system.ranks.norm(&(&found.checked.x - &from)),
-                self.system.ranks.norm(&from),
-            );
-            let is_still = step.await? <= rule.small * length.await?;
-            has_settled =
-                is_still && (has_settled || end.is_success()) || end == StopReason::RoundingLimit;
-            if end != StopReason::Converged {
-                break;
-            }
-        }
-        if imbalance <= 2.0 && has_settled {
-            return Ok(true);
-        }
-        *stop = match self.system.iterations >= self.system.max_iterations {
-            true => StopReason::IterationLimit,
-            false => StopReason::Stagnated,
-        };
-        Ok(false)
     }
 
     /// The cycles after the first, which went from `start` to `found`.
@@ -276,7 +212,7 @@ impl<T: Scalar> Driver<T> {
     }
 
     /// Goes to the next stage, if this one has done what it can. Returns whether it did.
-    async fn advance(&mut self, found: &Candidate<T>, end: End) -> Result<bool> {
+    pub async fn advance(&mut self, found: &Candidate<T>, end: End) -> Result<bool> {
         let Checked {
             residual, scaled, ..
         } = found.checked;
@@ -290,7 +226,7 @@ impl<T: Scalar> Driver<T> {
         Ok(true)
     }
 
-    async fn check(&mut self, x: DeviceMatrix<T>) -> Result<Candidate<T>> {
+    pub async fn check(&mut self, x: DeviceMatrix<T>) -> Result<Candidate<T>> {
         let (checked, _) = self.system.check(x).await?;
         self.rule
             .assess(&mut self.system, &self.stage, checked)

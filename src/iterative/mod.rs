@@ -2,7 +2,8 @@
 //!
 //! A solve is a [`Job`](crate::Job) that runs *cycles*. Each starts from the true residual, iterates
 //! until its own recurrence says to stop, and computes the true errors again (`system`). `rule` judges
-//! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling.
+//! those for all methods, and `driver` decides whether to go on, and in which `stage` of scaling. `solve` runs
+//! that, and then the checks for what `heavy_rows` may hide.
 //!
 //! A cycle (`general`) is a [script](crate::ir::script). One of the `methods` writes it, with the steps of the
 //! preconditioner, from `inverse`, among its own. It runs on the device in slices, and pauses for the host only where
@@ -12,11 +13,13 @@
 //! Over ranks, all of this runs on each rank's part of the vectors. Whatever decides the next step is one of the
 //! `sums`, or the whole matrix's shape, so all ranks take the same steps.
 
+mod balance;
 mod columns;
 mod cycle;
 mod driver;
 mod eigen;
 mod general;
+mod heavy_rows;
 mod inverse;
 mod invert;
 mod method;
@@ -29,6 +32,7 @@ mod rule;
 mod scales;
 mod setup;
 mod solution;
+mod solve;
 mod solver;
 mod stage;
 mod sums;

@@ -27,18 +27,27 @@ pub(super) struct Rounding {
     pub looks_singular: bool,
 }
 
+/// The residual of `x`, as each multiple of it gives that.
+pub(super) fn other_residuals<T: Scalar>(
+    system: &System<T>,
+    x: &DeviceMatrix<T>,
+) -> impl Iterator<Item = DeviceMatrix<T>> {
+    MULTIPLES.into_iter().map(move |multiple| {
+        let image = system.a.apply(&(x * narrow::<T>(multiple)).into());
+        (&system.b - image / narrow::<T>(multiple)).into_inner()
+    })
+}
+
 impl Rounding {
     pub async fn of<T: Scalar>(system: &mut System<T>, x: &DeviceMatrix<T>) -> Result<Self> {
         let (r, n, is_square) = (system.residual(x), system.shape.1, system.is_square);
         let ranks = system.ranks.clone();
         let direction = (x / narrow::<T>(ranks.norm(x).await?)).into_inner();
-        let others = MULTIPLES.map(|multiple| {
-            let image = system.a.apply(&(x * narrow::<T>(multiple)).into());
-            let other = (&system.b - image / narrow::<T>(multiple)).into_inner();
+        let others = Vec::from_iter(other_residuals(system, x).map(|other| {
             let change = (&other - &r).into_inner();
             let along = is_square.then(|| ranks.norm(&change.cwise_mul(&direction)));
             (ranks.norm(&other), system.norms(&change), along)
-        });
+        }));
         let energy = is_square.then(|| ranks.sum(direction.dot(&system.b - &r)));
 
         let ([b_norm, _], mut rounding) = (system.norms_of_b().await?, Self::default());

@@ -5,11 +5,7 @@ use super::scales::EVEN;
 use super::solution::StopReason;
 use super::stage::Stage;
 use super::system::{Checked, System};
-use super::vectors::{hypot, reciprocals};
 use crate::{DeviceMatrix, Result, Scalar};
-
-/// The least spread of the rows' sizes at which heavy rows are checked for balance.
-const STIFF: f64 = 1e4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
@@ -72,54 +68,6 @@ impl Rule {
             depth: self.depth.min(tolerance),
             ..self
         }
-    }
-
-    /// The greatest factor by which a row's residual exceeds both the row's rounding and a small share
-    /// of the terms that its lightest unknowns add to A·x.
-    ///
-    /// Heavy rows may cancel, as those of a penalty that ties two unknowns do. Their sum is then a light
-    /// equation, whose residual neither of the norms can see.
-    pub async fn imbalance<T: Scalar>(
-        &self,
-        system: &System<T>,
-        x: &DeviceMatrix<T>,
-    ) -> Result<f64> {
-        let (ranks, n) = (&system.ranks, x.nrows());
-        let Some(rows) =
-            (system.scales.rows.as_ref()).filter(|rows| system.is_square && rows.spread() > STIFF)
-        else {
-            return Ok(0.0);
-        };
-        let lightness = hypot((rows.least, &rows.inverses), (0.0, None));
-        let terms = ranks.max_abs(&system.a.apply(&x.cwise_mul(&lightness)));
-        let r = system.residual(x);
-        let (share, worst) = (self.small.max(self.tolerance.sqrt()), ranks.max_abs(&r));
-        let allowed = share * terms.await?;
-        if worst.await? <= allowed {
-            return Ok(0.0);
-        }
-        // The ratio of these two is about the lightness of the lightest unknown in each row.
-        let [once, twice] =
-            [lightness.clone(), lightness.cwise_mul(&lightness).into()].map(|weights| {
-                let image = |seed| {
-                    system
-                        .a
-                        .apply(&ranks.random(x.device(), n, seed).cwise_mul(&weights))
-                };
-                (1..4).fold(image(0), |sum, seed| {
-                    hypot((1.0, &sum), (1.0, Some(&image(seed))))
-                })
-            });
-        let contact = twice.cwise_mul(reciprocals(&once));
-        // Terms that cancel excuse nothing, so the rounding is that of b. But an unknown near zero is
-        // found only to a share of the largest one's rounding.
-        let (epsilon, largest) = (T::DTYPE.epsilon(), ranks.max_abs(x).await?);
-        let floor = (epsilon * largest / 8.0, Some(&rows.values));
-        let rounding = hypot((MARGIN * epsilon, &system.b), floor).cwise_mul(&contact);
-        let weights = reciprocals(&hypot((1.0, &rounding), (allowed, None)));
-        ranks
-            .max_abs(&r.cwise_mul(contact).cwise_mul(weights))
-            .await
     }
 
     /// Takes luck out of the errors that were found in this `stage`.

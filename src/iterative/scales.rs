@@ -111,19 +111,15 @@ impl<T: Scalar> Sizes<T> {
         Ok(low)
     }
 
-    /// Raises the sizes to the one of this `rank`, unless some column has only rows as `light` as that.
-    async fn raised_to(self, ranks: &Ranks, rank: usize, light: Option<f64>) -> Result<Self> {
-        let ranked = self.ranked(ranks, rank).await?;
-        let least = light
-            .filter(|light| EVEN * light < ranked)
-            .unwrap_or(ranked);
+    /// The sizes, with those below `least` raised to about that.
+    pub fn raised_to(&self, least: f64) -> Self {
         let values = hypot((1.0, &self.values), (least, None));
-        Ok(Self {
+        Self {
             inverses: reciprocals(&values),
             values,
             least,
-            ..self
-        })
+            ..*self
+        }
     }
 }
 
@@ -143,6 +139,8 @@ pub(super) struct Scales<T: Scalar> {
     /// The rows' sizes, unless they are even. In a tall matrix of n columns, the n heaviest rows can settle
     /// x, so lighter rows count as being as heavy as the last of those, unless a column needs them.
     pub rows: Option<Sizes<T>>,
+    /// If lighter rows count so, their true sizes, and the size that they count as.
+    pub raised: Option<(Sizes<T>, f64)>,
     /// For each column of a tall matrix, the size of the rows that hold it, as a share of the largest.
     /// `None` if heavy rows have a part in every column.
     pub holders: Option<Sizes<T>>,
@@ -199,14 +197,18 @@ impl<T: Scalar> Scales<T> {
         keeps_columns: bool,
     ) -> Result<Self> {
         let ((m, n), ranks) = (probed.shape, probed.ranks);
-        let mut holders = None;
+        let (mut holders, mut raised) = (None, None);
         if let Some(columns) = columns.as_ref().filter(|_| m > n && !rows.are_even()) {
             let shares = hypot((1.0 / rows.largest, &rows.values), (0.0, None));
             let held = Sizes::of_columns(probed, Some(&shares)).await?;
             let sizes = Sizes::new(ranks, weighed(Some(&columns.inverses), &held.values)).await?;
             holders = Some(sizes).filter(|sizes| sizes.least > 0.0 && EVEN * sizes.least < 1.0);
             let light = holders.as_ref().map(|sizes| sizes.least * rows.largest);
-            rows = rows.raised_to(ranks, n, light).await?;
+            let ranked = rows.ranked(ranks, n).await?;
+            let floor = light
+                .filter(|light| EVEN * light < ranked)
+                .unwrap_or(ranked);
+            (rows, raised) = (rows.raised_to(floor), Some((rows, floor)));
         }
         let (largest, rows) = (rows.largest, Some(rows).filter(|rows| !rows.are_even()));
         let stiffness = match (&rows, &columns) {
@@ -215,6 +217,7 @@ impl<T: Scalar> Scales<T> {
         };
         Ok(Self {
             largest,
+            raised,
             holders: holders.filter(|_| rows.is_some()),
             rows,
             columns: columns.filter(|columns| keeps_columns || !columns.are_even()),
@@ -240,7 +243,13 @@ async fn stiffness<T: Scalar>(
     let light = Sizes::of_columns(probed, Some(&weights)).await?;
     let ratios = Sizes::new(ranks, weighed(Some(&light.inverses), &columns.values)).await?;
     if ranks.count_from(&ratios.values, EVEN).await? <= heavy {
-        return Ok(1.0);
+        // With no rows to spare, a residual is left only if some depend on each other, and those may be the heavy ones.
+        let (m, n) = probed.shape;
+        return Ok(if m <= n && ratios.largest > EVEN {
+            ratios.largest.min(f64::MAX)
+        } else {
+            1.0
+        });
     }
     match ratios.largest.is_finite() {
         true => ratios.ranked(ranks, heavy + 1).await,

@@ -21,7 +21,8 @@ pub enum StopReason {
     /// are within about the tolerance of A's.
     LeastSquares,
     /// No tolerance was given, and rounding allows no better x. Its error is above the default
-    /// tolerance, but at most 1e-4 in double precision and 1e-2 in single.
+    /// tolerance, but at most 1e-4 in double precision and 1e-2 in single. Where rows of very different
+    /// sizes cause the rounding, that holds with the rows scaled to one size.
     RoundingLimit,
     /// The iterations ran out.
     IterationLimit,
@@ -47,7 +48,8 @@ pub struct Solution<T: Scalar> {
     /// The iterations of the whole solve.
     pub iterations: usize,
     /// ‖b − A·x‖ / ‖b‖, computed anew from `x` in the matrix's own precision. Zero if b is. Where
-    /// rounding makes much of it, this is the greatest of several computations.
+    /// rounding makes much of it, this is the greatest of several computations. The rounding of very heavy rows can
+    /// make it exceed one for an accurate `x`.
     pub residual: f64,
     /// Why the solve stopped.
     pub stop: StopReason,
@@ -61,8 +63,8 @@ pub(super) struct Shortfall {
     pub scaled: f64,
     /// Whether the last residual was greater than the first.
     pub has_grown: bool,
-    /// False if the solve failed for the [imbalance](super::rule::Rule::imbalance) of heavy rows.
-    pub is_balanced: bool,
+    /// Whether the solve failed for what [heavy rows](super::heavy_rows) may hide.
+    pub is_hidden: bool,
 }
 
 impl StopReason {
@@ -90,9 +92,10 @@ impl<T: Scalar> Solution<T> {
             _ => (ErrorKind::NoConvergence, "reached the iteration limit", ""),
         };
         let (name, residual) = (method.name(), self.residual);
-        let scaled = match (shortfall.is_balanced, shortfall.scaled) {
-            (false, _) => {
-                ", but heavy rows that cancel, such as penalties, may hide an error".into()
+        let scaled = match (shortfall.is_hidden, shortfall.scaled) {
+            (true, _) => {
+                ", but rows that are far heavier than others, such as penalties, may hide an error"
+                    .into()
             }
             (_, scaled) if residual <= tolerance => {
                 format!(", but {scaled:.2e} with the rows scaled to one size")

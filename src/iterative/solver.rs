@@ -15,8 +15,9 @@ use super::rule::Rule;
 use super::scales::{Probed, Scales};
 use super::setup::Setup;
 use super::solution::{Solution, Solving};
+use super::solve::solve;
 use super::system::System;
-use super::{columns, driver, progress};
+use super::{columns, progress};
 use crate::dense::Operation;
 use crate::ir::Opcode;
 use crate::ranks::Ranks;
@@ -520,7 +521,7 @@ impl<T: Scalar> Iterative<T> {
             a_norm: 0.0,
             b_norms: None,
         };
-        driver::solve(system, guess, self.rule, self.absolute).await
+        solve(system, guess, self.rule, self.absolute).await
     }
 }
 

@@ -7,7 +7,7 @@ use futures::future::OptionFuture;
 use super::inverse::Inverse;
 use super::method::Method;
 use super::operator::{LinearOperator, Sparse};
-use super::progress::Reporter;
+use super::progress::{self, Reporter};
 use super::scales::{EVEN, Probed, Scales, adjoint};
 use super::vectors::{hypot, weighed};
 use crate::base::scalar::narrow;
@@ -75,6 +75,22 @@ impl<T: Scalar> Checked<T> {
 }
 
 impl<T: Scalar> System<T> {
+    /// The system with another `b`, whose progress no one sees.
+    pub fn with_side(&self, b: DeviceMatrix<T>) -> Self {
+        Self {
+            a: Arc::clone(&self.a),
+            sparse: self.sparse.clone(),
+            ranks: self.ranks.clone(),
+            scales: self.scales.clone(),
+            inverse: self.inverse.clone(),
+            b: b.plain(),
+            reporter: progress::channel().0,
+            iterations: 0,
+            b_norms: None,
+            ..*self
+        }
+    }
+
     pub fn has_no_preconditioner(&self) -> bool {
         matches!(self.inverse, Inverse::Identity)
     }

@@ -21,6 +21,7 @@ mod extremes;
 mod failed_items;
 mod failures;
 mod fft;
+mod heavy_rows;
 mod iterative;
 mod kalman_tracks;
 mod kernels;

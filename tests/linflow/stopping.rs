@@ -25,17 +25,17 @@ for_every_scalar!(
     conjugate_gradients_take_either_sign,
 );
 
-const GMRES: Method = Method::Gmres { restart: 30 };
+pub const GMRES: Method = Method::Gmres { restart: 30 };
 const SQUARE_METHODS: [Method; 3] = [Method::Cg, Method::BiCgStab, GMRES];
 
-type Entries = Vec<(usize, usize, f64)>;
+pub type Entries = Vec<(usize, usize, f64)>;
 
-fn is_single<T: Scalar>() -> bool {
+pub fn is_single<T: Scalar>() -> bool {
     epsilon::<T>() > 1e-10
 }
 
 /// The error in x that the default tolerance leaves in a well-conditioned system.
-fn accuracy<T: Scalar>() -> f64 {
+pub fn accuracy<T: Scalar>() -> f64 {
     if is_single::<T>() { 1e-3 } else { 1e-6 }
 }
 
@@ -48,13 +48,13 @@ fn phase<T: Scalar>(i: usize) -> T {
 }
 
 /// A real system, turned by phases if the type is complex.
-struct System<T: Scalar> {
-    a: HostSparse<T>,
-    b: HostMatrix<T>,
+pub struct System<T: Scalar> {
+    pub a: HostSparse<T>,
+    pub b: HostMatrix<T>,
 }
 
 impl<T: Scalar> System<T> {
-    fn new(cols: usize, entries: &Entries, b: &[f64]) -> Self {
+    pub fn new(cols: usize, entries: &Entries, b: &[f64]) -> Self {
         let turn = |i, j| {
             if i == j {
                 T::ONE
@@ -76,7 +76,7 @@ impl<T: Scalar> System<T> {
     }
 
     /// A solver for each preconditioner and each kind of operator, with its name.
-    fn solvers(&self, device: &Device, method: Method) -> Vec<(String, Iterative<T>)> {
+    pub fn solvers(&self, device: &Device, method: Method) -> Vec<(String, Iterative<T>)> {
         let (a, n) = (
             SparseMatrix::from_host(device, self.a.clone()),
             self.a.shape().1,
@@ -118,7 +118,7 @@ impl<T: Scalar> System<T> {
 }
 
 /// The greatest error in an element, in the `units` of each.
-async fn error<T: Scalar>(
+pub async fn error<T: Scalar>(
     found: &Solution<T>,
     x: &[f64],
     units: impl Fn(usize) -> f64,
@@ -143,7 +143,7 @@ fn laplacian(side: usize) -> Entries {
     entries
 }
 
-fn times(entries: &Entries, x: &[f64], rows: usize) -> Vec<f64> {
+pub fn times(entries: &Entries, x: &[f64], rows: usize) -> Vec<f64> {
     let mut b = vec![0.0; rows];
     entries
         .iter()
@@ -195,7 +195,14 @@ async fn penalties_at_the_ends_of_a_chain_hide_nothing<T: Scalar>() -> Result<()
 
 async fn penalties_that_tie_two_unknowns_hide_nothing<T: Scalar>() -> Result<()> {
     let tie = if is_single::<T>() { 1e6 } else { 1e10 };
-    for (ends, lever) in [(tie, 1.0), (1e30, 1.0), (tie, -1.0)] {
+    // The last leaves next to nothing of the chain in its rows.
+    let extreme = 1.0 / epsilon::<T>();
+    for (ends, tie, lever) in [
+        (tie, tie, 1.0),
+        (1e30, tie, 1.0),
+        (tie, tie, -1.0),
+        (extreme, extreme, 1.0),
+    ] {
         let diagonal = (0..11).map(|i| (i, i, if i % 10 == 0 { ends } else { 2.0 }));
         let sides = (1..11).flat_map(|i| [(i, i - 1, -1.0), (i - 1, i, -1.0)]);
         let across = -lever * tie;
@@ -214,11 +221,16 @@ async fn penalties_that_tie_two_unknowns_hide_nothing<T: Scalar>() -> Result<()>
             let methods = [Method::Cg, Method::BiCgStab, GMRES, Method::Lsqr];
             for (name, solver) in methods.iter().flat_map(|&m| system.solvers(device, m)) {
                 let case = format!("{name}, {ends:e}, {lever}");
-                let may_fail = is_single::<T>() || name.contains("Gmres");
+                let may_fail = is_single::<T>() || tie == extreme || name.contains("Gmres");
                 let x = match solver.solve(&b).await {
                     Ok(solution) => solution.x.to_host().await?,
                     // Single precision keeps only a digit of the chain beside the tie, and GMRES may stall.
                     Err(error) if may_fail && error.solution::<T>().is_some() => continue,
+                    Err(error)
+                        if tie == extreme && matches!(error.kind(), ErrorKind::Singular { .. }) =>
+                    {
+                        continue;
+                    }
                     Err(error) => panic!("{case}: {error}"),
                 };
                 for i in 0..11 {
