@@ -179,8 +179,12 @@ fn generated_kernels_compile() {
         a.cwise_map(|z| z.abs().lt(1.0).select(z.tan(), z.powf(&z)))
     });
     wait(turn).unwrap();
+    let power = Program::compile(&device, Arg::<f64>::matrix(12, 12), |a| {
+        (0..500).fold(a.clone(), |x, _| (x * &a).into_inner())
+    });
+    wait(power).unwrap();
     let programs = controls.take_compiled();
-    assert_eq!(programs.len(), 12);
+    assert_eq!(programs.len(), 13);
     let (new, old) = (Major::Cuda13, Major::Cuda12);
     (programs.par_iter().enumerate()).for_each(|(turn, (code, captured))| {
         let (majors, architecture) =
@@ -190,6 +194,8 @@ fn generated_kernels_compile() {
             shared_limit: if architecture == 90 { 227 } else { 64 } << 10,
         };
         let source = generate(code, captured, target).unwrap().source;
+        // The last has 500 steps, which take several lines each unless they share functions.
+        assert!(turn < 12 || source.lines().count() < 1000);
         let cubin = Compiler::first_of(majors).compile_own(
             "program.cu",
             &source,

@@ -1,7 +1,7 @@
 //! Loops in programs, and programs that call others.
 
 use linflow::{
-    Arg, Batch, DeviceMatrix, ErrorKind, Executor, Llt, Program, Result, Side, repeat, scan,
+    Arg, Batch, DeviceMatrix, ErrorKind, Executor, Llt, Lu, Program, Result, Side, repeat, scan,
     scan_back,
 };
 
@@ -125,6 +125,30 @@ async fn a_program_calls_others() -> Result<()> {
                 Some(ErrorKind::NotPositiveDefinite { pivot: 0 })
             );
         }
+    }
+    Ok(())
+}
+
+/// On a GPU, a step that comes again and again is written once.
+#[tokio::test]
+async fn a_loop_in_rust_repeats_its_steps() -> Result<()> {
+    const N: usize = 12;
+    for device in devices() {
+        let program = Program::compile(device, [Arg::<f64>::matrix(N, N); 2], |[shift, x]| {
+            let step = |x: DeviceMatrix<f64>, _| Lu::compute(&shift * x).solve(&shift).into_inner();
+            (0..101).fold(x, step)
+        })
+        .await?;
+        // Each step inverts x.
+        let shift = from_fn(N, N, |i, j| f64::from(i == (j + 1) % N));
+        let x = from_fn(N, N, |i, j| f64::from(i == j) * (1 + i) as f64);
+        let inverse = program.call_host([&shift, &x]).await?;
+        assert!(
+            all(&inverse, |i, j, y| (y - f64::from(i == j) / (1 + i) as f64)
+                .abs()
+                < 1e-12),
+            "{device}"
+        );
     }
     Ok(())
 }

@@ -14,6 +14,10 @@ use crate::ir::{Opcode, Solve};
 /// About the most instructions in one function. The compiler's time grows faster than a function's length, so a
 /// longer program is cut into several.
 const FUNCTION_SIZE: u64 = 4000;
+/// The most copies of one step in a source. Further ones, as a loop in Rust makes, call a function.
+const COPIES: u32 = 16;
+/// About the instructions of such a call. A step must have several times as many to be worth one.
+const CALL_SIZE: u64 = 8;
 /// The most instructions after a Cholesky factorization that find its factor in registers.
 const FACTOR_REACH: usize = 8;
 
@@ -43,6 +47,7 @@ pub(crate) fn generate(
         headers: BTreeSet::new(),
         readers: FxHashMap::default(),
         factored: FxHashSet::default(),
+        copies: FxHashMap::default(),
         factors: 0,
         deepest: 0,
     };
@@ -123,6 +128,8 @@ struct Source<'a> {
     factored: FxHashSet<Id>,
     factors: usize,
     deepest: usize,
+    /// How often each step's lines have come, and their function once they have one.
+    copies: FxHashMap<Vec<String>, (u32, Option<usize>)>,
 }
 
 /// The operand that a step reads as a Cholesky factor to solve with.
@@ -338,21 +345,22 @@ impl Source<'_> {
             lines.push(declaration);
             (factor, self.factors) = (Some((name, is_stored)), self.factors + 1);
         }
+        let named = self.writer.named.borrow().len();
         let statements = self.writer.step(
             step,
             factor
                 .as_ref()
                 .map(|(name, is_stored)| (name.as_str(), *is_stored)),
         );
-        lines.push("{".into());
-        lines.extend(indented(&statements));
+        let mut own = vec!["{".into()];
+        own.extend(indented(&statements));
         let is_shared = |operand: &Operand| {
             matches!(
                 self.writer.layout.places[operand.value as usize].memory,
                 Memory::Own | Memory::Spill
             )
         };
-        lines.push(
+        own.push(
             if step.operands.iter().any(is_shared) {
                 "} barrier();"
             } else {
@@ -360,7 +368,7 @@ impl Source<'_> {
             }
             .into(),
         );
-        match step.opcode {
+        let size = match step.opcode {
             opcode if is_orthogonal(opcode) => FUNCTION_SIZE / 2,
             Opcode::Map(_)
             | Opcode::Combine(_)
@@ -370,7 +378,34 @@ impl Source<'_> {
                 8 + 2 * (step.call().work() / u64::from(self.writer.layout.item_threads)).min(200)
             }
             _ => 400,
+        };
+        let has_registers = factor.is_some() || self.writer.named.borrow().len() > named;
+        let may_share = size > 4 * CALL_SIZE && !has_registers && !self.writer.layout.is_unrolled;
+        match may_share.then(|| self.function_for(&own)).flatten() {
+            Some(index) => {
+                lines.push(format!("step{index}(frame);"));
+                CALL_SIZE
+            }
+            None => {
+                lines.append(&mut own);
+                size
+            }
         }
+    }
+
+    /// Counts a copy of a step that names nothing in registers. Gives the index of its function, if it has had enough.
+    fn function_for(&mut self, lines: &[String]) -> Option<usize> {
+        let (count, function) = self.copies.entry(lines.to_vec()).or_default();
+        *count += 1;
+        if *count > COPIES && function.is_none() {
+            let index = *function.insert(self.functions.len());
+            self.functions.push(Function {
+                head: format!("__device__ __noinline__ void step{index}"),
+                body: lines.to_vec(),
+                locals: BTreeSet::new(),
+            });
+        }
+        *function
     }
 
     fn merge(&mut self, merge: &Merge) -> String {
