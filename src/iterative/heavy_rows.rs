@@ -230,6 +230,8 @@ async fn heaviest_ignored<T: Scalar>(
     (rows, floor): (&Sizes<T>, f64),
 ) -> Result<f64> {
     let (ranks, r) = (&system.ranks, system.residual(x));
+    // The reciprocal of a lesser size may overflow.
+    let rows = rows.raised_to(T::DTYPE.least());
     let light = at_least(&rows.inverses, EVEN / floor)
         .cwise_mul(&rows.values)
         .into_inner();

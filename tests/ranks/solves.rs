@@ -193,11 +193,18 @@ async fn uneven_rows_and_least_squares_match(ranks: &Communicator) -> Result<()>
     let mut tall = System::<f64>::grid(4, 30.0, 0.3).shuffled();
     tall.triplets.retain(|entry| entry.1 < 20);
     tall.shape.1 = 20;
+    // These two take a trial solve, for rows that only some ranks have.
+    let (mut faint, mut heavy) = (tall.clone(), System::<f64>::grid(3, 1.0, 0.3));
+    faint.triplets.push((64, 3, 1e-12));
+    faint.shape.0 += 1;
+    (heavy.triplets.iter_mut().filter(|entry| entry.0 % 13 == 0)).for_each(|entry| entry.2 *= 1e15);
     let mut tiny = System::<f64>::grid(2, 30.0, 0.3);
     tiny.triplets.iter_mut().for_each(|entry| entry.2 *= 1e-200);
     for (system, method) in [
         (&penalized, Method::Cg),
         (&tall, Method::Lsqr),
+        (&faint, Method::Lsqr),
+        (&heavy, Method::BiCgStab),
         (&tiny, Method::BiCgStab),
         (&System::grid(1, 0.0, 0.0), GMRES),
     ] {
