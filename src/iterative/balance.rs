@@ -33,6 +33,18 @@ impl<T: Scalar> Balance<T> {
         Self { rows, coupled }
     }
 
+    /// The [excess](Self::excess) of `x`, and its [reduced residual](Self::reduced_residual).
+    pub async fn measure(
+        &self,
+        system: &mut System<T>,
+        rule: Rule,
+        x: &DeviceMatrix<T>,
+    ) -> Result<(f64, f64)> {
+        let r = system.residual(x);
+        let excess = self.excess(system, rule, x, r.clone()).await?;
+        Ok((excess, self.reduced_residual(system, x, r).await?))
+    }
+
     /// A column with zeros but for the penalties.
     fn of_penalties(&self, column: &DeviceMatrix<T>) -> DeviceMatrix<T> {
         (column - column.cwise_mul(&self.coupled)).into_inner()
@@ -40,17 +52,15 @@ impl<T: Scalar> Balance<T> {
 
     /// The relative residual of the system that is left once the penalties' unknowns are known. A penalty's share of b
     /// would excuse a large residual in any other heavy row. It is zero if it is only rounding.
-    pub async fn reduced_residual(
+    async fn reduced_residual(
         &self,
         system: &mut System<T>,
         x: &DeviceMatrix<T>,
+        r: DeviceMatrix<T>,
     ) -> Result<f64> {
         let [_, scaled] = system.norms_of_b().await?;
         let norm = |column: DeviceMatrix<T>| system.ranks.norm(&column.cwise_mul(&self.coupled));
-        let (r, b) = (
-            norm(system.residual(x)),
-            norm(system.residual(&self.of_penalties(x))),
-        );
+        let (r, b) = (norm(r), norm(system.residual(&self.of_penalties(x))));
         let terms = norm(x.cwise_mul(&self.rows.values).into());
         let (r, b) = (r.await?, b.await?.max(self.rows.least * scaled));
         Ok(if r > T::DTYPE.epsilon() * terms.await? * MARGIN / 2.0 {
@@ -62,7 +72,13 @@ impl<T: Scalar> Balance<T> {
 
     /// The greatest factor by which a row's residual, or the noise in that, exceeds both the rounding of b and a small
     /// share of the terms that its lightest unknowns add to A·x.
-    pub async fn excess(&self, system: &System<T>, rule: Rule, x: &DeviceMatrix<T>) -> Result<f64> {
+    async fn excess(
+        &self,
+        system: &System<T>,
+        rule: Rule,
+        x: &DeviceMatrix<T>,
+        r: DeviceMatrix<T>,
+    ) -> Result<f64> {
         let (ranks, n, epsilon) = (&system.ranks, x.nrows(), T::DTYPE.epsilon());
         let rows = &self.rows;
         let lightness = hypot((rows.least, &rows.inverses), (0.0, None));
@@ -72,7 +88,6 @@ impl<T: Scalar> Balance<T> {
             rule.small.max(rule.tolerance.sqrt()) * terms.await?,
             largest.await?,
         );
-        let r = system.residual(x);
         // Rounding may cancel a residual by luck, so what it changes counts too.
         let noise = (epsilon * system.scales.largest * largest > allowed).then(|| {
             root_of_squares(other_residuals(system, x).map(|other| (other - &r).into_inner()))

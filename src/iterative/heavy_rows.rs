@@ -82,11 +82,8 @@ pub(super) async fn review<T: Scalar>(
 async fn balance<T: Scalar>(driver: &mut Driver<T>, found: &mut Candidate<T>) -> Result<bool> {
     let (rule, ranks) = (driver.rule, driver.system.ranks.clone());
     let (balance, aim) = (Balance::new(&driver.system), EVEN * rule.tolerance);
-    let mut excess = balance
-        .excess(&driver.system, rule, &found.checked.x)
-        .await?;
-    let mut reduced = balance
-        .reduced_residual(&mut driver.system, &found.checked.x)
+    let (mut excess, mut reduced) = balance
+        .measure(&mut driver.system, rule, &found.checked.x)
         .await?;
     let mut has_settled = true;
     for _ in 0..=PATIENCE {
@@ -102,11 +99,8 @@ async fn balance<T: Scalar>(driver: &mut Driver<T>, found: &mut Candidate<T>) ->
         driver.rule = rule.aiming_at(0.25 * error / factor);
         let (next, end) = driver.run(Some(from.clone())).await?;
         if rule.accepts(&next, EVEN) == Some(StopReason::Converged) {
-            excess = balance
-                .excess(&driver.system, rule, &next.checked.x)
-                .await?;
-            reduced = balance
-                .reduced_residual(&mut driver.system, &next.checked.x)
+            (excess, reduced) = balance
+                .measure(&mut driver.system, rule, &next.checked.x)
                 .await?;
             *found = next;
         }
