@@ -6,7 +6,8 @@ use linflow::{
 };
 
 use crate::common::*;
-use crate::stopping::{Entries, GMRES, System, accuracy, error, is_single, times};
+use crate::singular::is_single;
+use crate::stopping::{Entries, GMRES, System, accuracy, error, times};
 
 for_every_scalar!(
     a_tie_does_not_pass_for_a_least_squares_solution,

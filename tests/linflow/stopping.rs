@@ -10,6 +10,7 @@ use linflow::{
 
 use crate::common::*;
 use crate::iterative::{both_paths, outcome, residual, tridiagonal};
+use crate::singular::is_single;
 
 for_every_scalar!(
     penalties_at_the_ends_of_a_chain_hide_nothing,
@@ -29,10 +30,6 @@ pub const GMRES: Method = Method::Gmres { restart: 30 };
 const SQUARE_METHODS: [Method; 3] = [Method::Cg, Method::BiCgStab, GMRES];
 
 pub type Entries = Vec<(usize, usize, f64)>;
-
-pub fn is_single<T: Scalar>() -> bool {
-    epsilon::<T>() > 1e-10
-}
 
 /// The error in x that the default tolerance leaves in a well-conditioned system.
 pub fn accuracy<T: Scalar>() -> f64 {
