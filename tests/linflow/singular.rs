@@ -8,8 +8,8 @@ use fastrand::Rng;
 use futures::future::join_all;
 use linflow::ErrorKind::{self, NotFinite, NotPositiveDefinite, RankDeficient, Singular};
 use linflow::{
-    Batch, BatchLlt, BatchLu, BatchQr, Device, DeviceMatrix, HostMatrix, Llt, Lu, Qr, Result,
-    Scalar, Side, matrix_market,
+    Arg, Batch, BatchLlt, BatchLu, BatchQr, Device, DeviceMatrix, HostMatrix, Llt, Lu, Program, Qr,
+    Result, Scalar, Side, matrix_market,
 };
 
 use crate::common::*;
@@ -17,6 +17,8 @@ use crate::common::*;
 for_every_scalar!(
     small_matrices_whose_pivot_is_noise_are_refused,
     singular_matrices_of_any_order_are_refused,
+    markov_generators_are_refused_though_no_pivot_is_small,
+    regular_matrices_whose_inverses_grow_are_solved,
     a_batch_refuses_only_its_singular_items,
     regular_matrices_with_small_pivots_are_solved,
     hilbert_matrices_are_solved_while_digits_remain,
@@ -93,6 +95,16 @@ fn network<T: Scalar>(n: usize, rng: &mut Rng) -> HostMatrix<T> {
 /// `a` with a spring from its first node to the ground, which makes it regular.
 fn grounded<T: Scalar>(mut a: HostMatrix<T>, stiffness: f64) -> HostMatrix<T> {
     a[(0, 0)] += real(stiffness);
+    a
+}
+
+/// The generator of a birth–death chain, whose columns add up to zero and whose null vector is geometric.
+fn generator<T: Scalar>(n: usize, birth: f64) -> HostMatrix<T> {
+    let mut a = from_fn(n, n, |_, _| T::ZERO);
+    for (from, to, rate) in (1..n).flat_map(|i| [(i - 1, i, birth), (i, i - 1, 1.0 - birth)]) {
+        a[(to, from)] += real(rate);
+        a[(from, from)] -= real(rate);
+    }
     a
 }
 
@@ -206,6 +218,72 @@ async fn singular_matrices_of_any_order_are_refused<T: Scalar>() -> Result<()> {
             }
             for (case, a) in &cases {
                 assert_refused(device, a, case).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn markov_generators_are_refused_though_no_pivot_is_small<T: Scalar>() -> Result<()> {
+    let huge = real::<T>(if is_single::<T>() { 1e30 } else { 1e290 });
+    for device in devices() {
+        for &n in orders(device) {
+            let mut matrices = Vec::new();
+            for birth in [0.03, 0.1, 0.3, 0.45, 0.7, 0.9] {
+                let a = generator::<T>(n, birth);
+                matrices.extend([adjoint(&a), from_fn(n, n, |i, j| a[(i, j)] * huge), a]);
+            }
+            join_all(
+                matrices
+                    .iter()
+                    .map(|a| assert_refused(device, a, "a generator")),
+            )
+            .await;
+
+            // Among regular ones, in a batch and in a program.
+            matrices.push(grounded(generator(n, 0.3), -1.0));
+            let (count, regular) = (2 * matrices.len(), matrices.len() - 1);
+            let source = |k: usize| if k.is_multiple_of(2) { k / 2 } else { regular };
+            let a = Batch::from_fn(device, count, n, n, |k, i, j| matrices[source(k)][(i, j)]);
+            let mut inverses = vec![BatchLu::compute(&a).inverse()];
+            if n <= 60 {
+                let invert = |a: DeviceMatrix<T>| Lu::compute(&a).inverse();
+                inverses.push(
+                    Program::compile(device, Arg::<T>::matrix(n, n), invert)
+                        .await?
+                        .call_batch(&a),
+                );
+            }
+            for inverses in inverses {
+                let inverses = inverses.to_host().await?;
+                for k in 0..count {
+                    let is_refused = matches!(failure(inverses.get(k)), Some(Singular { .. }));
+                    assert_eq!(
+                        is_refused,
+                        source(k) != regular,
+                        "{device}, n = {n}, item {k}"
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn regular_matrices_whose_inverses_grow_are_solved<T: Scalar>() -> Result<()> {
+    for device in devices() {
+        for &n in orders(device) {
+            // Its inverse holds powers of two, up to 2⁶⁰, but no terms cancel.
+            let doubling = from_fn::<T>(n, n, |i, j| match j.wrapping_sub(i) {
+                0 => T::ONE,
+                1 if j <= 60 => real(-2.0),
+                _ => T::ZERO,
+            });
+            for a in [adjoint(&doubling), doubling] {
+                let b = from_fn(n, 1, |i, _| a[(i, 0)]);
+                for x in solutions(device, &a, &b).await {
+                    assert_solves(&a, &x?, &b, &format!("{device}"));
+                }
             }
         }
     }

@@ -1,11 +1,14 @@
 //! Tells whether a pivot of a finished factorization is only rounding noise, by the rule that
-//! [`backend::noise`](crate::ir::noise) states.
+//! [`noise`] states.
 
-use faer::{Conj, Mat, MatMut, MatRef, Par};
+use faer::linalg::matmul::dot::inner_prod;
+use faer::{Conj, Mat, MatMut, MatRef, Par, RowRef};
+use smallvec::SmallVec;
 
+use super::reduce::quotient;
 use super::triangular::{Triangle, substitute};
 use super::views::Element;
-use crate::base::scalar::widen;
+use crate::base::scalar::{narrow, widen};
 use crate::ir::noise;
 
 /// The size by which pivots are compared.
@@ -31,7 +34,9 @@ pub(super) fn in_cholesky<T: Element>(l: MatRef<'_, T>, diagonal: &[f64]) -> Opt
     let suspects = strengths.filter(|&(_, strength)| strength <= noise::screen(T::DTYPE));
     let n = diagonal.len();
     settle::<T>(suspects, n, |k| {
-        squares(l.transpose(), k, false).into_iter().sum()
+        squares(l.transpose(), &unit_vector(k), false)
+            .into_iter()
+            .sum()
     })
 }
 
@@ -49,10 +54,49 @@ pub(super) fn in_lu<T: Element>(lu: MatRef<'_, T>) -> Option<usize> {
         let terms = (0..k).map(|j| magnitude(lu[(k, j)] * (lu[(j, k)] * shrink)));
         (k, own / (own + terms.sum::<f64>()))
     });
-    settle::<T>(suspects, lu.nrows(), |k| {
-        let pairs = std::iter::zip(squares(lu.transpose(), k, true), squares(lu, k, false));
+    let sensitivity = |v: &[T]| {
+        let conjugate = Vec::from_iter(v.iter().map(|&x| narrow::<T>(widen(x).conj())));
+        let pairs = std::iter::zip(
+            squares(lu.transpose(), v, true),
+            squares(lu, &conjugate, false),
+        );
         pairs.map(|(l, u)| l.sqrt() * u.sqrt()).sum()
-    })
+    };
+    let pivot = settle::<T>(suspects, lu.nrows(), |k| sensitivity(&unit_vector(k)));
+    pivot.or_else(|| is_noise::<T>(sensitivity(&grown_direction(lu)?)).then(|| lu.nrows() - 1))
+}
+
+/// The unit vector v along which U's inverse has grown, if it has. No pivot is zero.
+fn grown_direction<T: Element>(lu: MatRef<'_, T>) -> Option<Vec<T>> {
+    // This keeps the products in range.
+    let is_large = lu.nrows() > 0 && magnitude(lu[(0, 0)]) > 1.0;
+    let shrink = [1.0, 0.5_f64.powi(32)][usize::from(is_large)];
+    let (mut w, mut largest) = (SmallVec::<[T; 32]>::with_capacity(lu.nrows()), 0.0_f64);
+    for (k, column) in lu.col_iter().enumerate() {
+        let sum = inner_prod(RowRef::from_slice(&w), Conj::No, column.get(..k), Conj::No);
+        w.push(narrow(
+            shrink * noise::probe(k) - quotient(widen(sum), widen(column[k])),
+        ));
+        largest = largest.max(magnitude(w[k]));
+    }
+    if largest < shrink * noise::growth(T::DTYPE) {
+        return None;
+    }
+    let norm = w.iter().map(|&x| widen(x).norm_sqr()).sum::<f64>().sqrt();
+    norm.is_finite()
+        .then(|| w.iter().map(|&x| narrow(widen(x) / norm)).collect())
+}
+
+/// The last of `k + 1` columns of the identity.
+fn unit_vector<T: Element>(k: usize) -> Vec<T> {
+    (0..=k)
+        .map(|i| if i == k { T::ONE } else { T::ZERO })
+        .collect()
+}
+
+/// Whether a pivot is noise, given its S over its size.
+fn is_noise<T: Element>(sensitivity: f64) -> bool {
+    (1.0 / noise::noise(T::DTYPE)..f64::INFINITY).contains(&sensitivity)
 }
 
 /// Finds the pivot that fails, given the `suspects` among `n`, with their strengths. `sensitivity` gives
@@ -73,18 +117,17 @@ fn settle<T: Element>(
     }
     let (k, _) = weakest?;
     let mut examined = [k].into_iter().chain((k + 1 < n).then_some(n - 1));
-    examined.find(|&k| (1.0 / noise..f64::INFINITY).contains(&sensitivity(k)))
+    examined.find(|&k| is_noise::<T>(sensitivity(k)))
 }
 
-/// For each row i of an upper triangle, up to `k`: Σⱼ |aᵢⱼ·xⱼ|² / |aₖₖ|², where x is one at `k` and makes
-/// the rows before that vanish.
-fn squares<T: Element>(a: MatRef<'_, T>, k: usize, unit: bool) -> Vec<f64> {
+/// For each row i of an upper triangle's leading block: Σⱼ |aᵢⱼ·xⱼ|², where the block times x is `v`.
+fn squares<T: Element>(a: MatRef<'_, T>, v: &[T], unit: bool) -> Vec<f64> {
+    let k = v.len() - 1;
     let a = a.get(..k + 1, ..k + 1);
     let element = |i, j| if unit && i == j { T::ONE } else { a[(i, j)] };
-    // Half of the division comes before the solve, which keeps the terms in range.
+    // x is found times the last pivot over the root of its modulus, which keeps the terms in range.
     let scale = widen(element(k, k)).norm().sqrt().recip();
-    let mut x = Mat::zeros(k + 1, 1);
-    x[(k, 0)] = element(k, k) * real::<T>(scale);
+    let mut x = Mat::from_fn(k + 1, 1, |i, _| v[i] * (element(k, k) * real::<T>(scale)));
     let triangle = Triangle::upper(a, Conj::No).with_unit_diagonal(unit);
     substitute(triangle, x.as_mut(), Par::Seq);
 

@@ -1,13 +1,15 @@
 //! Cholesky, LU and triangular solves on all lanes. None of these steps works in place.
 //!
 //! A lane is done again by the ordinary routine if a pivot is a [suspect](crate::ir::noise), or is so extreme
-//! that its inverse may be out of range.
+//! that its inverse may be out of range, or if U's inverse grows.
+
+use smallvec::SmallVec;
 
 use super::matrix::{Matrix, Operands};
 use super::vector::{Number, Real};
 use crate::Scalar;
 use crate::ir::Solve;
-use crate::ir::noise::screen;
+use crate::ir::noise::{growth, probe, screen};
 
 /// Counts, in each lane, the tests that have failed there.
 struct Doubts<R>(R);
@@ -78,6 +80,10 @@ pub(super) fn lu<N: Number>(step: &Operands<'_, N>) -> u32 {
     for lane in 0..N::Real::LANES {
         (0..=n).for_each(|i| step.set_integer(2, i, lane, i % n));
     }
+    let (mut w, limit) = (
+        SmallVec::<[N; 16]>::with_capacity(n),
+        zero.splat(growth(step.call.dtype) / 2.0),
+    );
     for k in 0..n {
         let (mut largest, mut below) = (lu.get(k, k).magnitude(), zero);
         for i in k + 1..n {
@@ -95,10 +101,14 @@ pub(super) fn lu<N: Number>(step: &Operands<'_, N>) -> u32 {
                 }
             }
         }
-        for i in 0..k {
+        let mut rest = N::real(zero);
+        for (i, &weight) in w.iter().enumerate() {
             doubts.unless_above(largest, screen * lu.get(i, k).magnitude());
+            rest = rest.sub_product(weight, lu.get(i, k));
         }
+        doubts.unless_above(limit * largest, rest.magnitude());
         let inverse = doubts.invert(lu.get(k, k));
+        w.push(N::real(zero.splat(probe(k))).add_product(rest, inverse));
         for i in k + 1..n {
             let l = lu.get(i, k) * inverse;
             lu.set(i, k, l);

@@ -162,6 +162,8 @@ pub(super) fn scratch_bytes(call: &Call, is_shared: bool) -> usize {
         Opcode::Llt { .. } | Opcode::Lu if out.rows > STACK_ORDER => {
             out.rows as usize * (size.max(8) + 16) + 8
         }
+        // The row that probes U's growth.
+        Opcode::Lu if is_shared => out.rows as usize * size,
         // A `ScaledDivisor` for each row.
         Opcode::Solve(_) | Opcode::Triangular { .. } if is_shared => out.rows as usize * 3 * size,
         Opcode::Qr(_) => {

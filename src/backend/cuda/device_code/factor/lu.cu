@@ -7,14 +7,20 @@
 // Rows never move between threads. Each carries the position that the swaps so far would have given
 // it, and is stored there at the end. Every step swaps two positions whatever the values are, so P
 // is a permutation even after a failure.
+//
+// The probe of U's growth is eliminated like one more row. Of the threads that hold column b, the b-th
+// keeps what is left of that row there.
 #include "fused.cuh"
 #include "pivots.cuh"
 
 static_assert(SIZE <= 1 << ROW_BITS, "a row fits its field");
+static_assert(COLUMNS <= DOWN, "a thread for each column of the probe");
 
 // What the threads that hold a column tell the others.
 struct Step {
     T multipliers[SIZE];
+    // The probe's multiplier.
+    T weight;
     unsigned pivot;
 };
 
@@ -30,7 +36,7 @@ INLINE bool is_before(int b, int j) { return ACROSS * b < j - column(0); }
 
 // Chooses the pivot of column k, in register column b, and turns the rows after it into
 // multipliers. The whole warp that holds the column must call it.
-INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], int b, int k, Step& step) {
+INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], T rest, int b, int k, Step& step) {
     const bool holds = column(0) == k - ACROSS * b;
     Key best = 0;
     unsigned name = NONE;
@@ -55,13 +61,15 @@ INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], int b, int k, 
         step.multipliers[row(a)] = below ? multiplier : zero();
         if (below) tile[a][b] = multiplier;
     }
-    if (row(0) == 0) step.pivot = name;
+    if (row(0) == b) step.pivot = name, step.weight = probe_side(k) + divisor.divide(rest);
 }
 
 // Subtracts multiples of the pivot's row from the columns after k, which is in register column
 // `first`. A thread needs that row only in its own columns, so it comes from within the warp.
-INLINE void eliminate(Tile& tile, int first, int k, const Step& step) {
+INLINE void eliminate(Tile& tile, T& rest, int first, int k, const Step& step) {
     const int pivot_row = row_of(step.pivot);
+    const unsigned own = 1u << row(0);
+    const T weight = step.weight;
     T multipliers[ROWS];
     UNROLL for (int a = 0; a < ROWS; ++a) multipliers[a] = step.multipliers[row(a)];
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
@@ -71,6 +79,7 @@ INLINE void eliminate(Tile& tile, int first, int k, const Step& step) {
         u = broadcast(u, pivot_row, DOWN);
         if (b == first && column(0) <= k - ACROSS * b) u = zero();
         UNROLL for (int a = 0; a < ROWS; ++a) tile[a][b] = minus_product(tile[a][b], multipliers[a], u);
+        if (own >> b & 1) rest = minus_product(rest, weight, u);
     }
 }
 
@@ -93,12 +102,13 @@ KERNEL run(LAUNCH) {
     }
 
     bool parity = false;
+    T rest = zero();
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         const int end = min(ACROSS * (b + 1), m);
         _Pragma("unroll 1") for (int k = ACROSS * b; k < end; ++k) {
             Step& step = steps[k & 1];
             if (THREADS == WARP || warp == (k - ACROSS * b) / (WARP / DOWN)) {
-                choose_pivot(tile, position, b, k, step);
+                choose_pivot(tile, position, rest, b, k, step);
             }
             __syncthreads();
             const int swapped = step.pivot >> ROW_BITS;
@@ -106,7 +116,7 @@ KERNEL run(LAUNCH) {
             UNROLL for (int a = 0; a < ROWS; ++a) {
                 position[a] = position[a] == swapped ? k : position[a] == k ? swapped : position[a];
             }
-            eliminate(tile, b, k, step);
+            eliminate(tile, rest, b, k, step);
         }
     }
 
@@ -126,7 +136,7 @@ KERNEL run(LAUNCH) {
     if (threadIdx.x == 0) permutation[order] = parity;
     __syncthreads();
 
-    bool suspected = false;
+    bool suspected = row(0) < COLUMNS && is_before(row(0), order) && may_grow(rest, pivots[column(row(0))]);
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         const T pivot = (pivots + column(0))[ACROSS * b];
         UNROLL for (int a = 0; a < ROWS; ++a) {

@@ -246,5 +246,5 @@ KERNEL run(LAUNCH) {
     for (int k = threadIdx.x; k < m; k += THREADS) permutation[k] = pivot_rows[k];
     if (threadIdx.x == 0) permutation[m] = panel.parity;
     screen_lu<THREADS>(item, pivots, suspected);
-    conclude<THREADS, false>(item, terms);
+    conclude<THREADS, false, true>(item, terms);
 }

@@ -62,16 +62,20 @@ KERNEL run(LAUNCH) {
         if (lane() == 0) permutation[m] = parity;
     }
 
-    // Each lane screens the pivot of its own column.
-    Finding found = SOUND;
+    // Each lane screens the pivot of its own column, and finds its element of the probe's w.
+    const bool inside = lane() < m;
+    const T pivot = inside ? space().square[lane()][lane()] : make(1, 0);
+    const ScaledDivisor divisor = divisor_of(pivot);
+    Finding found = is_finite(pivot) ? SOUND : finding(OVERFLOWED, lane());
     bool suspected = false;
-    if (lane() < m) {
-        const T pivot = space().square[lane()][lane()];
-        if (!is_finite(pivot)) found = finding(OVERFLOWED, lane());
-        UNROLL for (int i = 0; i < SIZE; ++i) {
-            suspected |= (i <= lane()) && is_suspect_by(space().square[i][lane()], pivot);
-        }
+    T rest = zero();
+    UNROLL for (int i = 0; i < SIZE - 1; ++i) {
+        const T u = inside && i < lane() ? space().square[i][lane()] : zero();
+        const T weight = broadcast(probe_side(i) + divisor.divide(rest), i, SIZE);
+        if (inside && i < lane()) rest = minus_product(rest, weight, u);
+        suspected |= is_suspect_by(u, pivot);
     }
+    suspected |= may_grow(rest, pivot);
     if (__any_sync(ALL_LANES, suspected || found != SOUND)) found = judge(factors_of(item), found, item.flags & LENIENT);
     if (lane() == 0 && found != SOUND) operand<int>(item, 2)[m] = NO_SIGN;
     report_subwarp(launch, item, found, false);

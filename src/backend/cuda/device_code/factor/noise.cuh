@@ -9,7 +9,7 @@
 
 constexpr Real NOISE = IS_DOUBLE ? NOISE_F64 : NOISE_F32;
 constexpr Real SCREEN = IS_DOUBLE ? SCREEN_F64 : SCREEN_F32;
-
+constexpr Real GROWTH = IS_DOUBLE ? GROWTH_F64 : GROWTH_F32;
 
 // What is known against one pivot: a rank in the high word, and its index in the low. The least
 // finding is the worst.
@@ -40,6 +40,12 @@ INLINE Finding screen_cholesky(Real root, T element, int k, bool lenient) {
 // that is not finite may go either way.
 INLINE bool is_suspect_by(T element, T pivot) { return magnitude(element) >= magnitude(pivot) * (1 / SCREEN); }
 
+// Element k of the right-hand side that probes U's inverse.
+INLINE T probe_side(int k) { return make(Real(1 + (k * PROBE_STEP & 0xffff) * 0x1p-16f), 0); }
+
+// Whether w may reach GROWTH at this pivot. `rest` is minus the product of w and the column above it.
+INLINE bool may_grow(T rest, T pivot) { return !(magnitude(rest) < magnitude(pivot) * (GROWTH / 2)); }
+
 // Packed factors of order m.
 struct Factors {
     T* first;
@@ -68,7 +74,13 @@ struct LuScreen {
 // The workspace of `examine`, for each row.
 struct NoiseTerm {
     T x;
-    double squares[2];
+    // For L and for U: the row's element of the right-hand side, and from the solve on its sum of squares.
+    union {
+        float2 sides[2];
+        double squares[2];
+    };
+
+    INLINE void begin(float re, float im) { sides[0] = make_float2(re, im), sides[1] = make_float2(re, -im); }
 };
 
 // The updates to pivot i that are too small to change it, relative to it. An elimination that subtracts
@@ -84,8 +96,8 @@ INLINE Real lost_updates(const Factors& factors, bool cholesky, int i) {
     return sum;
 }
 
-// Whether pivot k is within the noise that rounding leaves in it. With a negative k, the threads only
-// keep the others company.
+// Whether yᵀ·A·z is within the noise that rounding leaves in it, for the v that `terms` have up to row k.
+// With a negative k, the threads only keep the others company.
 template <int N>
 INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* terms) {
     const int rank = threadIdx.x % N;
@@ -95,7 +107,10 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* ter
         const T diagonal = k < 0 || a.unit ? make(1, 0) : factors(k, k);
         // The terms are wanted over the diagonal's modulus. Half of that now keeps them in range.
         const Real scale = rsqrt(IS_COMPLEX ? hypot(real(diagonal), imag(diagonal)) : magnitude(diagonal));
-        for (int i = rank; i <= k; i += N) terms[i].x = i == k ? diagonal * scale : zero(), terms[i].squares[side] = 0;
+        _Pragma("unroll 1") for (int i = rank; i <= k; i += N) {
+            const float2 v = terms[i].sides[side];
+            terms[i].x = make(v.x, v.y) * (diagonal * scale), terms[i].squares[side] = 0;
+        }
         back_substitute<N>(
             a, k + 1, [=](int i) -> T& { return terms[i].x; }, scale,
             [=](int i, double part) { terms[i].squares[side] += part; });
@@ -115,16 +130,41 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* ter
     return isfinite(noise) && noise >= 1;
 }
 
-// Settles the `worst` finding of the screen, which all N threads agree on. The result is no suspect.
+// Says whether the inverse of the first n rows and columns of U has grown. If so, `terms` have its direction.
 template <int N>
-INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, NoiseTerm* terms) {
+INLINE bool find_growth(const Factors& factors, int n, NoiseTerm* terms) {
+    const int rank = threadIdx.x % N;
+    // This keeps the products in range.
+    const Real shrink = n > 0 && magnitude(factors(0, 0)) > 1 ? 0x1p-32 : 1;
+    _Pragma("unroll 1") for (int k = rank; k < n; k += N) terms[k].x = factors(k, k) * shrink * probe_side(k);
+    const Upper transposed{factors.first + (n - 1) * (factors.ld + 1ll), -factors.ld, -1, false, false};
+    back_substitute<N>(transposed, n, [=](int i) -> T& { return terms[n - 1 - i].x; }, 1, [](int, double) {});
+    Real largest = 0;
+    double squares = 0;
+    _Pragma("unroll 1") for (int k = rank; k < n; k += N) {
+        largest = fmax(largest, magnitude(terms[k].x)), squares += wide_square(terms[k].x);
+    }
+    largest = all_reduce<N>(largest, Greatest{}), squares = all_reduce<N>(squares, Sum{});
+    const double inverse = rsqrt(squares);
+    _Pragma("unroll 1") for (int k = rank; k < n; k += N) terms[k].begin(real(terms[k].x) * inverse, imag(terms[k].x) * inverse);
+    return largest >= shrink * GROWTH && isfinite(squares);
+}
+
+// Settles the `worst` finding of the screen, which all N threads agree on. The result is no suspect.
+// LU factors that are `strict` are also examined where U's inverse grows.
+template <int N>
+INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, NoiseTerm* terms, bool strict = false) {
     const bool is_suspect = worst != SOUND && rank_of(worst) > UNUSABLE;
     Finding verdict = is_suspect ? SOUND : worst;
-    _Pragma("unroll 1") for (int turn = 0; turn < 2; ++turn) {
+    _Pragma("unroll 1") for (int turn = 0; turn < (cholesky ? 2 : 3); ++turn) {
         const int k = turn ? factors.m - 1 : index_of(worst);
-        const bool wanted = is_suspect && verdict == SOUND && !(turn && k == index_of(worst));
-        if (!must_enter<N>(wanted)) break;
-        if (examine<N>(factors, cholesky, wanted ? k : -1, terms)) verdict = finding(UNUSABLE, k);
+        bool wanted = verdict == SOUND && (turn == 2 ? strict : is_suspect && !(turn && k == index_of(worst)));
+        if (!cholesky && turn == 2) {
+            if (must_enter<N>(wanted)) wanted = find_growth<N>(factors, wanted ? factors.m : 0, terms);
+        } else if (wanted) {
+            _Pragma("unroll 1") for (int i = threadIdx.x % N; i <= k; i += N) terms[i].begin(i == k, 0);
+        }
+        if (must_enter<N>(wanted) && examine<N>(factors, cholesky, wanted ? k : -1, terms)) verdict = finding(UNUSABLE, k);
     }
     return verdict;
 }
@@ -154,14 +194,14 @@ INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, No
     if (must_enter<N>(replaces)) {
         replace_zero_pivots<N>({factors.first, factors.ld, replaces ? factors.m : 0});
     }
-    return settle<N>(factors, false, lenient ? SOUND : worst, terms);
+    return settle<N>(factors, false, lenient ? SOUND : worst, terms, !lenient);
 }
 
-// The verdict on finite LU factors in which a kernel has seen a suspect.
+// The verdict on finite LU factors. Unless a pivot is `suspected`, only U's growth is in doubt.
 template <int N>
-INLINE Finding judge_lu(const Factors& factors, bool lenient, NoiseTerm* terms) {
+INLINE Finding judge_lu(const Factors& factors, bool lenient, NoiseTerm* terms, bool suspected = true) {
     Finding worst = SOUND;
-    _Pragma("unroll 1") for (int k = threadIdx.x % N; k < factors.m; k += N) {
+    _Pragma("unroll 1") for (int k = threadIdx.x % N; suspected && k < factors.m; k += N) {
         LuScreen screen(factors(k, k));
         _Pragma("unroll 2") for (int j = 0; j < k; ++j) screen.add(factors(k, j), factors(j, k));
         worst = min(worst, screen.result(k));
@@ -193,7 +233,7 @@ INLINE void record(Finding found) {
 }
 
 // Ends the screen of a block's LU factors, whose diagonal is `pivots`. Each thread says whether it has
-// seen a suspect. It ends with a barrier.
+// seen a suspect, or growth. It ends with a barrier.
 template <int N>
 INLINE void screen_lu(const Item& item, const T* pivots, bool suspected) {
     // `judge_lu` finds out which, and how weak.
@@ -205,15 +245,15 @@ INLINE void screen_lu(const Item& item, const T* pivots, bool suspected) {
 }
 
 // Settles and reports what a block's screen has found, if anything. Its factors are stored, and a
-// barrier has followed the screen.
-template <int N, bool IS_CHOLESKY>
+// barrier has followed the screen. If that has left U's growth alone, it is PROBED here.
+template <int N, bool IS_CHOLESKY, bool PROBED = false>
 INLINE void conclude(const Item& item, NoiseTerm* terms) {
     Finding verdict = worst_of_block;
-    if (verdict == SOUND) return;
+    if (verdict == SOUND && !PROBED) return;
     if (IS_CHOLESKY) {
         verdict = settle<N>(factors_of(item), true, verdict, terms);
     } else if (rank_of(verdict) != OVERFLOWED) {
-        verdict = judge_lu<N>(factors_of(item), item.flags & LENIENT, terms);
+        verdict = judge_lu<N>(factors_of(item), item.flags & LENIENT, terms, verdict != SOUND);
     }
     if (threadIdx.x != 0 || verdict == SOUND) return;
     if (!IS_CHOLESKY) operand<int>(item, 2)[item.m] = NO_SIGN;

@@ -157,6 +157,10 @@ INLINE unsigned lu(A a, int* perm, bool lenient) {
     constexpr int N = A::M, DOWN = G < 8 || N > G / 2 ? G : N > G / 4 ? G / 2 : G / 4, ACROSS = G / DOWN;
     // Under a zero pivot all is zero already, and should stay so.
     const auto divisor = [&](int k) { return ScaledDivisor(is_zero(a(k, k)) ? make(1, 0) : a(k, k)); };
+    // The probe of U's growth is eliminated like one more row.
+    T local[G == 1 ? N : 1];
+    T* const rests = G == 1 ? local : reinterpret_cast<T*>(ITEM_MEMORY);
+    for (int j = rank(); j < N; j += G) rests[j] = zero();
     if (rank() == 0) {
         for (int i = 0; i <= N; ++i) perm[i] = i % N;
     }
@@ -180,6 +184,8 @@ INLINE unsigned lu(A a, int* perm, bool lenient) {
         }
         barrier();
         const ScaledDivisor pivot = divisor(k);
+        const T weight = probe_side(k) + pivot.divide(rests[k]);
+        for (int j = k + 1 + rank(); j < N; j += G) rests[j] = minus_product(rests[j], weight, a(k, j));
         for (int i = k + 1 + rank() % DOWN; i < N; i += DOWN) {
             const T l = pivot.divide(a(i, k));
             _Pragma("unroll 4") for (int j = k + 1 + rank() / DOWN; j < N; j += ACROSS) a.set(i, j, minus_product(a(i, j), l, a(k, j)));
@@ -189,7 +195,7 @@ INLINE unsigned lu(A a, int* perm, bool lenient) {
     bool doubts = false;
     for (int j = rank(); j < N; j += G) {
         const ScaledDivisor pivot = divisor(j);
-        doubts |= !is_finite(a(j, j));
+        doubts |= !is_finite(a(j, j)) || may_grow(rests[j], a(j, j));
         for (int i = 0; i <= j; ++i) doubts |= is_suspect_by(a(i, j), a(j, j));
         for (int i = j + 1; i < N; ++i) a.set(i, j, pivot.divide(a(i, j)));
     }
