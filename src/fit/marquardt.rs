@@ -161,13 +161,14 @@ impl<T: Scalar<Real = T>> Method<T> {
         // A model that fails at a trial only rejects that step. At the start it fails the fit.
         let (new_normal, new_gradient, new_cost) = self.evaluate(model, &trial);
         let counts = new_gradient.succeeded() | &is_first;
-        // A long step is refused if it leaves its unknown next to no effect, since no later step would bring that back.
+        // A step that more than doubles its unknown is refused if that is left with next to no effect, since no later
+        // step would bring it back. A step across zero may be leaving a penalty, and could not be made short enough.
         let present = Matrix::from(normal.diagonal());
         let stranded =
             new_normal
                 .diagonal()
                 .cwise_zip([&present, &step, x], |new, [old, step, x]| {
-                    (new.lt(old * narrow::<T>(FADED)) & step.abs().gt(x.abs())).to_scalar()
+                    (new.lt(old * narrow::<T>(FADED)) & ((step - &x) * x).gt(T::ZERO)).to_scalar()
                 });
         let [new_cost, trace, stranded] = counts.select(
             [new_cost, new_normal.trace(), stranded.sum()],

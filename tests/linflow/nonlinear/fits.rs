@@ -211,6 +211,21 @@ async fn a_minimum_may_have_a_singular_jacobian() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_fit_leaves_a_stiff_penalty_on_negative_values() -> Result<()> {
+    for device in devices() {
+        let fit = Fit::compile(device, 1, Arg::<f64>::scalar(), |x, weight| {
+            let x = x.element(0, 0);
+            Matrix::from_scalars(device, [[&(&x - 2.0)], [&(weight * x.min(0.0))]])
+        })
+        .await?;
+        for weight in [50.0, 1e3, 1e7] {
+            assert_near(fit.call_host(&[-1.0], weight).await?.x.as_slice(), &[2.0]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_unknown_with_no_effect_is_not_fitted() -> Result<()> {
     let times = Vec::from_iter((1..21).map(f64::from));
     let y = Vec::from_iter(times.iter().map(|t| 200.0 * -(-0.3 * t).exp_m1()));
