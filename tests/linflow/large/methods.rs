@@ -13,6 +13,7 @@ use crate::iterative::residual;
 
 for_every_scalar!(
     every_method_gains_by_every_preconditioner,
+    rows_of_any_mix_of_lengths_are_multiplied,
     minres_solves_indefinite_systems,
     columns_are_solved_each_alone
 );
@@ -39,6 +40,29 @@ async fn every_method_gains_by_every_preconditioner<T: Scalar>() -> Result<()> {
                 let found = iterations(device, &a, method, preconditioner).await?;
                 assert!(found < plain, "{case}: {found} and {plain}");
             }
+        }
+    }
+    Ok(())
+}
+
+/// On a GPU, some of these rows take a lane, some a warp, and some a block.
+async fn rows_of_any_mix_of_lengths_are_multiplied<T: Scalar>() -> Result<()> {
+    let mut rng = Rng::with_seed(4);
+    for (n, lengths) in [
+        (500, [9, 32, 33, 200]),
+        (6000, [12, 70, 1024, 1025]),
+        (90_000, [20, 300, 1500, 9000]),
+    ] {
+        let mut triplets = Vec::from_iter((0..n).map(|i| (i, i, 2.0)));
+        for (k, i) in (0..n).rev().step_by(n / 23).enumerate() {
+            let (length, first) = (lengths[k % 4], rng.usize(..n));
+            let entry = |j| (i, (first + j) % n, rng.f64() / length as f64);
+            triplets.extend((1..length).map(entry));
+        }
+        let a = matrix::<T>(&triplets, false);
+        for device in devices() {
+            let count = iterations(device, &a, GMRES, Preconditioner::Jacobi).await?;
+            assert!(count < 20, "{device}, n = {n}: {count}");
         }
     }
     Ok(())

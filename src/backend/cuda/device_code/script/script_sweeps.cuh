@@ -51,10 +51,12 @@ class Team {
     // Notes that the first block has written since the last barrier.
     INLINE void note_write() { writers = FIRST; }
 
-    // Begins a sweep that has work for so many threads. Returns whether this block has a part in it. A small one is
-    // left to the first block, so that several in a row need no barrier between blocks.
+    // A small sweep is left to the first block, so that several in a row need no barrier between blocks.
+    static INLINE bool is_small(size_t threads) { return ON_BLOCK || threads <= SMALL_SWEEP; }
+
+    // Begins a sweep that has work for so many threads. Returns whether this block has a part in it.
     INLINE bool enter(size_t threads) {
-        const bool is_small = ON_BLOCK || threads <= SMALL_SWEEP;
+        const bool is_small = Team::is_small(threads);
         if (writers == FIRST && is_small) __syncthreads(); else if (writers != NONE) barrier();
         writers = is_small ? FIRST : ALL;
         part = BlockGroup::rank(), parts = is_small ? 1 : BlockGroup::size();
@@ -85,32 +87,47 @@ class Team {
 
     // As `each_row`, with the row's element of A·x in place of zero. A row has 2^bits lanes. If A `is_square`, x is
     // likely read near the row's own place.
+    //
+    // A block has few threads, so each loads its next row's columns and elements, and the offsets of the row after that,
+    // while it works on one. No script writes a pattern, so the first are loaded ahead of the barrier.
     template <class Load, class Finish>
-    INLINE void each_product(const Csr& a, unsigned rows, int bits, const T* x, bool is_square, Load&& load, Finish&& finish) {
-        if (!enter(size_t(rows) << bits)) return;
-        const unsigned lanes = 1 << bits, place = threadIdx.x & (lanes - 1), stride = parts * THREADS >> bits;
-        const unsigned first = (part * THREADS + threadIdx.x) >> bits, before = threadIdx.x % 32 >> bits;
-        unsigned next_begin = a.offset(min(first, rows)), next_end = a.offset(min(first + 1, rows));
-        unsigned ahead = a.offset(min(first + stride, rows));
-        bool passed_over = false;
+    INLINE void each_product(const Csr& matrix, unsigned rows, int bits, const T* x, bool is_square, Load&& load, Finish&& finish) {
+        const Times a{matrix, x};
+        const size_t threads = size_t(rows) << bits;
+        const unsigned lanes = 1 << bits, place = threadIdx.x & (lanes - 1), before = threadIdx.x % 32 >> bits;
+        const unsigned first = (BlockGroup::rank() * THREADS + threadIdx.x) >> bits;
+        const unsigned stride = (is_small(threads) ? 1 : BlockGroup::size()) * THREADS >> bits;
+        const auto find = [&](unsigned row) { return Range{a.offset(min(row, rows)), a.offset(min(row + 1, rows))}; };
+        Range next_range = find(first), later_range = find(first + stride);
+        Terms terms;
+        terms.load_columns(a, next_range.begin + place, next_range.end, lanes);
+        if (!enter(threads)) return;
+        decltype(load(0)) next_loaded;
+        if (place == 0 && first < rows) next_loaded = load(first);
+        unsigned longest = 0;
         _Pragma("unroll 1") for (unsigned row = first; row - before < rows; row += stride) {
-            const unsigned begin = next_begin, end = next_end, next = row + stride;
-            const bool is_long = end - begin > WARP_ROW, is_own = place == 0 && row < rows && !is_long;
-            decltype(load(0)) loaded;
-            if (is_own) loaded = load(row);
-            next_begin = a.offset(min(next, rows)), next_end = a.offset(min(next + 1, rows));
-            if (next < rows) a.prefetch(next, ahead + place * PER_LANE);
+            const unsigned begin = next_range.begin, end = next_range.end, next = row + stride;
+            const bool is_short = end - begin <= LANE_ROW * lanes;
+            const auto loaded = next_loaded;
+            terms.load_factors(a, begin + place, end, lanes);
+            next_range = later_range, later_range = find(next + stride);
+            if (next < rows) prefetch_line(a.values + next_range.begin + place * PER_LANE);
             if (next < rows && is_square) prefetch_line(x + next);
-            ahead = a.offset(min(next + stride, rows));
-            const T product = short_rows({a, x}, begin, is_long ? begin : end, place, lanes);
-            if (is_own) finish(row, loaded, product);
-            passed_over |= is_long;
+            terms.load_columns(a, next_range.begin + place, next_range.end, lanes);
+            if (place == 0 && next < rows) next_loaded = load(next);
+            T product = terms.added_to(zero());
+            if (is_short && end - begin > DEPTH * lanes) product += a.share(begin + DEPTH * lanes, end, place, lanes);
+            product = sum_lanes(product, lanes);
+            if (place == 0 && row < rows && is_short) finish(row, loaded, product);
+            longest = max(longest, end - begin);
         }
-        if (!__syncthreads_or(passed_over)) return;
+        // A call in that loop would cost it registers, so the long rows have one of their own.
+        const bool together = __syncthreads_or(longest > WARP_ROW);
+        if (!together && __all_sync(~0u, longest <= LANE_ROW * lanes)) return;
         _Pragma("unroll 1") for (unsigned row = first; row - (threadIdx.x >> bits) < rows; row += stride) {
-            const unsigned begin = a.offset(min(row, rows)), end = a.offset(min(row + 1, rows));
-            const bool is_own = place == 0 && end - begin > WARP_ROW;
-            const T product = long_rows({a, x}, is_own ? begin : end, end);
+            const auto [begin, end] = find(row);
+            const bool is_own = place == 0 && end - begin > LANE_ROW * lanes;
+            const T product = long_rows(a, is_own ? begin : end, end, together);
             if (is_own) finish(row, load(row), product);
         }
     }

@@ -12,7 +12,6 @@ constexpr unsigned FETCHED = 4096;
 INLINE void substitute(
     Team& team, const Csr& a, unsigned rows, int bits, const unsigned* starts, unsigned levels, const T* inverses, T* x
 ) {
-    struct Range { unsigned begin, end; };
     struct Row { Range range; unsigned columns[EARLY]; T values[EARLY], inverse; };
     const unsigned lanes = 1 << bits, place = threadIdx.x % lanes, mask = group_mask(bits);
     const unsigned own = (BlockGroup::rank() * THREADS + threadIdx.x) >> bits, entries = a.offset(rows);
