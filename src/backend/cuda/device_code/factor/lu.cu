@@ -25,6 +25,8 @@ struct Step {
 };
 
 struct Notes {
+    // The latest pivot's row, in the columns that each run of DOWN threads holds.
+    __align__(16) T upper[ACROSS][COLUMNS];
     // Each column's pivot.
     T pivots[SIZE];
     NoiseTerm terms[SIZE];
@@ -67,20 +69,22 @@ INLINE void choose_pivot(Tile& tile, const int (&position)[ROWS], T rest, int b,
 // Subtracts multiples of the pivot's row from the columns after k, which is in register column
 // `first`. A thread needs that row only in its own columns, so it comes from within the warp.
 INLINE void eliminate(Tile& tile, T& rest, int first, int k, const Step& step) {
-    const int pivot_row = row_of(step.pivot);
-    const unsigned own = 1u << row(0);
-    const T weight = step.weight;
+    T* const upper = borrow<Notes>().upper[column(0)];
+    UNROLL for (int a = 0; a < ROWS; ++a) {
+        if (row(a) != row_of(step.pivot)) continue;
+        UNROLL for (int b = 0; b < COLUMNS; ++b) {
+            if (b >= first) upper[b] = b == first && column(0) <= k - ACROSS * b ? zero() : tile[a][b];
+        }
+    }
     T multipliers[ROWS];
     UNROLL for (int a = 0; a < ROWS; ++a) multipliers[a] = step.multipliers[row(a)];
+    __syncwarp();
     UNROLL for (int b = 0; b < COLUMNS; ++b) {
         if (b < first) continue;
-        T u = tile[0][b];
-        UNROLL for (int a = 1; a < ROWS; ++a) u = pivot_row >= DOWN * a ? tile[a][b] : u;
-        u = broadcast(u, pivot_row, DOWN);
-        if (b == first && column(0) <= k - ACROSS * b) u = zero();
+        const T u = upper[b];
         UNROLL for (int a = 0; a < ROWS; ++a) tile[a][b] = minus_product(tile[a][b], multipliers[a], u);
-        if (own >> b & 1) rest = minus_product(rest, weight, u);
     }
+    if (row(0) >= first && row(0) < COLUMNS) rest = minus_product(rest, step.weight, upper[row(0)]);
 }
 
 KERNEL run(LAUNCH) {
@@ -123,7 +127,7 @@ KERNEL run(LAUNCH) {
     // Read again, so that no register holds it meanwhile.
     const int order = item.m;
     int* permutation = operand<int>(item, 2);
-    auto& [pivots, terms] = borrow<Notes>();
+    auto& [upper, pivots, terms] = borrow<Notes>();
     UNROLL for (int a = 0; a < ROWS; ++a) {
         if (position[a] < 0) continue;
         const Cursor output(item, 0, position[a], column(0));

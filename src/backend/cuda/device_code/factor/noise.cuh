@@ -41,7 +41,11 @@ INLINE Finding screen_cholesky(Real root, T element, int k, bool lenient) {
 INLINE bool is_suspect_by(T element, T pivot) { return magnitude(element) >= magnitude(pivot) * (1 / SCREEN); }
 
 // Element k of the right-hand side that probes U's inverse.
-INLINE T probe_side(int k) { return make(Real(1 + (k * PROBE_STEP & 0xffff) * 0x1p-16f), 0); }
+INLINE T probe_side(int k) {
+    const unsigned fraction = k * PROBE_STEP & 0xffff;
+    // From its bits, since conversions are slow.
+    return make(IS_DOUBLE ? Real(__hiloint2double(0x3ff00000 | fraction << 4, 0)) : Real(__uint_as_float(0x3f800000 | fraction << 7)), 0);
+}
 
 // Whether w may reach GROWTH at this pivot. `rest` is minus the product of w and the column above it.
 INLINE bool may_grow(T rest, T pivot) { return !(magnitude(rest) < magnitude(pivot) * (GROWTH / 2)); }
