@@ -135,7 +135,13 @@ async fn a_loop_in_rust_repeats_its_steps() -> Result<()> {
     const N: usize = 12;
     for device in devices() {
         let program = Program::compile(device, [Arg::<f64>::matrix(N, N); 2], |[shift, x]| {
-            let step = |x: DeviceMatrix<f64>, _| Lu::compute(&shift * x).solve(&shift).into_inner();
+            // Each pair of steps has a number of its own, which cancels.
+            let step = |x: DeviceMatrix<f64>, k: i32| {
+                let number = if k < 100 { f64::from(2 + k / 2) } else { 1.0 };
+                Lu::compute(number * (&shift * x))
+                    .solve(&shift)
+                    .into_inner()
+            };
             (0..101).fold(x, step)
         })
         .await?;

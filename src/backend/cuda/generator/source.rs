@@ -42,6 +42,7 @@ pub(crate) fn generate(
             target,
             depth: 0,
             named: Default::default(),
+            numbers: 0,
         },
         functions: Vec::new(),
         headers: BTreeSet::new(),
@@ -57,7 +58,7 @@ pub(crate) fn generate(
         .status
         .map_or("0".into(), |id| source.writer.status(id));
     body.push(format!("return unsigned({status});"));
-    source.add_function("INLINE unsigned run_item".into(), body, 0);
+    source.add_function("INLINE unsigned run_item(Frame& frame)".into(), body, 0);
     let (functions, kept) = source.declare_registers();
 
     let Source {
@@ -164,7 +165,7 @@ impl Source<'_> {
                 _ => format!("auto& {0} = frame.{0};", register(id)),
             }));
             let lines = Vec::from_iter(indented(&locals).chain(indented(body)));
-            format!("{head}(Frame& frame) {{\n{}\n}}\n", lines.join("\n"))
+            format!("{head} {{\n{}\n}}\n", lines.join("\n"))
         };
         let kept = users
             .iter()
@@ -257,7 +258,11 @@ impl Source<'_> {
             let is_last = after.is_empty() && !calls.is_empty();
             if solves.is_empty() && (is_last || (size > limit && !after.is_empty())) {
                 let name = format!("part{}", self.functions.len());
-                self.add_function(format!("__device__ __noinline__ void {name}"), lines, named);
+                self.add_function(
+                    format!("__device__ __noinline__ void {name}(Frame& frame)"),
+                    lines,
+                    named,
+                );
                 calls.push(format!("{name}(frame);"));
                 (lines, size) = (Vec::new(), 0);
             }
@@ -346,6 +351,7 @@ impl Source<'_> {
             (factor, self.factors) = (Some((name, is_stored)), self.factors + 1);
         }
         let named = self.writer.named.borrow().len();
+        let numbers = self.writer.begin_numbers();
         let statements = self.writer.step(
             step,
             factor
@@ -383,10 +389,13 @@ impl Source<'_> {
         let may_share = size > 4 * CALL_SIZE && !has_registers && !self.writer.layout.is_unrolled;
         match may_share.then(|| self.function_for(&own)).flatten() {
             Some(index) => {
-                lines.push(format!("step{index}(frame);"));
+                lines.push(format!("step{index}(frame, {numbers});"));
                 CALL_SIZE
             }
             None => {
+                if self.writer.layout.data.len() > numbers {
+                    own.insert(1, format!("    constexpr int numbers = {numbers};"));
+                }
                 lines.append(&mut own);
                 size
             }
@@ -400,7 +409,9 @@ impl Source<'_> {
         if *count > COPIES && function.is_none() {
             let index = *function.insert(self.functions.len());
             self.functions.push(Function {
-                head: format!("__device__ __noinline__ void step{index}"),
+                head: format!(
+                    "__device__ __noinline__ void step{index}(Frame& frame, int numbers)"
+                ),
                 body: lines.to_vec(),
                 locals: BTreeSet::new(),
             });

@@ -25,6 +25,8 @@ pub(super) struct Writer<'a> {
     pub depth: usize,
     /// The pieces in registers that have been named, in turn.
     pub named: RefCell<Vec<Id>>,
+    /// The offset in the data of the present step's numbers.
+    pub numbers: usize,
 }
 
 /// A coefficient in the source.
@@ -160,6 +162,17 @@ impl Writer<'_> {
         ))
     }
 
+    /// Gives the offset of a step's numbers, which its text calls `numbers`. So steps that differ only in those have
+    /// one text.
+    pub fn begin_numbers(&mut self) -> usize {
+        self.numbers = self
+            .layout
+            .data
+            .len()
+            .next_multiple_of(self.code.dtype.size());
+        self.numbers
+    }
+
     /// The expression for a number, which goes into the data.
     fn number(&mut self, value: Complex<f64>) -> String {
         let (size, singles) = (self.code.dtype.size(), [value.re as f32, value.im as f32]);
@@ -167,7 +180,8 @@ impl Writer<'_> {
             Dtype::F32 => bytemuck::bytes_of(&singles),
             _ => bytemuck::bytes_of(&value),
         };
-        format!("number({})", self.layout.add_number(&bytes[..size]))
+        let offset = self.layout.add_number(&bytes[..size]);
+        format!("number(numbers + {})", offset - self.numbers)
     }
 
     /// Declares α or β, which the 1×1 operand with this index multiplies if the step has that.
