@@ -8,7 +8,7 @@ use crate::ir::program::{Code, Home, Instruction, Role, Step};
 use crate::ir::{Elementary, Map, Opcode};
 
 /// The most [work](crate::ir::Call::work) in the steps of a problem that is unrolled, each counted once.
-const UNROLLED_WORK: u64 = 8000;
+const UNROLLED_WORK: u64 = 6000;
 /// The most bytes that such a problem has in registers at once, and in shared memory. The first is more than there are,
 /// since the compiler finishes a row of element-wise steps before it begins the next.
 const UNROLLED_BYTES: (usize, usize) = (2048, 768);
