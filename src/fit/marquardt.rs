@@ -170,9 +170,26 @@ impl<T: Scalar<Real = T>> Method<T> {
                 .cwise_zip([&present, &step, x], |new, [old, step, x]| {
                     (new.lt(old * narrow::<T>(FADED)) & ((step - &x) * x).gt(T::ZERO)).to_scalar()
                 });
-        let [new_cost, trace, stranded] = counts.select(
-            [new_cost, new_normal.trace(), stranded.sum()],
-            [f64::INFINITY; 3].map(constant),
+        // The slope before a step says little about that after it, if the step has left a penalty and so shrunk a
+        // column. An unknown that falls towards zero may be about to leave one.
+        let unsettled =
+            new_normal
+                .diagonal()
+                .cwise_zip([&present, &trial, x], |new, [old, trial, x]| {
+                    let is_falling = trial
+                        .abs()
+                        .max(narrow::<T>(Self::LEAST))
+                        .lt(x.abs() * narrow::<T>(0.0625));
+                    (new.lt(old * narrow::<T>(0.25)) | is_falling).to_scalar()
+                });
+        let [new_cost, trace, stranded, unsettled] = counts.select(
+            [
+                new_cost,
+                new_normal.trace(),
+                stranded.sum(),
+                unsettled.sum(),
+            ],
+            [f64::INFINITY; 4].map(constant),
         );
         let is_finite = new_cost.is_finite() & trace.is_finite();
 
@@ -217,6 +234,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO) & has_gains;
         let has_ended = &is_solved
             & !&is_first
+            & (!&is_better | unsettled.eq(T::ZERO))
             & (&is_undamped | &is_least)
             & (&is_small | is_slow | !is_undamped);
         let present_slope = gradient.cwise_mul(self.scales(&matrices, &present));

@@ -226,6 +226,38 @@ async fn a_fit_leaves_a_stiff_penalty_on_negative_values() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_fit_does_not_end_at_the_edge_of_a_penalty() -> Result<()> {
+    let times = Vec::from_iter((0..30).map(|i| i as f32 * 1.5e-4));
+    let y = Vec::from_iter(times.iter().map(|t| 1.0 + 500.0 * t));
+    for device in devices() {
+        let data = ([Arg::<f32>::matrix(30, 1); 2], Arg::<f32>::scalar());
+        let line = Fit::compile(device, 2, data, |x, ([t, y], weight)| {
+            let [level, slope] = [0, 1].map(|i| x.element(i, 0));
+            let penalty = DeviceMatrix::from_scalars(device, [[slope.min(0.0) * weight]]);
+            DeviceMatrix::vstack(
+                device,
+                [&t.cwise_zip([y], |t, [y]| level + slope * t - y), &penalty],
+            )
+        })
+        .await?;
+        for (weight, k) in [1e3, 1e4, 1e6]
+            .into_iter()
+            .flat_map(|w| (1..20).map(move |k| (w, k)))
+        {
+            let x = line
+                .call_host(&[0.0, -0.3 * k as f32], ([&times, &y], weight))
+                .await?
+                .x;
+            assert!(
+                (x[(1, 0)] - 500.0).abs() < 0.1,
+                "{device}, {weight:e}, start {k}: {x:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_unknown_with_no_effect_is_not_fitted() -> Result<()> {
     let times = Vec::from_iter((1..21).map(f64::from));
     let y = Vec::from_iter(times.iter().map(|t| 200.0 * -(-0.3 * t).exp_m1()));
