@@ -51,7 +51,12 @@ pub(super) async fn review<T: Scalar>(
             outcome.is_hidden =
                 !(is_balanced || is_noisy && scaled < trusted_residual(&driver.system).await?);
         }
-        StopReason::Stagnated if !rule.is_given && is_noisy => {
+        // BiCGSTAB may break down on its way to a residual that is out of reach.
+        stop @ (StopReason::Stagnated | StopReason::Breakdown)
+            if !rule.is_given
+                && is_noisy
+                && (stop == StopReason::Stagnated || system.method == Method::BiCgStab) =>
+        {
             solve_as_if_even(driver, outcome).await?;
         }
         // It may have stopped at a gradient that is only rounding, as that of a light equation is.

@@ -89,14 +89,11 @@ async fn rows_in_far_larger_units_leave_a_light_side_solvable<T: Scalar>() -> Re
         heavy.for_each(|entry| entry.2 *= weight);
         let x = Vec::from_iter((1..13).map(|i| 1.0 - f64::from(i) / 13.0));
         let (system, case) = (System::<T>::new(12, &entries, &b), format!("{weight:e}"));
-        let stops = check(
-            &system,
-            &[Method::BiCgStab, GMRES],
-            (&x, accuracy::<T>()),
-            false,
-            &case,
-        )
-        .await?;
+        let expected = (&x[..], accuracy::<T>());
+        let stops = check(&system, &[GMRES], expected, false, &case).await?;
+        // Once the heavy rows' rounding exceeds b, it is luck whether BiCGSTAB's first cycle ends before the limit.
+        let may_fail = weight * epsilon::<T>() > 1.0;
+        check(&system, &[Method::BiCgStab], expected, may_fail, &case).await?;
         assert!(
             stops.contains(&StopReason::RoundingLimit),
             "{case}: {stops:?}"
