@@ -3,6 +3,7 @@
 //! They make too many calls of the back end to sweep them all, so each seed picks one.
 //! `LINFLOW_TRIALS=50` runs so many seeds for each piece of work.
 
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc;
 use std::task::Poll;
 use std::{env, iter};
@@ -75,7 +76,7 @@ impl Trial {
     /// may only with these `kinds`.
     fn fails(&self, kinds: &[ErrorKind]) -> bool {
         let outcome = finish(&self.case, self.work(2.0));
-        // This also lets work end that no future waits for.
+        // This also lets the commands pass the scheduler that no future waits for.
         _ = finish(&self.case, self.device.trim());
         let (struck, case) = (self.controls.relent(), &self.case);
         let is_due = |error: &Error| struck && kinds.contains(&error.kind());
@@ -84,6 +85,21 @@ impl Trial {
             "{case}: {outcome:?}"
         );
         outcome.is_err()
+    }
+
+    /// Waits for the work that no future waits for. A shared pattern that has got no memory is forgotten only when its
+    /// launch list retires, which on a GPU may first have a kernel to compile.
+    fn settle(&self) {
+        let queues = &self.device.shared().progress;
+        // The first round may only release commands that were parked.
+        for _ in 0..2 {
+            finish(&self.case, self.device.trim()).unwrap();
+            eventually(|| {
+                queues
+                    .iter()
+                    .all(|queue| queue.retired.load(Acquire) >= queue.allocated.load(Acquire))
+            });
+        }
     }
 
     /// Checks that the same models still work and that all memory then comes back, unless the
@@ -155,6 +171,7 @@ fn a_lack_of_memory_spoils_nothing_that_is_shared() {
         let ballast = trial.crowd(rng.usize(..=most));
         let fails = trial.fails(&[ErrorKind::OutOfMemory]);
         drop(ballast);
+        trial.settle();
         trial.recover(false);
         fails
     });
