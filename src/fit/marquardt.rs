@@ -161,39 +161,14 @@ impl<T: Scalar<Real = T>> Method<T> {
         // A model that fails at a trial only rejects that step. At the start it fails the fit.
         let (new_normal, new_gradient, new_cost) = self.evaluate(model, &trial);
         let counts = new_gradient.succeeded() | &is_first;
-        // A step that more than doubles its unknown is refused if that is left with next to no effect, since no later
-        // step would bring it back. A step across zero may be leaving a penalty, and could not be made short enough.
-        let present = Matrix::from(normal.diagonal());
-        let stranded =
-            new_normal
-                .diagonal()
-                .cwise_zip([&present, &step, x], |new, [old, step, x]| {
-                    (new.lt(old * narrow::<T>(FADED)) & ((step - &x) * x).gt(T::ZERO)).to_scalar()
-                });
-        // The slope before a step says little about that after it, if the step has left a penalty and so shrunk a
-        // column. An unknown that falls towards zero may be about to leave one.
-        let unsettled =
-            new_normal
-                .diagonal()
-                .cwise_zip([&present, &trial, x], |new, [old, trial, x]| {
-                    let is_falling = trial
-                        .abs()
-                        .max(narrow::<T>(Self::LEAST))
-                        .lt(x.abs() * narrow::<T>(0.0625));
-                    (new.lt(old * narrow::<T>(0.25)) | is_falling).to_scalar()
-                });
-        let [new_cost, trace, stranded, unsettled] = counts.select(
-            [
-                new_cost,
-                new_normal.trace(),
-                stranded.sum(),
-                unsettled.sum(),
-            ],
-            [f64::INFINITY; 4].map(constant),
+        let [new_cost, trace] = counts.select(
+            [new_cost, new_normal.trace()],
+            [f64::INFINITY; 2].map(constant),
         );
         let is_finite = new_cost.is_finite() & trace.is_finite();
 
         // A residual is off by the rounding of the model's terms, each of which is about a column times its unknown.
+        let present = Matrix::from(normal.diagonal());
         let terms = present.dot(x.cwise_mul(x));
         let magnitude = cost + &terms;
         let noise = (cost.sqrt() * magnitude.sqrt() * narrow::<T>(8.0 * Self::EPSILON))
@@ -204,6 +179,31 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_noise = predicted.le(&noise) & gain.ge(-&noise);
         let is_worse = &is_finite & gain.lt(-&noise);
         let ratio = is_noise.select(constant(1.0), gain / &predicted);
+        let (is_poor, least) = (
+            ratio.lt(narrow::<T>(0.9)),
+            &magnitude * narrow::<T>(Self::EPSILON.powi(3)),
+        );
+        let count = |holds: &dyn Fn([DeviceScalar<T>; 4]) -> Condition<T>| {
+            let each = new_normal
+                .diagonal()
+                .cwise_zip([&present, &step, x], |new, [old, step, x]| {
+                    holds([new, old, step, x]).to_scalar()
+                });
+            counts.select(each.sum(), constant(0.0))
+        };
+        // A long step is refused if it leaves its unknown next to no effect, since no later step would bring that back.
+        // One across zero that gains as predicted is leaving a penalty, and could not be made short enough.
+        let stranded = count(&|[new, old, step, x]| {
+            new.lt(old * narrow::<T>(FADED))
+                & step.abs().gt(x.abs())
+                & ((step * x).gt(T::ZERO) | &is_poor)
+        });
+        // The slope before a step says little about that after it, if the step has left a penalty and so shrunk a
+        // column. An unknown that falls towards zero may be about to leave one.
+        let unsettled = count(&|[new, old, step, x]| {
+            let is_falling = (&x + &step).abs().lt(x.abs() * narrow::<T>(0.0625));
+            (new.lt(&old * narrow::<T>(0.25)) | is_falling) & (old * &step * &step).gt(&least)
+        });
         let is_better = &is_finite
             & stranded.eq(T::ZERO)
             & (predicted.gt(T::ZERO) | (!&has_gains & &is_solved))

@@ -258,6 +258,37 @@ async fn a_fit_does_not_end_at_the_edge_of_a_penalty() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Result<()> {
+    let times = Vec::from_iter((0..10).map(|i| f64::from(i) / 2.0));
+    for device in devices() {
+        // A second channel, whose two readings disagree, has the last unknown.
+        let readings = Matrix::from_rows(device, &[[3.0], [4.0]]).into_inner();
+        let decay = Fit::compile(device, 3, [Arg::<f64>::matrix(10, 1); 2], |x, [t, y]| {
+            let first = t.cwise_map(|t| x.element(0, 0) * (-x.element(1, 0) * t).exp()) - y;
+            Matrix::vstack(
+                device,
+                [&first, &readings.cwise_map(|y| x.element(2, 0) - y)],
+            )
+        })
+        .await?;
+        let y = Vec::from_iter(times.iter().map(|t| 100.0 * (-t).exp()));
+        for start in [[0.1, 0.0, 1.0], [0.01, 0.0, 1.0], [0.1, -0.1, 1.0]] {
+            let best = decay.call_host(&start, [&times, &y]).await?;
+            assert_near(best.x.as_slice(), &[100.0, 1.0, 3.5]);
+        }
+        let x = decay
+            .call_host(&[1.0; 3], [&times, &vec![0.0; 10]])
+            .await?
+            .x;
+        assert!(
+            x[(0, 0)].abs() < 1e-12 && (x[(2, 0)] - 3.5).abs() < 1e-9,
+            "{device}: {x:?}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_unknown_with_no_effect_is_not_fitted() -> Result<()> {
     let times = Vec::from_iter((1..21).map(f64::from));
     let y = Vec::from_iter(times.iter().map(|t| 200.0 * -(-0.3 * t).exp_m1()));
