@@ -15,7 +15,7 @@ use super::solution::StopReason;
 use super::system::{Checked, System};
 use super::vectors::{at_least, weighed};
 use crate::base::scalar::narrow;
-use crate::{DeviceMatrix, ErrorKind, Result, Scalar};
+use crate::{DeviceMatrix, Result, Scalar};
 
 /// The greatest error in an element of a trial's solution that has been found. The elements are about one.
 const FOUND: f64 = 1e-2;
@@ -146,11 +146,12 @@ async fn trial<T: Scalar>(
 /// The scaled residual below which an x is right, as far as a trial shows. It is zero if the trial misses its solution.
 async fn trusted_residual<T: Scalar>(system: &System<T>) -> Result<f64> {
     let (known, epsilon) = (known_solution(system), T::DTYPE.epsilon());
-    let found = match trial(system, Rule::new::<T>(None), system.a.apply(&known)).await {
-        // Only the trial has overflowed, not the user's system.
-        Err(error) if error.kind() == ErrorKind::NotFinite => return Ok(0.0),
-        found => found?.checked,
-    };
+    let b = system.a.apply(&known);
+    // The user's own b may be in range where this one is not.
+    if !system.ranks.norm(&b).await?.is_finite() {
+        return Ok(0.0);
+    }
+    let found = trial(system, Rule::new::<T>(None), b).await?.checked;
     Ok(match system.ranks.max_abs(&(known - found.x)).await? {
         error if error <= FOUND => found.scaled.max(epsilon) * FOUND / error.max(epsilon),
         _ => 0.0,
