@@ -17,12 +17,19 @@ async fn derive(
     [a, b]: [&Structure; 2],
     count: impl Future<Output = Result<Counted>>,
 ) -> Result<Arc<Structure>> {
-    let partner = Arc::downgrade(&b.layout);
-    if let Some((_, result)) = last.get().filter(|(known, _)| known.ptr_eq(&partner)) {
+    let (partner, refusals) = (Arc::downgrade(&b.layout), a.device().refusals());
+    if let Some((_, result)) = last
+        .get(a.device())
+        .filter(|(known, _)| known.ptr_eq(&partner))
+    {
         return Ok(result.share());
     }
     let result = a.child(count.await?.fill()?);
-    last.set((partner, Arc::clone(&result)), [&result.layout.pattern]);
+    last.set(
+        (partner, Arc::clone(&result)),
+        [&result.layout.pattern],
+        refusals,
+    );
     Ok(result.share())
 }
 

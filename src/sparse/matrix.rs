@@ -173,15 +173,16 @@ impl<T: Scalar> SparseMatrix<T> {
     #[track_caller]
     pub fn transpose(&self) -> Self {
         let _site = call_site::hold();
+        let refusals = self.device().refusals();
         let transpose = self.structure.transpose().share();
-        let values = self.transposed.get().unwrap_or_else(|| {
+        let values = self.transposed.get(self.device()).unwrap_or_else(|| {
             let values = off_stream(self.device(), || {
                 self.look_up(Entries::LookupTransposed, &transpose).values
             });
             // A traced value exists only in the loop or the program that made it.
             match crate::runtime::trace::has_written(&values.handle) {
                 true => values,
-                false => self.transposed.set(values.clone(), [&values]),
+                false => self.transposed.set(values.clone(), [&values], refusals),
             }
         });
         Self::new(transpose, values)

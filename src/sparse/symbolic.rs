@@ -166,9 +166,10 @@ impl Structure {
 
     /// This square pattern with all of its diagonal, which is this very one if it has that.
     pub async fn with_diagonal(self: &Arc<Self>) -> Result<Arc<Self>> {
-        let known = match self.with_diagonal.get() {
+        let known = match self.with_diagonal.get(self.device()) {
             Some(known) => known,
             None => {
+                let refusals = self.device().refusals();
                 check_room(2 * self.shape().0)?;
                 let union = self
                     .union(&Self::diagonal(self.device(), self.shape().0))
@@ -180,6 +181,7 @@ impl Structure {
                 (self.with_diagonal).set(
                     wider.clone(),
                     wider.iter().map(|wider| &wider.layout.pattern),
+                    refusals,
                 )
             }
         };

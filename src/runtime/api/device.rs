@@ -102,6 +102,11 @@ impl Device {
         &self.0.shared
     }
 
+    /// How many commands have been refused, as for a lack of memory.
+    pub(crate) fn refusals(&self) -> u64 {
+        self.shared().counters.refusals.load(Ordering::Relaxed)
+    }
+
     /// Fails in a child that was forked after the device was opened.
     pub(crate) fn check_process(&self) -> Result<()> {
         self.shared().process.check()

@@ -200,7 +200,7 @@ impl Waiter {
         Self::new(block, 1, false)
     }
 
-    fn is_complete(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.block.completed.load(Ordering::Acquire) & self.bit != 0
     }
 

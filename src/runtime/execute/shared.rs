@@ -45,6 +45,8 @@ pub(crate) struct Progress {
 pub(crate) struct Counters {
     pub commands: AtomicU64,
     pub launches: AtomicU64,
+    /// The commands that were not launched, for an error. It goes up before their futures are woken.
+    pub refusals: AtomicU64,
 }
 
 pub(crate) struct Shared {

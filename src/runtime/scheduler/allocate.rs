@@ -73,6 +73,7 @@ impl<'a> Allocator<'a> {
                 }
                 if let Err(error) = added {
                     graph[id].refuse(id, error, self.buffers);
+                    shared.counters.refusals.fetch_add(1, Ordering::Relaxed);
                     work.meets_failure = true;
                 }
             }

@@ -3,7 +3,6 @@
 //! They make too many calls of the back end to sweep them all, so each seed picks one.
 //! `LINFLOW_TRIALS=50` runs so many seeds for each piece of work.
 
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc;
 use std::task::Poll;
 use std::{env, iter};
@@ -14,9 +13,9 @@ use futures::future::{Either, join, poll_fn, select};
 
 use super::*;
 use crate::backend::interface::Backend;
-use crate::tests::mock_backend::Sabotage;
+use crate::tests::mock_backend::{Hold, Sabotage};
 use crate::tests::models::{Models, Piece};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, SparseMatrix};
 
 /// A piece of work, on a new device whose models have made nothing for it yet.
 struct Trial {
@@ -85,21 +84,6 @@ impl Trial {
             "{case}: {outcome:?}"
         );
         outcome.is_err()
-    }
-
-    /// Waits for the work that no future waits for. A shared pattern that has got no memory is forgotten only when its
-    /// launch list retires, which on a GPU may first have a kernel to compile.
-    fn settle(&self) {
-        let queues = &self.device.shared().progress;
-        // The first round may only release commands that were parked.
-        for _ in 0..2 {
-            finish(&self.case, self.device.trim()).unwrap();
-            eventually(|| {
-                queues
-                    .iter()
-                    .all(|queue| queue.retired.load(Acquire) >= queue.allocated.load(Acquire))
-            });
-        }
     }
 
     /// Checks that the same models still work and that all memory then comes back, unless the
@@ -171,9 +155,32 @@ fn a_lack_of_memory_spoils_nothing_that_is_shared() {
         let ballast = trial.crowd(rng.usize(..=most));
         let fails = trial.fails(&[ErrorKind::OutOfMemory]);
         drop(ballast);
-        trial.settle();
         trial.recover(false);
         fails
+    });
+}
+
+#[test]
+fn a_retry_does_not_inherit_a_refusal_that_is_still_in_flight() {
+    // The pattern is too large for the blocks that the pools keep.
+    const N: usize = 1 << 19;
+    on_each(|device, controls| {
+        let a = wait(SparseMatrix::<f64>::identity(device, N)).unwrap();
+        let ones = wait(DeviceMatrix::filled(device, N, 1, 1.0)).unwrap();
+        wait(DeviceMatrix::<f64>::zeros(device, 1, 1)).unwrap();
+        wait(device.trim()).unwrap();
+        let hold = controls.hold(Hold::All);
+        let _clog = clog(device);
+        controls.watch(Some("allocate"));
+        controls.sabotage(0, Sabotage::Fails(usize::MAX));
+        let refused = a.transpose();
+        eventually(|| device.refusals() > 0);
+        controls.relent();
+        let retried = a.transpose();
+        drop(hold);
+        let error = wait(&refused * &ones).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert_all(wait((&retried * &ones).to_host()), 1.0);
     });
 }
 
