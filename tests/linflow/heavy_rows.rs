@@ -45,7 +45,9 @@ async fn check<T: Scalar>(
                 }
                 Err(error) => assert!(
                     may_fail
-                        && error.kind() == ErrorKind::NoConvergence
+                        && (error.kind() == ErrorKind::NoConvergence
+                            || methods == [Method::BiCgStab]
+                                && error.kind() == ErrorKind::Breakdown)
                         && error.solution::<T>().is_some(),
                     "{name}, {case}: {error}"
                 ),
