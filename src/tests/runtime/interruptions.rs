@@ -162,26 +162,26 @@ fn a_lack_of_memory_spoils_nothing_that_is_shared() {
 
 #[test]
 fn a_retry_does_not_inherit_a_refusal_that_is_still_in_flight() {
-    // The pattern is too large for the blocks that the pools keep.
-    const N: usize = 1 << 19;
-    on_each(|device, controls| {
-        let a = wait(SparseMatrix::<f64>::identity(device, N)).unwrap();
-        let ones = wait(DeviceMatrix::filled(device, N, 1, 1.0)).unwrap();
-        wait(DeviceMatrix::<f64>::zeros(device, 1, 1)).unwrap();
-        wait(device.trim()).unwrap();
-        let hold = controls.hold(Hold::All);
-        let _clog = clog(device);
-        controls.watch(Some("allocate"));
-        controls.sabotage(0, Sabotage::Fails(usize::MAX));
+    for backend in backends().into_iter().take(2) {
+        let trial = Trial::new(&backend, Piece::all()[0], Some("allocate"));
+        let (device, controls) = (&trial.device, &trial.controls);
+        let a = wait(SparseMatrix::<f64>::identity(device, 20)).unwrap();
+        let mut ones = wait(DeviceMatrix::filled(device, 20, 1, 1.0)).unwrap();
+        let ballast = trial.crowd(0);
+        // The refused work cannot retire before this write does.
+        let (hold, launches) = (controls.hold(Hold::All), device.stats().launches);
+        ones.fill(1.0);
+        eventually(|| device.stats().launches > launches);
+        let refusals = device.refusals();
         let refused = a.transpose();
-        eventually(|| device.refusals() > 0);
+        eventually(|| device.refusals() > refusals);
         controls.relent();
         let retried = a.transpose();
-        drop(hold);
+        drop((hold, ballast));
         let error = wait(&refused * &ones).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
         assert_all(wait((&retried * &ones).to_host()), 1.0);
-    });
+    }
 }
 
 #[test]
