@@ -178,31 +178,29 @@ impl<T: Scalar<Real = T>> Method<T> {
         let gain = cost - &new_cost;
         let is_noise = predicted.le(&noise) & gain.ge(-&noise);
         let is_worse = &is_finite & gain.lt(-&noise);
-        let ratio = is_noise.select(constant(1.0), gain / &predicted);
-        let (is_poor, least) = (
-            ratio.lt(narrow::<T>(0.9)),
-            &magnitude * narrow::<T>(Self::EPSILON.powi(3)),
-        );
+        let ratio = is_noise.select(constant(1.0), &gain / &predicted);
+        let (shortfall, new_present) = (&predicted - gain, Matrix::from(new_normal.diagonal()));
         let count = |holds: &dyn Fn([DeviceScalar<T>; 4]) -> Condition<T>| {
-            let each = new_normal
-                .diagonal()
-                .cwise_zip([&present, &step, x], |new, [old, step, x]| {
-                    holds([new, old, step, x]).to_scalar()
-                });
+            let each = new_present.cwise_zip([&present, &step, x], |new, [old, step, x]| {
+                holds([new, old, step, x]).to_scalar()
+            });
             counts.select(each.sum(), constant(0.0))
         };
         // A long step is refused if it leaves its unknown next to no effect, since no later step would bring that back.
-        // One across zero that gains as predicted is leaving a penalty, and could not be made short enough.
+        // One across zero whose own gain is as predicted is leaving a penalty, and could not be made short enough.
         let stranded = count(&|[new, old, step, x]| {
+            let own = &old * &step * &step;
+            let is_poor = own.gt(&noise) & shortfall.gt(own * narrow::<T>(0.01));
             new.lt(old * narrow::<T>(FADED))
                 & step.abs().gt(x.abs())
-                & ((step * x).gt(T::ZERO) | &is_poor)
+                & ((step * x).gt(T::ZERO) | is_poor)
         });
         // The slope before a step says little about that after it, if the step has left a penalty and so shrunk a
         // column. An unknown that falls towards zero may be about to leave one.
         let unsettled = count(&|[new, old, step, x]| {
             let is_falling = (&x + &step).abs().lt(x.abs() * narrow::<T>(0.0625));
-            (new.lt(&old * narrow::<T>(0.25)) | is_falling) & (old * &step * &step).gt(&least)
+            (new.lt(&old * narrow::<T>(0.25)) | is_falling)
+                & (old * &step * &step).gt(narrow::<T>(Self::LEAST))
         });
         let is_better = &is_finite
             & stranded.eq(T::ZERO)
@@ -236,7 +234,7 @@ impl<T: Scalar<Real = T>> Method<T> {
             & !&is_first
             & (!&is_better | unsettled.eq(T::ZERO))
             & (&is_undamped | &is_least)
-            & (&is_small | is_slow | !is_undamped);
+            & (&is_small | is_slow | !&is_undamped);
         let present_slope = gradient.cwise_mul(self.scales(&matrices, &present));
         let size = if self.options.loss == Loss::Squared {
             cost.clone()
@@ -245,17 +243,19 @@ impl<T: Scalar<Real = T>> Method<T> {
         };
         let rounding = size.sqrt() * (&size + &terms).sqrt() * narrow::<T>(800.0 * Self::EPSILON);
         let allowed =
-            (&size + terms) * narrow::<T>(4.0 * (x.nrows() as f64 * tolerance).powi(2)) + rounding;
-        let is_flat = present_slope.dot(&present_slope).le(&allowed);
-        // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.
-        let root = narrow::<T>(Self::EPSILON.sqrt());
-        let pulls = gradient.cwise_zip([x, &scales], |slope, [x, scale]| {
-            slope * x * scale.gt(T::ZERO).to_scalar()
-        });
+            (&size + &terms) * narrow::<T>(4.0 * (x.nrows() as f64 * tolerance).powi(2)) + rounding;
         let is_outdated = (squares - &present * narrow::<T>(4.0))
             .col_maxima()
             .sum()
             .gt(T::ZERO);
+        // Under outdated scales, even the least damping may hide a way down between columns that are much alike.
+        let root = narrow::<T>(Self::EPSILON.sqrt());
+        let is_held = &has_ended & &is_outdated & !is_undamped & size.gt(&terms * root);
+        let is_flat = present_slope.dot(&present_slope).le(&allowed) & !is_held;
+        // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.
+        let pulls = gradient.cwise_zip([x, &scales], |slope, [x, scale]| {
+            slope * x * scale.gt(T::ZERO).to_scalar()
+        });
         let share = is_outdated.select(
             constant(Self::EPSILON.sqrt()),
             constant(Self::EPSILON.powf(0.25)),
@@ -285,7 +285,14 @@ impl<T: Scalar<Real = T>> Method<T> {
 
         let shrink = (-(&ratio + &ratio - T::ONE).powi(3) + T::ONE).max(narrow::<T>(0.1));
         let eased = (damping * shrink).max(narrow::<T>(Self::EPSILON));
-        let new_squares = squares.cwise_zip([new_normal.diagonal()], |old, [new]| old.max(new));
+        // A penalty that has been left no longer sets its unknown's scale.
+        let new_squares = squares.cwise_zip(
+            [&new_present, &present, &step, x],
+            |square, [new, old, step, x]| {
+                let has_left = new.lt(old * narrow::<T>(FADED)) & ((&x + step) * x).le(T::ZERO);
+                has_left.select(&new, square.max(&new))
+            },
+        );
         let accepted = (
             [
                 trial.into_inner(),
@@ -320,7 +327,10 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     /// The [`FitStop`] of a state.
-    fn verdict(&self, (matrices @ [_, normal, ..], [.., stop]): &State<T>) -> DeviceScalar<T> {
+    fn verdict(
+        &self,
+        (matrices @ [x, normal, gradient, _], [.., stop]): &State<T>,
+    ) -> DeviceScalar<T> {
         let constant =
             |stop: FitStop| DeviceScalar::new(normal.device(), narrow::<T>(f64::from(stop as u8)));
         let known = stop
@@ -336,9 +346,13 @@ impl<T: Scalar<Real = T>> Method<T> {
             (square.lt(narrow::<T>(Self::LEAST)) & scale.gt(T::ZERO)).to_scalar()
         });
         // A factor whose best value is zero, such as the height of a peak that is not there, rightly silences others.
-        let zeros = matrices[0].cwise_zip([&squares], |x, [square]| {
-            (x.abs().lt(narrow::<T>(16.0 * Self::LEAST)) & square.ge(narrow::<T>(Self::LEAST)))
-                .to_scalar()
+        let zeros = x.cwise_zip([&squares, gradient], |x, [square, slope]| {
+            let (size, best) = (x.abs(), x - slope / &square);
+            // The fit ends before it gets there, once the factor's square underflows.
+            let is_vanishing = size.lt(narrow::<T>((Self::LEAST / Self::EPSILON).sqrt()))
+                & best.abs().lt(&size * narrow::<T>(Self::EPSILON.sqrt()));
+            let is_zero = size.lt(narrow::<T>(16.0 * Self::LEAST)) | is_vanishing;
+            (is_zero & square.ge(narrow::<T>(Self::LEAST))).to_scalar()
         });
         let is_plateau = idle.sum().gt(T::ZERO) & zeros.sum().eq(T::ZERO);
         let mut shifted = scaled(normal, &scales);

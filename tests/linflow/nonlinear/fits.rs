@@ -240,7 +240,7 @@ async fn a_fit_does_not_end_at_the_edge_of_a_penalty() -> Result<()> {
             )
         })
         .await?;
-        for (weight, k) in [1e3, 1e4, 1e6]
+        for (weight, k) in [1e3, 1e4, 1e6, 1e9, 1e12]
             .into_iter()
             .flat_map(|w| (1..20).map(move |k| (w, k)))
         {
@@ -257,35 +257,57 @@ async fn a_fit_does_not_end_at_the_edge_of_a_penalty() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Result<()> {
+/// A decay, and a second channel whose two readings disagree, which has the last unknown.
+async fn check_decay<T: Scalar<Real = T> + Into<f64>>(
+    narrow: fn(f64) -> T,
+    limit: f64,
+) -> Result<()> {
     let times = Vec::from_iter((0..10).map(|i| f64::from(i) / 2.0));
+    let column = |values: &[f64]| Vec::from_iter(values.iter().copied().map(narrow));
     for device in devices() {
-        // A second channel, whose two readings disagree, has the last unknown.
-        let readings = Matrix::from_rows(device, &[[3.0], [4.0]]).into_inner();
-        let decay = Fit::compile(device, 3, [Arg::<f64>::matrix(10, 1); 2], |x, [t, y]| {
+        let readings = DeviceMatrix::from_vec(device, 2, 1, column(&[3.0, 4.0])).into_inner();
+        let decay = Fit::compile(device, 3, [Arg::<T>::matrix(10, 1); 2], |x, [t, y]| {
             let first = t.cwise_map(|t| x.element(0, 0) * (-x.element(1, 0) * t).exp()) - y;
-            Matrix::vstack(
+            DeviceMatrix::vstack(
                 device,
                 [&first, &readings.cwise_map(|y| x.element(2, 0) - y)],
             )
         })
         .await?;
-        let y = Vec::from_iter(times.iter().map(|t| 100.0 * (-t).exp()));
-        for start in [[0.1, 0.0, 1.0], [0.01, 0.0, 1.0], [0.1, -0.1, 1.0]] {
-            let best = decay.call_host(&start, [&times, &y]).await?;
-            assert_near(best.x.as_slice(), &[100.0, 1.0, 3.5]);
+        for (height, start) in [
+            (100.0, [0.1, 0.0, 1.0]),
+            (100.0, [0.01, 0.0, 1.0]),
+            (100.0, [0.1, -0.1, 1.0]),
+            // The second channel's gain is most of the first step's.
+            (100.0, [0.1, 0.0, 200.0]),
+            (100.0, [0.1, -0.1, 1e4]),
+            // Both columns grow and then shrink by many orders.
+            (74.0, [0.05, -3.3, 9.0]),
+            (0.0, [1.0; 3]),
+            (0.0, [7.0, 0.3, -2.0]),
+        ] {
+            let y = Vec::from_iter(times.iter().map(|t| narrow(height * (-t).exp())));
+            let best = decay
+                .call_host(&column(&start), [&column(&times), &y])
+                .await;
+            let case = format!("{device}, from {start:?}: {best:?}");
+            let x = best.expect(&case).x;
+            let [found, rate, level] = [0, 1, 2].map(|i| Into::<f64>::into(x[(i, 0)]));
+            let errors = [found - height, height * (rate - 1.0), level - 3.5];
+            assert!(errors.iter().all(|error| error.abs() < limit), "{case}");
         }
-        let x = decay
-            .call_host(&[1.0; 3], [&times, &vec![0.0; 10]])
-            .await?
-            .x;
-        assert!(
-            x[(0, 0)].abs() < 1e-12 && (x[(2, 0)] - 3.5).abs() < 1e-9,
-            "{device}: {x:?}"
-        );
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Result<()> {
+    check_decay::<f64>(|x| x, 1e-7).await
+}
+
+#[tokio::test]
+async fn a_decay_is_fitted_likewise_in_single_precision() -> Result<()> {
+    check_decay::<f32>(|x| x as f32, 1e-2).await
 }
 
 #[tokio::test]
