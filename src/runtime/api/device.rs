@@ -102,7 +102,7 @@ impl Device {
         &self.0.shared
     }
 
-    /// How many commands have been refused, as for a lack of memory.
+    /// How many commands have been refused for a cause that may pass, such as a lack of memory.
     pub(crate) fn refusals(&self) -> u64 {
         self.shared().counters.refusals.load(Ordering::Relaxed)
     }

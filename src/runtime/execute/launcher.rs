@@ -175,6 +175,7 @@ impl Launcher {
     }
 
     fn refuse(&mut self, call: &Call, error: Error, work: &mut InFlight) {
+        self.shared.counters.count_refusal(&error);
         let position = work.position(call);
         let outputs = work
             .uses_of(call)

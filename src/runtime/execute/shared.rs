@@ -45,8 +45,18 @@ pub(crate) struct Progress {
 pub(crate) struct Counters {
     pub commands: AtomicU64,
     pub launches: AtomicU64,
-    /// The commands that were not launched, for an error. It goes up before their futures are woken.
+    /// The commands that were not launched, for a cause that may pass. It goes up before their futures are woken.
     pub refusals: AtomicU64,
+}
+
+impl Counters {
+    /// Counts a command that is refused with `error`, if another try of it could succeed.
+    pub fn count_refusal(&self, error: &Error) {
+        let may_pass = matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Backend);
+        if may_pass && !InFlight::is_unwritten_input(error) {
+            self.refusals.fetch_add(1, Ordering::Relaxed);
+        }
+    }
 }
 
 pub(crate) struct Shared {

@@ -72,8 +72,8 @@ impl<'a> Allocator<'a> {
                     added = self.add(id, &mut graph[id], position, &mut work, &begun);
                 }
                 if let Err(error) = added {
+                    shared.counters.count_refusal(&error);
                     graph[id].refuse(id, error, self.buffers);
-                    shared.counters.refusals.fetch_add(1, Ordering::Relaxed);
                     work.meets_failure = true;
                 }
             }

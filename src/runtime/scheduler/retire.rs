@@ -18,9 +18,6 @@ pub(super) fn retire(shared: &Shared, graph: &mut Graph, buffers: &mut BufferTab
             &shared.progress[work.list.queue],
             !work.completions.is_empty(),
         );
-        if !work.unlaunched.is_empty() {
-            (shared.counters.refusals).fetch_add(work.unlaunched.len() as u64, Ordering::Relaxed);
-        }
         if may_fail && propagate_errors(&mut work, graph, buffers) {
             progress.failed.fetch_add(1, Ordering::Relaxed);
         }

@@ -167,6 +167,9 @@ fn a_retry_does_not_inherit_a_refusal_that_is_still_in_flight() {
         let (device, controls) = (&trial.device, &trial.controls);
         let a = wait(SparseMatrix::<f64>::identity(device, 20)).unwrap();
         let mut ones = wait(DeviceMatrix::filled(device, 20, 1, 1.0)).unwrap();
+        // Bad input would fail again, so it casts no doubt on what is cached.
+        assert!(wait(&(&ones * &ones).into_inner() + &ones).is_err());
+        assert_eq!(device.refusals(), 0);
         let ballast = trial.crowd(0);
         // The refused work cannot retire before this write does.
         let (hold, launches) = (controls.hold(Hold::All), device.stats().launches);
