@@ -17,9 +17,9 @@ use crate::{Condition, Device, DeviceMatrix, DeviceScalar, Llt, Scalar, Side, ja
 type Matrix<T> = DeviceMatrix<T>;
 
 /// The best x, with JᵀJ, Jᵀr and the squares of the columns' scales there. Then its cost, the damping, what a failed
-/// step multiplies that by, the last gain that was predicted, the iterations, and the [`FitStop`] or zero. That gain is
-/// negative if its step made the cost worse.
-pub(super) type State<T> = ([Matrix<T>; 4], [DeviceScalar<T>; 6]);
+/// step multiplies that by, the last gain that was predicted, whether the fit has stalled where JᵀJ looked singular,
+/// the iterations, and the [`FitStop`] or zero. That gain is negative if its step made the cost worse.
+pub(super) type State<T> = ([Matrix<T>; 4], [DeviceScalar<T>; 7]);
 
 const FIRST_DAMPING: f64 = 1e-3;
 /// A column whose square falls to this share of itself in one step has faded.
@@ -49,7 +49,7 @@ fn scaled<T: Scalar>(normal: &Matrix<T>, scales: &Matrix<T>) -> Matrix<T> {
 pub(super) fn first<T: Scalar>(x: Matrix<T>) -> State<T> {
     let (device, n) = (x.device().clone(), x.nrows());
     let zeros = |cols| Matrix::zeros(&device, n, cols).into_inner();
-    let scalars = [0.0, FIRST_DAMPING, 2.0, f64::INFINITY, -1.0, 0.0];
+    let scalars = [0.0, FIRST_DAMPING, 2.0, f64::INFINITY, 0.0, -1.0, 0.0];
     (
         [x, zeros(n), zeros(1), zeros(1)],
         scalars.map(|x| DeviceScalar::new(&device, narrow(x))),
@@ -127,7 +127,7 @@ impl<T: Scalar<Real = T>> Method<T> {
 
     pub fn iterate(&self, model: Model<'_, T>, (matrices, scalars): State<T>) -> State<T> {
         let [x, normal, gradient, squares] = &matrices;
-        let [cost, damping, growth, promised, iterations, _] = &scalars;
+        let [cost, damping, growth, promised, has_stalled, iterations, _] = &scalars;
         let constant = |value: f64| DeviceScalar::new(x.device(), narrow::<T>(value));
         let (scales, is_first) = (self.scales(&matrices, squares), iterations.lt(T::ZERO));
 
@@ -202,10 +202,6 @@ impl<T: Scalar<Real = T>> Method<T> {
             (new.lt(&old * narrow::<T>(0.25)) | is_falling)
                 & (old * &step * &step).gt(narrow::<T>(Self::LEAST))
         });
-        let is_better = &is_finite
-            & stranded.eq(T::ZERO)
-            & (predicted.gt(T::ZERO) | (!&has_gains & &is_solved))
-            & ratio.gt(narrow::<T>(1e-4));
 
         let tolerance = self.options.tolerance.unwrap_or(Self::EPSILON.powf(0.6));
         // With no gains to go by, the step of an unknown near zero is compared with the others' terms.
@@ -228,6 +224,12 @@ impl<T: Scalar<Real = T>> Method<T> {
         };
         let is_small = excess.sum().eq(T::ZERO)
             | (predicted.abs().le(cost * narrow::<T>(least_gain)) & &has_gains);
+        // Rounding may turn the smallest steps uphill. To damp those would keep the fit from ever ending.
+        let is_rounded = &is_small & &is_noise & growth.eq(narrow::<T>(2.0));
+        let is_better = &is_finite
+            & stranded.eq(T::ZERO)
+            & (predicted.gt(T::ZERO) | ((!&has_gains | is_rounded) & &is_solved))
+            & ratio.gt(narrow::<T>(1e-4));
         let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
         let is_slow = &is_noise & predicted.ge(promised) & promised.ge(T::ZERO) & has_gains;
         let has_ended = &is_solved
@@ -251,6 +253,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         // Under outdated scales, even the least damping may hide a way down between columns that are much alike.
         let root = narrow::<T>(Self::EPSILON.sqrt());
         let is_held = &has_ended & &is_outdated & !is_undamped & size.gt(&terms * root);
+        let has_stalled = has_stalled.max(is_held.to_scalar());
         let is_flat = present_slope.dot(&present_slope).le(&allowed) & !is_held;
         // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.
         let pulls = gradient.cwise_zip([x, &scales], |slope, [x, scale]| {
@@ -271,7 +274,9 @@ impl<T: Scalar<Real = T>> Method<T> {
                 (is_stuck | &has_ended) & &is_flat,
                 code(FitStop::RoundingLimit),
             ),
-            (is_curved, CURVED),
+            // After a stall, what looks like curvature may be the rounding along a valley with no end.
+            (is_curved.clone(), code(FitStop::RoundingLimit)),
+            (is_curved & has_stalled.eq(T::ZERO), CURVED),
             (&has_ended & &is_flat & is_small, code(FitStop::Converged)),
             (&is_first & !&is_finite, code(FitStop::NotFinite)),
         ];
@@ -304,7 +309,7 @@ impl<T: Scalar<Real = T>> Method<T> {
                 new_cost,
                 is_first.select(damping, eased),
                 constant(2.0),
-                is_first.select(promised, predicted),
+                is_first.select(promised, predicted.abs()),
             ],
         );
         let refuted = is_worse.select(constant(-1.0), promised.abs());
@@ -320,9 +325,18 @@ impl<T: Scalar<Real = T>> Method<T> {
             (normal.diagonal(), constant(FIRST_DAMPING)),
             (squares, damping),
         );
+        let iterations = iterations + T::ONE;
         (
             [x, normal, gradient, squares],
-            [cost, damping, growth, promised, iterations + T::ONE, stop],
+            [
+                cost,
+                damping,
+                growth,
+                promised,
+                has_stalled,
+                iterations,
+                stop,
+            ],
         )
     }
 
@@ -355,6 +369,8 @@ impl<T: Scalar<Real = T>> Method<T> {
             (is_zero & square.ge(narrow::<T>(Self::LEAST))).to_scalar()
         });
         let is_plateau = idle.sum().gt(T::ZERO) & zeros.sum().eq(T::ZERO);
+        // A column whose square underflows has no digits to compare with the others.
+        let scales = scales.cwise_zip([&idle], |scale, [idle]| scale * (-idle + T::ONE));
         let mut shifted = scaled(normal, &scales);
         shifted
             .diagonal_mut()

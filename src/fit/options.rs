@@ -123,7 +123,8 @@ impl FitOptions {
     }
 
     /// Has a fit succeed where its unknowns are [not determined](crate::FitStop::Singular), as when some are redundant,
-    /// or where one has [no effect](crate::FitStop::Plateau).
+    /// or where one has [no effect](crate::FitStop::Plateau). From a poor start it may then also succeed far along a
+    /// valley in which the cost falls too slowly to be seen.
     pub fn lenient(self) -> Self {
         let is_lenient = true;
         Self { is_lenient, ..self }

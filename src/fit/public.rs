@@ -151,7 +151,7 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
         });
         let state = (
             [column, Arg::matrix(unknowns, unknowns), column, column],
-            [Arg::<T>::scalar(); 6],
+            [Arg::<T>::scalar(); 7],
         );
         let stepwise = Program::prepare(device, (state, data), |(state, data)| {
             let next = is_running(&state).select(iterate(state.clone(), &data), &state);

@@ -285,6 +285,9 @@ async fn check_decay<T: Scalar<Real = T> + Into<f64>>(
             (74.0, [0.05, -3.3, 9.0]),
             (0.0, [1.0; 3]),
             (0.0, [7.0, 0.3, -2.0]),
+            // The rate's column ends with a subnormal square.
+            (0.0, [0.36, -0.3, 9.0]),
+            (0.0, [4.86, -1.5, 9.0]),
         ] {
             let y = Vec::from_iter(times.iter().map(|t| narrow(height * (-t).exp())));
             let best = decay
@@ -308,6 +311,49 @@ async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Resul
 #[tokio::test]
 async fn a_decay_is_fitted_likewise_in_single_precision() -> Result<()> {
     check_decay::<f32>(|x| x as f32, 1e-2).await
+}
+
+#[tokio::test]
+async fn a_fit_does_not_succeed_along_a_valley_with_no_end() -> Result<()> {
+    let times = Vec::from_iter((0..10u8).map(|i| f32::from(i) / 2.0));
+    let y = Vec::from_iter(times.iter().map(|t| 20.0 * (1.0 - (-0.7 * t).exp())));
+    for device in devices() {
+        // From a negative rate, the height falls for ever while the rate rises towards zero.
+        let rise = Fit::compile(device, 2, [Arg::<f32>::matrix(10, 1); 2], |x, [t, y]| {
+            t.cwise_map(|t| x.element(0, 0) * (-(-x.element(1, 0) * t).exp() + 1.0)) - y
+        })
+        .await?;
+        for height in [0.02, 0.03, 0.1, 0.5, 1.0, 2.94] {
+            for rate in [-0.4, -0.8, -1.0, -1.5] {
+                match rise.call_host(&[height, rate], [&times, &y]).await {
+                    Ok(best) => assert!(best.cost < 1e-6, "{device}, {height}, {rate}: {best:?}"),
+                    Err(error) => assert!(error.fitted::<f32>().is_some(), "{error}"),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lenient_fit_ends_at_a_minimum_that_rounding_blurs() -> Result<()> {
+    let times = Vec::from_iter((0..10).map(|i| f64::from(i) / 2.0));
+    for device in devices() {
+        let (data, options) = ([Arg::<f64>::matrix(10, 1); 2], FitOptions::new().lenient());
+        let fit = Fit::compile_with(device, 4, data, options, |x, [t, y]| {
+            let [height, rate, c, d] = [0, 1, 2, 3].map(|i| x.element(i, 0));
+            t.cwise_map(|t| &height * (-&rate * t).exp() + &c + &d) - y
+        })
+        .await?;
+        for k in (1..60).map(f64::from) {
+            let noisy = |t: &f64| 10.0 * (-t).exp() + 2.0 + 0.05 * (k * (t + 1.0) * 7.0).sin();
+            let y = Vec::from_iter(times.iter().map(noisy));
+            let best = fit.call_host(&[0.01, 0.8, 2.89, 1.0], [&times, &y]).await?;
+            // That is the most that the true values can cost.
+            assert!(best.cost < 0.0125, "{device}, {k}: {best:?}");
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]
