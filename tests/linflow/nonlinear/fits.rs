@@ -261,6 +261,7 @@ async fn a_fit_does_not_end_at_the_edge_of_a_penalty() -> Result<()> {
 async fn check_decay<T: Scalar<Real = T> + Into<f64>>(
     narrow: fn(f64) -> T,
     limit: f64,
+    limits_at_zero: [f64; 3],
 ) -> Result<()> {
     let times = Vec::from_iter((0..10).map(|i| f64::from(i) / 2.0));
     let column = |values: &[f64]| Vec::from_iter(values.iter().copied().map(narrow));
@@ -297,7 +298,12 @@ async fn check_decay<T: Scalar<Real = T> + Into<f64>>(
             let x = best.expect(&case).x;
             let [found, rate, level] = [0, 1, 2].map(|i| Into::<f64>::into(x[(i, 0)]));
             let errors = [found - height, height * (rate - 1.0), level - 3.5];
-            assert!(errors.iter().all(|error| error.abs() < limit), "{case}");
+            let limits = if height == 0.0 {
+                limits_at_zero
+            } else {
+                [limit; 3]
+            };
+            assert!((0..3).all(|i| errors[i].abs() < limits[i]), "{case}");
         }
     }
     Ok(())
@@ -305,12 +311,12 @@ async fn check_decay<T: Scalar<Real = T> + Into<f64>>(
 
 #[tokio::test]
 async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Result<()> {
-    check_decay::<f64>(|x| x, 1e-7).await
+    check_decay::<f64>(|x| x, 1e-7, [1e-12, 1e-7, 1e-9]).await
 }
 
 #[tokio::test]
 async fn a_decay_is_fitted_likewise_in_single_precision() -> Result<()> {
-    check_decay::<f32>(|x| x as f32, 1e-2).await
+    check_decay::<f32>(|x| x as f32, 1e-2, [1e-2; 3]).await
 }
 
 #[tokio::test]
