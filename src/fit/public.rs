@@ -7,9 +7,9 @@ use std::task::{Context, Poll};
 
 use futures::FutureExt;
 
-use super::marquardt::{Method, State, first, is_running};
 use super::options::FitOptions;
 use super::outcome::{BatchFitted, Fitted};
+use super::state::{Method, State, first, is_running};
 use crate::base::call_site;
 use crate::program::{Iteration, Owned, parts_of, values_of};
 use crate::{
