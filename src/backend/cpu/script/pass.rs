@@ -126,7 +126,7 @@ impl Tile<'_> {
     /// As for [`run`], and no other thread has these rows.
     unsafe fn run<T: Scalar>(&self, statement: &Statement, mut scratch: &mut [T]) -> Wide {
         // SAFETY: the caller's promise. A vector is written only once the value is complete, and is not that vector
-        // itself.
+        // itself. Nor is the term that is added to it in place.
         unsafe {
             match statement {
                 Statement::Assign {
@@ -137,10 +137,19 @@ impl Tile<'_> {
                     value: Expr::Element(from),
                     ..
                 } if to == from => {}
-                Statement::Assign { to, value, .. } => {
-                    let value = self.elements(value, &mut scratch);
-                    elements_mut(self.view(*to)).copy_from_slice(value);
-                }
+                Statement::Assign { to, value, .. } => match self.as_axpy::<T>(value) {
+                    Some((Expr::Element(x), factor, y))
+                        if x == to && !matches!(y, Expr::Element(y) if y.operand == to.operand) =>
+                    {
+                        let y = self.elements::<T>(y, &mut scratch);
+                        let x = elements_mut::<T>(self.view(*to));
+                        x.iter_mut().zip(y).for_each(|(x, &y)| *x += factor * y);
+                    }
+                    _ => {
+                        let value = self.elements(value, &mut scratch);
+                        elements_mut(self.view(*to)).copy_from_slice(value);
+                    }
+                },
                 Statement::Dot { x, y, .. } => {
                     return dot(
                         self.elements(x, &mut scratch),
@@ -154,6 +163,25 @@ impl Tile<'_> {
             }
         }
         Wide::ZERO
+    }
+
+    /// Gives x, a and y if the expression is x + a·y for a scalar a. That takes one loop.
+    fn as_axpy<'e, T: Scalar>(&self, expression: &'e Expr) -> Option<(&'e Expr, T, &'e Expr)> {
+        let Expr::Apply(sum @ (Elementary::Add | Elementary::Sub), terms) = expression else {
+            return None;
+        };
+        let Expr::Apply(Elementary::Mul, factors) = &terms[1] else {
+            return None;
+        };
+        matches!(factors[0], Expr::Number(_) | Expr::Register(_)).then(|| {
+            let factor = self.machine.scalar(&factors[0]);
+            let factor = if *sum == Elementary::Sub {
+                -factor
+            } else {
+                factor
+            };
+            (&terms[0], narrow(factor), &factors[1])
+        })
     }
 
     fn take<'s, T>(&self, scratch: &mut &'s mut [T]) -> &'s mut [T] {
@@ -214,6 +242,12 @@ impl Tile<'_> {
                     );
                     (out.iter_mut().zip(rows))
                         .for_each(|(out, i)| *out = block_row(blocks, order as usize, i, x));
+                    out
+                }
+                Expr::Apply(..) if let Some((x, factor, y)) = self.as_axpy::<T>(expression) => {
+                    let (x, y) = (self.value(x, scratch), self.value(y, scratch));
+                    let out = self.take(scratch);
+                    apply(out, x, y, |x, y| x + factor * y);
                     out
                 }
                 Expr::Apply(function, ref operands) => {
