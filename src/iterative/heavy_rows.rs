@@ -2,7 +2,7 @@
 //!
 //! Heavy rows that [cancel](super::balance) add up to a light equation that no residual shows. Heavy rows that are
 //! merely in other units hide nothing, though their rounding looks the same. Where the sizes cannot tell the two apart,
-//! a *trial* does: a solve of the same matrix, for a solution that is known.
+//! a *trial* does: a solve of the same matrix, for a right-hand side of our own.
 
 use super::balance::Balance;
 use super::cycle::End;
@@ -15,10 +15,12 @@ use super::solution::StopReason;
 use super::system::{Checked, System};
 use super::vectors::{at_least, weighed};
 use crate::base::scalar::narrow;
-use crate::{DeviceMatrix, Result, Scalar};
+use crate::{DeviceMatrix, ErrorKind, Result, Scalar};
 
-/// The greatest error in an element of a trial's solution that has been found. The elements are about one.
+/// The greatest error that a trial lets pass, as a share of x's largest element.
 const FOUND: f64 = 1e-2;
+/// The greatest share of a row's size that a trial may leave in its residual, besides rounding.
+const LEFT: f64 = 1e-3;
 
 /// Where a solve has ended.
 pub(super) struct Outcome<T: Scalar> {
@@ -47,9 +49,8 @@ pub(super) async fn review<T: Scalar>(
         StopReason::Converged => {
             let is_balanced = balance(driver, &mut outcome.found).await?;
             // Rounding may keep rows out of balance that hide nothing.
-            let scaled = outcome.found.checked.scaled;
-            outcome.is_hidden =
-                !(is_balanced || is_noisy && scaled < trusted_residual(&driver.system).await?);
+            let x = &outcome.found.checked.x;
+            outcome.is_hidden = !(is_balanced || is_noisy && is_right(&driver.system, x).await?);
         }
         // BiCGSTAB may break down on its way to a residual that is out of reach.
         stop @ (StopReason::Stagnated | StopReason::Breakdown)
@@ -61,15 +62,9 @@ pub(super) async fn review<T: Scalar>(
         }
         // It may have stopped at a gradient that is only rounding, as that of a light equation is.
         StopReason::RoundingLimit if system.method == Method::Lsqr => {
-            let Checked {
-                x,
-                residual,
-                scaled,
-                ..
-            } = &outcome.found.checked;
+            let Checked { x, residual, .. } = &outcome.found.checked;
             let noise = Rounding::of(&mut driver.system, x).await?.noise;
-            outcome.is_hidden =
-                *residual > MARGIN * noise && *scaled >= trusted_residual(&driver.system).await?;
+            outcome.is_hidden = *residual > MARGIN * noise && !is_right(&driver.system, x).await?;
         }
         _ => {}
     }
@@ -120,7 +115,7 @@ async fn balance<T: Scalar>(driver: &mut Driver<T>, found: &mut Candidate<T>) ->
     Ok(excess <= 2.0 && reduced <= aim.max(rule.small) && has_settled)
 }
 
-/// The solution of a trial.
+/// The solution of a trial for light rows.
 fn known_solution<T: Scalar>(system: &System<T>) -> DeviceMatrix<T> {
     let random = |seed| {
         system
@@ -133,29 +128,57 @@ fn known_solution<T: Scalar>(system: &System<T>) -> DeviceMatrix<T> {
     known
 }
 
-/// Solves for another `b`.
-async fn trial<T: Scalar>(
-    system: &System<T>,
-    rule: Rule,
-    b: DeviceMatrix<T>,
-) -> Result<Candidate<T>> {
-    let mut driver = Driver::new(system.with_side(b), rule).await?;
-    Ok(driver.run(None).await?.0)
+/// The largest element of the residual that `x` leaves of the system's b, with the rows scaled to one size.
+async fn largest_residual<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) -> Result<f64> {
+    let rows = system.scales.rows.as_ref().expect("the rows are uneven");
+    system
+        .ranks
+        .max_abs(&system.residual(x).cwise_mul(&rows.inverses))
+        .await
 }
 
-/// The scaled residual below which an x is right, as far as a trial shows. It is zero if the trial misses its solution.
-async fn trusted_residual<T: Scalar>(system: &System<T>) -> Result<f64> {
-    let (known, epsilon) = (known_solution(system), T::DTYPE.epsilon());
-    let b = system.a.apply(&known);
-    // The user's own b may be in range where this one is not.
-    if !system.ranks.norm(&b).await?.is_finite() {
-        return Ok(0.0);
-    }
-    let found = trial(system, Rule::new::<T>(None), b).await?.checked;
-    Ok(match system.ranks.max_abs(&(known - found.x)).await? {
-        error if error <= FOUND => found.scaled.max(epsilon) * FOUND / error.max(epsilon),
-        _ => 0.0,
+/// Estimates the norm of the inverse of the matrix with its rows scaled to one size, by a trial. Rows in other units
+/// leave that small. Rows that cancel make it huge, or else keep the trial from its solution, which gives infinity.
+async fn inverse_norm<T: Scalar>(system: &System<T>) -> Result<f64> {
+    let (ranks, b) = (&system.ranks, &system.b);
+    let rows = system.scales.rows.as_ref().expect("the rows are uneven");
+    let random =
+        |seed, weight| ranks.random::<T>(b.device(), b.nrows(), seed) * narrow::<T>(weight);
+    // With one sign, the shares of the rows that cancel cannot do so too.
+    let mut shares = (random(0, 0.25) + random(1, 0.125)).into_inner();
+    shares.add_scalar(narrow::<T>(0.5));
+    let side = shares.cwise_mul(&rows.values).into_inner();
+    let mut driver = Driver::new(system.with_side(side), Rule::new::<T>(None)).await?;
+    let x = match driver.run(None).await {
+        // The user's own b may be in range where this one is not.
+        Err(error) if error.kind() == ErrorKind::NotFinite => return Ok(f64::INFINITY),
+        found => found?.0.checked.x,
+    };
+    let (largest, left) = (
+        ranks.max_abs(&x).await?,
+        largest_residual(&driver.system, &x).await?,
+    );
+    let is_solved = left <= LEFT + MARGIN * T::DTYPE.epsilon() * largest;
+    Ok(if is_solved {
+        2.0 * largest
+    } else {
+        f64::INFINITY
     })
+}
+
+/// A bound on the error in `x`, as a share of its largest element, given the [`inverse_norm`].
+async fn error_bound<T: Scalar>(
+    system: &System<T>,
+    x: &DeviceMatrix<T>,
+    inverse: f64,
+) -> Result<f64> {
+    let residual = largest_residual(system, x).await? / system.ranks.max_abs(x).await?;
+    Ok(inverse * residual.max(T::DTYPE.epsilon() / 2.0))
+}
+
+/// Whether a trial shows that the residual of `x` hides nothing.
+async fn is_right<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) -> Result<bool> {
+    Ok(error_bound(system, x, inverse_norm(system).await?).await? <= FOUND)
 }
 
 /// Solves again, by the scaled residual alone. Where b lies in light rows, the rounding of the heavy ones may be all
@@ -169,8 +192,8 @@ async fn solve_as_if_even<T: Scalar>(
     if raised <= EVEN * norm {
         return Ok(());
     }
-    let trusted = trusted_residual(&driver.system).await?;
-    if trusted == 0.0 {
+    let inverse = inverse_norm(&driver.system).await?;
+    if inverse == f64::INFINITY {
         return Ok(());
     }
     // Relative to this norm, the plain residual is never the greater.
@@ -180,8 +203,8 @@ async fn solve_as_if_even<T: Scalar>(
     driver.advance(&outcome.found, End::Flat).await?;
     let (found, stop) = driver.run(Some(outcome.found.checked.x.clone())).await?;
     driver.system.b_norms = Some([norm, scaled]);
-    let error = found.checked.scaled;
-    if error < trusted && (stop == StopReason::RoundingLimit || error <= rule.tolerance) {
+    let is_solved = stop == StopReason::RoundingLimit || found.checked.scaled <= rule.tolerance;
+    if is_solved && error_bound(&driver.system, &found.checked.x, inverse).await? <= FOUND {
         (outcome.found, outcome.stop) = (
             driver.check(found.checked.x).await?,
             StopReason::RoundingLimit,
@@ -259,7 +282,8 @@ async fn heaviest_ignored<T: Scalar>(
     let (own, other) = (ranks.norm(&system.b), ranks.norm(&image));
     let relative = (&r / narrow::<T>(own.await?)).into_inner();
     let b = &image + relative * narrow::<T>(other.await?);
-    let found = trial(system, rule, b.into()).await?;
+    let mut trial = Driver::new(system.with_side(b.into()), rule).await?;
+    let (found, _) = trial.run(None).await?;
     let error = (known - &found.checked.x).into_inner();
     let (seen, share) = (
         system.a.apply(&error),

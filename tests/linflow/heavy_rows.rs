@@ -209,6 +209,44 @@ async fn a_loose_tolerance_does_not_excuse_a_tie<T: Scalar>() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_stiff_part_does_not_pass_for_rounding() -> Result<()> {
+    for tie in [3e5, 2e6] {
+        let (mut entries, b) = chain(12);
+        entries.extend([4, 5].into_iter().flat_map(|i| {
+            [
+                (i, i, tie),
+                (i + 1, i + 1, tie),
+                (i, i + 1, -tie),
+                (i + 1, i, -tie),
+            ]
+        }));
+        // The eleven other springs share the stretch.
+        let x = Vec::from_iter(
+            (0..12_u8).map(|i| 1.0 - f64::from(i + 1 - i.saturating_sub(4).min(2)) / 11.0),
+        );
+        let system = System::<f32>::new(12, &entries, &b);
+        for device in devices() {
+            let methods = [Method::Cg, Method::Minres, Method::BiCgStab, GMRES];
+            for (name, solver) in methods
+                .into_iter()
+                .flat_map(|method| system.solvers(device, method))
+            {
+                match solver.solve(upload(device, &system.b)).await {
+                    Ok(found) => {
+                        assert!(error(&found, &x, |_| 1.0).await? < 0.02, "{name}, {tie:e}")
+                    }
+                    Err(error) => assert!(
+                        error.solution::<f32>().is_some(),
+                        "{name}, {tie:e}: {error}"
+                    ),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
 /// An incomplete factorization spreads the residual through the layer, away from the light unknowns beside it.
 async fn a_stiff_layer_floats_between_penalties<T: Scalar>() -> Result<()> {
     const SIDE: usize = 12;
