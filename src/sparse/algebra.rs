@@ -17,19 +17,14 @@ async fn derive(
     [a, b]: [&Structure; 2],
     count: impl Future<Output = Result<Counted>>,
 ) -> Result<Arc<Structure>> {
-    let (partner, refusals) = (Arc::downgrade(&b.layout), a.device().refusals());
-    if let Some((_, result)) = last
-        .get(a.device())
-        .filter(|(known, _)| known.ptr_eq(&partner))
-    {
-        return Ok(result.share());
-    }
-    let result = a.child(count.await?.fill()?);
-    last.set(
-        (partner, Arc::clone(&result)),
-        [&result.layout.pattern],
-        refusals,
-    );
+    let partner = Arc::downgrade(&b.layout);
+    let (_, result) = match last.get_if(a.device(), |(known, _)| known.ptr_eq(&partner)) {
+        Ok(known) => known,
+        Err(vacancy) => {
+            let result = a.child(count.await?.fill()?);
+            vacancy.fill((partner, Arc::clone(&result)), [&result.layout.pattern])
+        }
+    };
     Ok(result.share())
 }
 
@@ -72,6 +67,7 @@ impl<T: Scalar> SparseMatrix<T> {
                 right.into()
             };
             Self::new(structure, Term::from(left).plus(right).into_inner())
+                .computed_from([&self, &other])
                 .into_op()
                 .await
         })
@@ -103,6 +99,7 @@ impl<T: Scalar> SparseMatrix<T> {
             let structure =
                 derive(&a.last_product, [a, b], a.product(b, i32::MAX as usize)).await?;
             self.pair(Entries::Multiply, &other.transpose(), &structure)
+                .computed_from([&self, &other])
                 .into_op()
                 .await
         })

@@ -116,8 +116,8 @@ impl<T: Scalar> Dirichlet<T> {
     ///
     /// # Errors
     ///
-    /// The future fails if the shapes do not fit, or if `a` is what `matrix` gave, which lacks the entries that are
-    /// needed.
+    /// The future fails if the shapes do not fit, or if `a` is what `matrix` gave or was computed from that by sparse
+    /// operators, and so lacks the entries that are needed.
     #[track_caller]
     pub fn rhs(
         &self,
@@ -130,7 +130,7 @@ impl<T: Scalar> Dirichlet<T> {
         let (count, (rows, cols)) = (self.fixed.ncols(), values.shape());
         let fault = if a.cleared_by.as_ptr() == Arc::as_ptr(&self.fixed.structure) {
             Some(Error::invalid(
-                "`Dirichlet::rhs` needs the original matrix, not the one that `matrix` has cleared",
+                "`Dirichlet::rhs` needs the original matrix, not one that `matrix` has cleared or that was computed from such a one",
             ))
         } else {
             (b.nrows() == a.nrows() && values.shape() != (count, b.ncols())).then(|| {

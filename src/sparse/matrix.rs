@@ -66,6 +66,15 @@ impl<T: Scalar> SparseMatrix<T> {
         }
     }
 
+    /// This matrix, which lacks the entries that a `Dirichlet` has cleared in any of its `sources`.
+    pub(super) fn computed_from<const N: usize>(mut self, sources: [&Self; N]) -> Self {
+        let mut marks = sources.iter().map(|source| &source.cleared_by);
+        if let Some(mark) = marks.find(|mark| mark.strong_count() > 0) {
+            self.cleared_by = mark.clone();
+        }
+        self
+    }
+
     /// An `Op` that waits for the pattern and the values.
     #[track_caller]
     pub(super) fn into_op(self) -> Op<Self> {
@@ -173,19 +182,19 @@ impl<T: Scalar> SparseMatrix<T> {
     #[track_caller]
     pub fn transpose(&self) -> Self {
         let _site = call_site::hold();
-        let refusals = self.device().refusals();
+        let kept = self.transposed.get(self.device());
         let transpose = self.structure.transpose().share();
-        let values = self.transposed.get(self.device()).unwrap_or_else(|| {
+        let values = kept.unwrap_or_else(|vacancy| {
             let values = off_stream(self.device(), || {
                 self.look_up(Entries::LookupTransposed, &transpose).values
             });
             // A traced value exists only in the loop or the program that made it.
             match crate::runtime::trace::has_written(&values.handle) {
                 true => values,
-                false => self.transposed.set(values.clone(), [&values], refusals),
+                false => vacancy.fill(values.clone(), [&values]),
             }
         });
-        Self::new(transpose, values)
+        Self::new(transpose, values).computed_from([self])
     }
 
     /// Starts an operation that does nothing, but fails if this matrix has or if `check` refuses it.

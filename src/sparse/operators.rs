@@ -40,7 +40,8 @@ pub struct ScaledSparse<T: Scalar> {
 impl<T: Scalar> From<ScaledSparse<T>> for SparseMatrix<T> {
     #[track_caller]
     fn from(ScaledSparse { weight, matrix }: ScaledSparse<T>) -> Self {
-        matrix.with_sorted_values(Term::from(matrix.values().clone()).scaled(weight).start())
+        let values = Term::from(matrix.values().clone()).scaled(weight).start();
+        matrix.with_sorted_values(values).computed_from([&matrix])
     }
 }
 
@@ -123,7 +124,9 @@ macro_rules! operators {
 
             #[track_caller]
             fn neg(self) -> Self::Output {
-                self.with_sorted_values(-self.values()).into_op()
+                let matrix = SparseMatrix::from(self);
+                let negated = matrix.with_sorted_values(-matrix.values());
+                negated.computed_from([&matrix]).into_op()
             }
         }
 

@@ -174,15 +174,13 @@ impl Structure {
     #[track_caller]
     pub(super) fn scatter(&self, targets: &Arc<Vec<u32>>) -> Result<Arc<Self>> {
         let _site = call_site::hold();
-        if let Some(scatter) = self.scatter.get(self.device()) {
-            return Ok(scatter);
-        }
-        let refusals = self.device().refusals();
-        let gather = || Self::selection(self.device(), Arc::clone(targets), self.entries);
-        let scatter = Arc::new(off_stream(self.device(), || {
-            gather().map(|gather| gather.transposed())
-        })?);
-        Ok((self.scatter).set(Arc::clone(&scatter), [&scatter.layout.pattern], refusals))
+        self.scatter.get(self.device()).or_else(|vacancy| {
+            let gather = || Self::selection(self.device(), Arc::clone(targets), self.entries);
+            let scatter = Arc::new(off_stream(self.device(), || {
+                gather().map(|gather| gather.transposed())
+            })?);
+            Ok(vacancy.fill(Arc::clone(&scatter), [&scatter.layout.pattern]))
+        })
     }
 
     /// Starts making the pattern of the transpose, which this one does not keep.
@@ -201,14 +199,9 @@ impl Structure {
 
     /// The pattern of the transpose, which is made once.
     pub(super) fn transpose(&self) -> Arc<Self> {
-        self.transpose.get(self.device()).unwrap_or_else(|| {
-            let refusals = self.device().refusals();
+        self.transpose.get(self.device()).unwrap_or_else(|vacancy| {
             let transpose = self.child(off_stream(self.device(), || self.transposed()));
-            (self.transpose).set(
-                Arc::clone(&transpose),
-                [&transpose.layout.pattern],
-                refusals,
-            )
+            vacancy.fill(Arc::clone(&transpose), [&transpose.layout.pattern])
         })
     }
 }

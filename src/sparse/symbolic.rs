@@ -167,9 +167,8 @@ impl Structure {
     /// This square pattern with all of its diagonal, which is this very one if it has that.
     pub async fn with_diagonal(self: &Arc<Self>) -> Result<Arc<Self>> {
         let known = match self.with_diagonal.get(self.device()) {
-            Some(known) => known,
-            None => {
-                let refusals = self.device().refusals();
+            Ok(known) => known,
+            Err(vacancy) => {
                 check_room(2 * self.shape().0)?;
                 let union = self
                     .union(&Self::diagonal(self.device(), self.shape().0))
@@ -178,10 +177,9 @@ impl Structure {
                     .then(|| union.fill())
                     .transpose()?;
                 let wider = wider.map(|wider| self.child(wider));
-                (self.with_diagonal).set(
+                vacancy.fill(
                     wider.clone(),
                     wider.iter().map(|wider| &wider.layout.pattern),
-                    refusals,
                 )
             }
         };

@@ -125,10 +125,19 @@ async fn fixed_unknowns_take_their_values<T: Scalar>() -> Result<()> {
             ones(device, 20),
             ones(device, fixed.len()),
         );
-        assert_eq!(
-            failure(dirichlet.rhs(&cleared, &b, &values).await),
-            Some(ErrorKind::InvalidInput)
-        );
+        for derived in [
+            cleared.clone(),
+            cleared.adjoint(),
+            (&cleared * real::<T>(2.0)).into(),
+            (-&cleared).await?,
+            (&a + &cleared).await?,
+            (&cleared * &a).await?,
+        ] {
+            assert_eq!(
+                failure(dirichlet.rhs(derived, &b, &values).await),
+                Some(ErrorKind::InvalidInput)
+            );
+        }
         // Other conditions may be added to those.
         Dirichlet::new(device, 20, &[1])?
             .rhs(&cleared, &b, ones(device, 1))
