@@ -287,6 +287,31 @@ fn an_inverse_real_transform_can_be_repeated() -> Result<()> {
 }
 
 #[test]
+fn an_inverse_takes_a_spectrum_whose_sum_would_overflow() {
+    let is_impulse = |i, j, z: C64| (z / 1e38 - f64::from(i + j == 0)).norm() < 1e-4;
+    for device in devices() {
+        for (rows, cols) in [
+            (64, 1),
+            (60, 1),
+            (1 << 15, 1),
+            (1042, 1),
+            (64, 8),
+            (1042, 3),
+        ] {
+            let flat = |rows| DeviceMatrix::filled(device, rows, cols, Complex::new(1e38_f32, 0.0));
+            let (whole, half) = (flat(rows), flat(rows / 2 + 1));
+            let signals = match cols {
+                1 => [pending(&whole.ifft()), pending(&half.irfft(rows))],
+                _ => [pending(&whole.ifft2()), pending(&half.irfft2(rows))],
+            };
+            for signal in signals {
+                assert!(all(&signal(), is_impulse), "{device}: {rows}×{cols}");
+            }
+        }
+    }
+}
+
+#[test]
 fn ignored_imaginary_parts_may_be_anything() {
     for device in devices() {
         for rows in [6, 7, 64, 1042] {

@@ -142,16 +142,16 @@ pub(super) unsafe fn run(call: &Call, par: Par) {
                 ..View::packed::<u8>(from.rows, from.cols)
             };
             let [to, from] = [between, from].map(View::transpose);
-            pass(of_rows(kind), to, from, 1.0, par);
-            pass(kind, out, between, scale, par);
+            pass(of_rows(kind), to, from, scale, par);
+            pass(kind, out, between, 1.0, par);
         } else {
-            pass(kind, out, from, 1.0, par);
-            pass(of_rows(kind), out.transpose(), out.transpose(), scale, par);
+            pass(kind, out, from, scale, par);
+            pass(of_rows(kind), out.transpose(), out.transpose(), 1.0, par);
         }
     }
 }
 
-/// Transforms each column of `from`, and writes it to `out` times `scale`.
+/// Transforms each column of `from` times `scale`, and writes it to `out`. A real transform has no scale.
 ///
 /// # Safety
 ///
@@ -231,10 +231,10 @@ unsafe fn complex<R: FftNum>(fft: &dyn Fft<R>, out: View, from: View, scale: R) 
     let mut transform = |columns: &mut [Complex<R>], from: View| {
         // SAFETY: the caller's promise, and `columns` is not a part of `from`.
         unsafe { gather_complex(columns, from) };
-        fft.process_with_scratch(columns, &mut scratch);
         if scale != R::one() {
             columns.iter_mut().for_each(|z| *z = *z * scale);
         }
+        fft.process_with_scratch(columns, &mut scratch);
     };
     if !out.transposed {
         for j in 0..out.cols {
@@ -284,12 +284,12 @@ unsafe fn inverse_real<R: FftNum>(fft: &dyn ComplexToReal<R>, out: View, from: V
             gather_complex(&mut spectrum, from.block(0, j, from.rows, 1));
             column(write(out), j)
         };
+        spectrum.iter_mut().for_each(|z| *z = *z * scale);
         spectrum[0].im = R::zero();
         if fft.len().is_multiple_of(2) {
             spectrum[fft.len() / 2].im = R::zero();
         }
         (fft.process_with_scratch(&mut spectrum, signal, &mut scratch))
             .expect("the lengths are the plan's, and the outer terms are real");
-        signal.iter_mut().for_each(|x| *x = *x * scale);
     }
 }

@@ -156,12 +156,12 @@ fn items(
     match passes {
         Passes::Whole => (columns([out, from], scale), None),
         Passes::Split(length) => (
-            pass(first, reads | FIRST, (length, rows / length), 1.0),
-            Some(pass(second, writes, (rows / length, length), scale)),
+            pass(first, reads | FIRST, (length, rows / length), scale),
+            Some(pass(second, writes, (rows / length, length), 1.0)),
         ),
         Passes::Plane if transform.kind == Fourier::InverseReal => {
-            (across(first, 1.0), Some(columns(second, scale)))
+            (across(first, scale), Some(columns(second, 1.0)))
         }
-        Passes::Plane => (columns(first, 1.0), Some(across(second, scale))),
+        Passes::Plane => (columns(first, scale), Some(across(second, 1.0))),
     }
 }

@@ -41,51 +41,51 @@ struct Line {
     }
     INLINE long long down(int operand) const { return is_transposed(item, operand) ? item.ld[operand] : 1; }
 
-    // Reads elements `first`, `first + step` and so on.
+    // Reads elements `first`, `first + step` and so on, times the first constant.
     template <int N>
     INLINE void load(T (&x)[N], int first, int step) const {
         const int length = item.m * item.k, top = first * item.k + offset, rows = step * item.k;
         const long long stride = rows * down(1);
-        const Real sign = bool(item.flags & INVERSE) != is_conjugated(item, 1) ? -1 : 1;
+        const Real re = item.constants[0][0], im = bool(item.flags & INVERSE) != is_conjugated(item, 1) ? -re : re;
         if (item.flags & REAL_INPUT) {
             const Real* from = static_cast<const Real*>(item.p[1]) + at(1, top);
-            UNROLL for (int r = 0; r < N; ++r, from += stride) x[r] = {*from, 0};
+            UNROLL for (int r = 0; r < N; ++r, from += stride) x[r] = {*from * re, 0};
         } else if (item.flags & HALF_INPUT) {
             const T* const from = static_cast<const T*>(item.p[1]) + at(1, 0);
             const long long next = down(1);
             UNROLL for (int r = 0; r < N; ++r) {
                 const int i = top + r * rows;
                 const T z = from[min(i, length - i) * next];
-                x[r] = {z.re, i == 0 || 2 * i == length ? 0 : z.im * (2 * i > length ? -sign : sign)};
+                x[r] = {z.re * re, i == 0 || 2 * i == length ? 0 : z.im * (2 * i > length ? -im : im)};
             }
         } else {
             const T* from = static_cast<const T*>(item.p[1]) + at(1, top);
             UNROLL for (int r = 0; r < N; ++r, from += stride) x[r] = *from;
-            UNROLL for (int r = 0; r < N; ++r) x[r].im *= sign;
+            UNROLL for (int r = 0; r < N; ++r) x[r] = {x[r].re * re, x[r].im * im};
         }
     }
 
-    // Writes such elements, times the first constant.
+    // Writes such elements.
     template <int N>
     INLINE void store(const T (&x)[N], int first, int step) const {
         const unsigned flags = item.flags;
         const int length = item.m * item.k, rows = flags & FIRST ? step : step * item.k;
         const int top = flags & FIRST ? offset * item.m + first : first * item.k + offset;
         const long long stride = rows * down(0);
-        const Real re = item.constants[0][0], im = flags & INVERSE ? -re : re;
+        const Real sign = flags & INVERSE ? -1 : 1;
         if (flags & REAL_OUTPUT) {
             Real* to = static_cast<Real*>(item.p[0]) + at(0, top);
-            UNROLL for (int r = 0; r < N; ++r, to += stride) *to = x[r].re * re;
+            UNROLL for (int r = 0; r < N; ++r, to += stride) *to = x[r].re;
             return;
         }
         T* to = static_cast<T*>(item.p[0]) + at(0, top);
         if (flags & HALF_OUTPUT) {
             UNROLL for (int r = 0; r < N; ++r, to += stride) {
                 const int i = top + r * rows;
-                if (2 * i <= length) *to = {x[r].re * re, i == 0 || 2 * i == length ? 0 : x[r].im * im};
+                if (2 * i <= length) *to = {x[r].re, i == 0 || 2 * i == length ? 0 : x[r].im * sign};
             }
         } else {
-            UNROLL for (int r = 0; r < N; ++r, to += stride) *to = {x[r].re * re, x[r].im * im};
+            UNROLL for (int r = 0; r < N; ++r, to += stride) *to = {x[r].re, x[r].im * sign};
         }
     }
 };
