@@ -18,10 +18,14 @@
 //!    The first whose strength is at most [`noise`] fails.
 //! 3. Otherwise the weakest suspect is compared with its S, and then the last pivot with its own, since a
 //!    null vector that has no zeros leaves its noise there. An S that overflows proves nothing.
-//! 4. LU has no small pivot if a null vector shrinks geometrically, but U's inverse grows. So solve
+//! 4. No pivot is small if a null vector shrinks geometrically, but U's inverse grows. So solve
 //!    Uᵀ·w = (uₖₖ·sₖ)ₖ, with the s of [`probe`]. If an element of w reaches [`growth`], take v = w / ‖w‖,
 //!    y = L⁻ᵀ·v and z = U⁻¹·v̄. Then yᵀ·A·z is one, and is compared with its S as a pivot would be. If it
 //!    fails, the last pivot is named.
+//!
+//! Cholesky, whose U is Lᴴ, can often skip step 4. The product of its pivots' strengths is the determinant of A scaled
+//! to a unit diagonal, which is under three times the least eigenvalue. So the step cannot fail unless the pivots
+//! together have lost [`lost_bits`].
 //!
 //! A GPU's routines may subtract the products one at a time, where the CPU's add them up first. A product
 //! below half a unit in the last place is then lost, and in a large matrix that fills in, the losses all
@@ -45,6 +49,12 @@ shared! {
     /// The thresholds of growth, 2¹³ and 2⁴⁰. Singular matrices reach about 1/ε, and random ones a few hundred.
     const GROWTH_F32: f64 = 8192.0;
     const GROWTH_F64: f64 = 1099511627776.0;
+    /// Those for Cholesky, 2⁵ and 2¹⁶, where singular matrices reach about 1/√ε.
+    const CHOLESKY_GROWTH_F32: f64 = 32.0;
+    const CHOLESKY_GROWTH_F64: f64 = 65536.0;
+    /// The thresholds of lost bits. They are 0.69 of the bound, so that a float's bits may stand for its logarithm.
+    const LOST_BITS_F32: f64 = 14.0;
+    const LOST_BITS_F64: f64 = 33.0;
     /// 2¹⁶ over the golden ratio, whose multiples have no period that a matrix is likely to share.
     const PROBE_STEP: u32 = 40503;
     /// The thresholds of a real diagonal, √ε, which leaves room for the cancellation in a Schur complement.
@@ -73,8 +83,17 @@ pub(crate) fn screen(dtype: Dtype) -> f64 {
 
 /// The size from which an element of w calls for an S.
 #[inline]
-pub(crate) fn growth(dtype: Dtype) -> f64 {
-    by_precision(dtype, GROWTH_F32, GROWTH_F64)
+pub(crate) fn growth(dtype: Dtype, cholesky: bool) -> f64 {
+    match cholesky {
+        true => by_precision(dtype, CHOLESKY_GROWTH_F32, CHOLESKY_GROWTH_F64),
+        false => by_precision(dtype, GROWTH_F32, GROWTH_F64),
+    }
+}
+
+/// The bits that Cholesky's pivots must have lost, all together, for the inverse to be looked at.
+#[inline]
+pub(crate) fn lost_bits(dtype: Dtype) -> i32 {
+    by_precision(dtype, LOST_BITS_F32, LOST_BITS_F64) as i32
 }
 
 /// Element `k` of the right-hand side that probes U's inverse. It is between one and two.

@@ -18,6 +18,7 @@ for_every_scalar!(
     small_matrices_whose_pivot_is_noise_are_refused,
     singular_matrices_of_any_order_are_refused,
     markov_generators_are_refused_though_no_pivot_is_small,
+    chains_of_ever_softer_springs_are_refused_unless_held,
     regular_matrices_whose_inverses_grow_are_solved,
     a_batch_refuses_only_its_singular_items,
     regular_matrices_with_small_pivots_are_solved,
@@ -263,6 +264,80 @@ async fn markov_generators_are_refused_though_no_pivot_is_small<T: Scalar>() -> 
                         source(k) != regular,
                         "{device}, n = {n}, item {k}"
                     );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Bᴴ·B, where each row of B says that an unknown is `ratio` times the one before. Its null vector is geometric.
+fn decay<T: Scalar>(n: usize, ratio: f64) -> HostMatrix<T> {
+    let mut a = from_fn(n, n, |_, _| T::ZERO);
+    for i in 1..n {
+        a[(i - 1, i - 1)] += real(ratio * ratio);
+        a[(i, i)] += T::ONE;
+        (a[(i - 1, i)], a[(i, i - 1)]) = (real(-ratio), real(-ratio));
+    }
+    a
+}
+
+/// Whether each matrix is refused: in a batch and, if it is small, in a program.
+async fn cholesky_refusals<T: Scalar>(
+    device: &Device,
+    matrices: &[HostMatrix<T>],
+) -> Result<Vec<Vec<bool>>> {
+    let (count, n) = (matrices.len(), matrices[0].nrows());
+    let a = Batch::from_fn(device, count, n, n, |k, i, j| matrices[k][(i, j)]);
+    let mut factors = vec![BatchLlt::compute(&a, Side::Lower).l()];
+    if n <= 60 {
+        let factor = |a: DeviceMatrix<T>| Llt::compute(&a, Side::Lower).l();
+        let program = Program::compile(device, Arg::<T>::matrix(n, n), factor).await?;
+        factors.push(program.call_batch(&a));
+    }
+    let mut refusals = Vec::new();
+    for factors in factors {
+        let factors = factors.to_host().await?;
+        let is_refused = |k| matches!(failure(factors.get(k)), Some(NotPositiveDefinite { .. }));
+        refusals.push((0..count).map(is_refused).collect());
+    }
+    Ok(refusals)
+}
+
+async fn chains_of_ever_softer_springs_are_refused_unless_held<T: Scalar>() -> Result<()> {
+    let digits = -epsilon::<T>().log10();
+    for device in devices() {
+        for &n in [6].iter().chain(&orders(device)[1..]) {
+            let mut matrices = Vec::new();
+            for decades in [0.8, 1.0, 1.3, 2.1, 3.0].map(|share| share * digits) {
+                let ratio = 10_f64.powf(-decades / n as f64);
+                let springs = (1..n).map(|i| (i - 1, i, 0.7 * ratio.powi(i as i32)));
+                let free = [
+                    laplacian(n, springs),
+                    decay(n, ratio.sqrt()),
+                    decay(n, -ratio.sqrt()),
+                ];
+                matrices.extend(
+                    free.into_iter()
+                        .flat_map(|a: HostMatrix<T>| [a.clone(), grounded(a, 1.0)]),
+                );
+            }
+            let expected = Vec::from_iter((0..matrices.len()).map(|k| k % 2 == 0));
+            for refusals in cholesky_refusals(device, &matrices).await? {
+                assert_eq!(refusals, expected, "{device}, n = {n}, together");
+            }
+            for (k, a) in matrices
+                .iter()
+                .enumerate()
+                .step_by(if n < 200 { 1 } else { 5 })
+            {
+                let shared = upload(device, a);
+                for llt in [
+                    Llt::compute(&shared, Side::Upper),
+                    Llt::compute(upload(device, a), Side::Lower),
+                ] {
+                    let is_refused = matches!(failure(llt.await), Some(NotPositiveDefinite { .. }));
+                    assert_eq!(is_refused, expected[k], "{device}, n = {n}, matrix {k}");
                 }
             }
         }

@@ -2,7 +2,7 @@
 //! [`noise`] states.
 
 use faer::linalg::matmul::dot::inner_prod;
-use faer::{Conj, Mat, MatMut, MatRef, Par, RowRef};
+use faer::{ColRef, Conj, Mat, MatMut, MatRef, Par};
 use smallvec::SmallVec;
 
 use super::reduce::quotient;
@@ -31,13 +31,14 @@ pub(super) fn in_cholesky<T: Element>(l: MatRef<'_, T>, diagonal: &[f64]) -> Opt
         let root = l[(k, k)].re_im().0;
         (k, root * root / element)
     });
+    let determinant: f64 = strengths.clone().map(|(_, strength)| strength).product();
     let suspects = strengths.filter(|&(_, strength)| strength <= noise::screen(T::DTYPE));
-    let n = diagonal.len();
-    settle::<T>(suspects, n, |k| {
-        squares(l.transpose(), &unit_vector(k), false)
-            .into_iter()
-            .sum()
-    })
+    let sensitivity = |v: &[T]| squares(l.transpose(), &conjugate(v), false).iter().sum();
+    let pivot = settle::<T>(suspects, diagonal.len(), |k| sensitivity(&unit_vector(k)));
+    if pivot.is_some() || determinant > 0.5_f64.powi(noise::lost_bits(T::DTYPE)) {
+        return pivot;
+    }
+    is_noise::<T>(sensitivity(&grown_direction(l, true)?)).then(|| l.nrows() - 1)
 }
 
 /// The LU pivot that is zero or noise, if there is one. The factors are finite.
@@ -55,31 +56,54 @@ pub(super) fn in_lu<T: Element>(lu: MatRef<'_, T>) -> Option<usize> {
         (k, own / (own + terms.sum::<f64>()))
     });
     let sensitivity = |v: &[T]| {
-        let conjugate = Vec::from_iter(v.iter().map(|&x| narrow::<T>(widen(x).conj())));
         let pairs = std::iter::zip(
             squares(lu.transpose(), v, true),
-            squares(lu, &conjugate, false),
+            squares(lu, &conjugate(v), false),
         );
         pairs.map(|(l, u)| l.sqrt() * u.sqrt()).sum()
     };
     let pivot = settle::<T>(suspects, lu.nrows(), |k| sensitivity(&unit_vector(k)));
-    pivot.or_else(|| is_noise::<T>(sensitivity(&grown_direction(lu)?)).then(|| lu.nrows() - 1))
+    pivot.or_else(|| {
+        let v = grown_direction(lu.transpose(), false)?;
+        is_noise::<T>(sensitivity(&v)).then(|| lu.nrows() - 1)
+    })
 }
 
-/// The unit vector v along which U's inverse has grown, if it has. No pivot is zero.
-fn grown_direction<T: Element>(lu: MatRef<'_, T>) -> Option<Vec<T>> {
+fn conjugate<T: Element>(v: &[T]) -> Vec<T> {
+    v.iter().map(|&x| narrow(widen(x).conj())).collect()
+}
+
+/// The unit vector v along which the inverse of a lower triangle has grown, if it has. No pivot is zero.
+fn grown_direction<T: Element>(lower: MatRef<'_, T>, cholesky: bool) -> Option<Vec<T>> {
+    let n = lower.nrows();
     // This keeps the products in range.
-    let is_large = lu.nrows() > 0 && magnitude(lu[(0, 0)]) > 1.0;
+    let is_large = n > 0 && magnitude(lower[(0, 0)]) > 1.0;
     let shrink = [1.0, 0.5_f64.powi(32)][usize::from(is_large)];
-    let (mut w, mut largest) = (SmallVec::<[T; 32]>::with_capacity(lu.nrows()), 0.0_f64);
-    for (k, column) in lu.col_iter().enumerate() {
-        let sum = inner_prod(RowRef::from_slice(&w), Conj::No, column.get(..k), Conj::No);
-        w.push(narrow(
-            shrink * noise::probe(k) - quotient(widen(sum), widen(column[k])),
-        ));
-        largest = largest.max(magnitude(w[k]));
+    let (mut w, mut largest) = (SmallVec::<[T; 32]>::from_elem(T::ZERO, n), 0.0_f64);
+    // The elements are read in the order in which they are stored.
+    let by_columns = lower.row_stride() == 1;
+    for k in 0..n {
+        let (found, rest) = w.split_at_mut(k);
+        let sum = match by_columns {
+            true => rest[0],
+            false => inner_prod(
+                lower.get(k, ..k),
+                Conj::No,
+                ColRef::from_slice(found),
+                Conj::No,
+            ),
+        };
+        let own = narrow(shrink * noise::probe(k) - quotient(widen(sum), widen(lower[(k, k)])));
+        (rest[0], largest) = (own, largest.max(magnitude(own)));
+        if let Some(below) = lower
+            .get(k + 1.., k)
+            .try_as_col_major()
+            .filter(|_| by_columns)
+        {
+            (rest[1..].iter_mut().zip(below.as_slice())).for_each(|(sum, &l)| *sum += l * own);
+        }
     }
-    if largest < shrink * noise::growth(T::DTYPE) {
+    if largest < shrink * noise::growth(T::DTYPE, cholesky) {
         return None;
     }
     let norm = w.iter().map(|&x| widen(x).norm_sqr()).sum::<f64>().sqrt();

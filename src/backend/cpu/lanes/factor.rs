@@ -1,7 +1,7 @@
 //! Cholesky, LU and triangular solves on all lanes. None of these steps works in place.
 //!
 //! A lane is done again by the ordinary routine if a pivot is a [suspect](crate::ir::noise), or is so extreme
-//! that its inverse may be out of range, or if U's inverse grows.
+//! that its inverse may be out of range, or if U's inverse may have grown.
 
 use smallvec::SmallVec;
 
@@ -9,7 +9,7 @@ use super::matrix::{Matrix, Operands};
 use super::vector::{Number, Real};
 use crate::Scalar;
 use crate::ir::Solve;
-use crate::ir::noise::{growth, probe, screen};
+use crate::ir::noise::{growth, lost_bits, probe, screen};
 
 /// Counts, in each lane, the tests that have failed there.
 struct Doubts<R>(R);
@@ -44,7 +44,7 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
         if upper { a.adjoint() } else { a },
         step.zero.splat(screen(step.call.dtype)),
     );
-    let mut doubts = Doubts(step.zero);
+    let (mut doubts, mut determinant) = (Doubts(step.zero), step.zero.splat(1.0));
     for j in 0..l.cols {
         let element = a.get(j, j);
         let mut pivot = element.re();
@@ -52,6 +52,7 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
             pivot = pivot - l.get(j, k).square();
         }
         doubts.unless_above(pivot, screen * element.re());
+        determinant = determinant * (pivot / element.re());
         if N::IS_COMPLEX {
             doubts.unless_above(element.re() * screen * screen, element.im().abs());
         }
@@ -65,6 +66,10 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
             }
             l.set(i, j, rest.scale(inverse));
         }
+    }
+    if !step.call.is_lenient() {
+        let least = 0.5_f64.powi(lost_bits(step.call.dtype));
+        doubts.unless_above(determinant, step.zero.splat(least));
     }
     doubts.0.bits()
 }
@@ -82,7 +87,7 @@ pub(super) fn lu<N: Number>(step: &Operands<'_, N>) -> u32 {
     }
     let (mut w, limit) = (
         SmallVec::<[N; 16]>::with_capacity(n),
-        zero.splat(growth(step.call.dtype) / 2.0),
+        zero.splat(growth(step.call.dtype, false) / 2.0),
     );
     for k in 0..n {
         let (mut largest, mut below) = (lu.get(k, k).magnitude(), zero);

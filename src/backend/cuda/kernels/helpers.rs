@@ -1,6 +1,7 @@
 //! The kernels that have one class each.
 
 use super::class::{Class, Family, Kernel, Table, classes, source};
+use super::solvers::GROWTH_ROWS;
 use crate::base::scalar::Dtype;
 use crate::ir::shared;
 
@@ -51,6 +52,8 @@ classes! {
         Balance => Class::new(source!("factor", "balance.cu"), 256)
             .shared_by(|item| item.m.div_ceil(8).into()),
         Review => Class::new(source!("factor", "review.cu"), 512).shared_by(|item| item.k.into()),
+        Growth => Class::new(source!("factor", "growth.cu"), 512)
+            .shared_by(|item| item.m.div_ceil(GROWTH_ROWS).into()),
         Recheck => Class::new(source!("factor", "recheck.cu"), 256)
             .shared_by(|item| item.n.div_ceil(4).into()),
         Estimate => Class::new(source!("factor", "estimate.cu"), 256),

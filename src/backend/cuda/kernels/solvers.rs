@@ -110,6 +110,8 @@ shared! {
 
     /// The bytes that `review.cu`'s workspace has for each row.
     pub(crate) const REVIEW_BYTES: usize = 64;
+    /// The rows for each block of `growth.cu`.
+    pub(crate) const GROWTH_ROWS: u32 = 32;
 }
 
 const ALL: &[Dtype] = &DTYPES;

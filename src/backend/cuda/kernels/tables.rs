@@ -58,8 +58,8 @@ headers! {
     "common": "common.cuh" "power.cuh" "status.cuh";
     "elementwise": "arithmetic.cuh" "combine.cuh" "elementary.cuh" "formula_input.cuh" "formula_kernel.cuh"
         "reduce.cuh";
-    "factor": "determinant.cuh" "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "solve.cuh" "solvers.cuh"
-        "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
+    "factor": "determinant.cuh" "fused.cuh" "llt.cuh" "noise.cuh" "pivots.cuh" "review.cuh" "solve.cuh"
+        "solvers.cuh" "substitution.cuh" "subwarp.cuh" "system.cuh" "tile.cuh";
     "orthogonal": "column_groups.cuh" "eigen.cuh" "elimination.cuh" "householder.cuh" "qr.cuh"
         "reflect.cuh" "svd.cuh";
     "product": "product.cuh";

@@ -11,7 +11,7 @@ struct Notes {
 
 KERNEL run(LAUNCH) {
     auto& [diagonals, terms] = borrow<Notes>();
-    if (threadIdx.x == 0) worst_of_block = SOUND;
+    if (threadIdx.x == 0) worst_of_block = SOUND, lost_of_block = 0;
     const Item& item = block_item(launch);
 
     Tile tile;

@@ -115,5 +115,8 @@ struct Diagonals {
 INLINE void screen_tile(const Diagonals& diagonals, const Item& item, int left, int width) {
     static_assert(SIZE <= THREADS, "a thread for each pivot");
     const int k = threadIdx.x;
-    if (k < width) record(screen_cholesky(real(diagonals.roots[k]), diagonals.elements[k], left + k, item.flags & LENIENT));
+    if (k >= width) return;
+    const Real root = real(diagonals.roots[k]);
+    record(screen_cholesky(root, diagonals.elements[k], left + k, item.flags & LENIENT));
+    atomicAdd(&lost_of_block, lost_bits(root * root, diagonals.elements[k]));
 }

@@ -90,7 +90,7 @@ INLINE void divide_by_diagonal(Tile& tile, const Item& item, int corner, int wid
 }
 
 KERNEL run(LAUNCH) {
-    if (threadIdx.x == 0) worst_of_block = SOUND;
+    if (threadIdx.x == 0) worst_of_block = SOUND, lost_of_block = 0;
     const Item& item = block_item(launch);
     const int m = item.m;
 

@@ -8,7 +8,8 @@
 // Out of line, so that it takes none of the usual path's registers.
 __device__ __noinline__ Finding judge(Factors factors, Finding own) {
     __syncwarp();
-    return settle<SIZE>(factors, true, all_reduce<SIZE>(own, Least{}), space().terms);
+    const Finding worst = all_reduce<SIZE>(own, Least{});
+    return settle<SIZE>(factors, true, worst, space().terms, worst != SOUND);
 }
 
 KERNEL run(LAUNCH) {
@@ -39,7 +40,13 @@ KERNEL run(LAUNCH) {
 
     __syncwarp();
     store_row(row, item, i);
-    Finding found = i < item.m ? screen_cholesky(real(space().square[i][i]), element, i, item.flags & LENIENT) : SOUND;
+    Finding found = SOUND;
+    unsigned lost = 0;
+    if (i < item.m) {
+        const Real root = real(space().square[i][i]);
+        found = screen_cholesky(root, element, i, item.flags & LENIENT), lost = lost_bits(root * root, element);
+    }
+    found = with_lost_bits(found, all_reduce<SIZE>(lost, Sum{}), item.flags & LENIENT);
     if (__any_sync(ALL_LANES, found != SOUND)) found = judge(factors_of(item), found);
     report_subwarp(launch, item, found, true);
     if (__any_sync(ALL_LANES, item.k)) Solver{Sweep::Divide, Sweep::Divide}.run(item, after_factorisation());

@@ -10,6 +10,9 @@
 constexpr Real NOISE = IS_DOUBLE ? NOISE_F64 : NOISE_F32;
 constexpr Real SCREEN = IS_DOUBLE ? SCREEN_F64 : SCREEN_F32;
 constexpr Real GROWTH = IS_DOUBLE ? GROWTH_F64 : GROWTH_F32;
+constexpr Real CHOLESKY_GROWTH = IS_DOUBLE ? CHOLESKY_GROWTH_F64 : CHOLESKY_GROWTH_F32;
+// Lost bits are counted in units of 2⁻¹⁶.
+constexpr unsigned LOST_BITS = unsigned(IS_DOUBLE ? LOST_BITS_F64 : LOST_BITS_F32) << 16;
 
 // What is known against one pivot: a rank in the high word, and its index in the low. The least
 // finding is the worst.
@@ -17,6 +20,8 @@ using Finding = unsigned long long;
 constexpr Finding SOUND = ~0ull;
 // The ranks that settle the matter. A suspect's rank is the bits of its strength, which are above them.
 enum : unsigned { IMAGINARY, OVERFLOWED, UNUSABLE };
+// No Cholesky pivot is a suspect, but together they have lost LOST_BITS.
+constexpr Finding SMALL_DETERMINANT = SOUND - 1;
 
 INLINE Finding finding(unsigned rank, int k) { return Finding(rank) << 32 | unsigned(k); }
 INLINE unsigned rank_of(Finding found) { return found >> 32; }
@@ -34,6 +39,17 @@ INLINE Finding screen_cholesky(Real root, T element, int k, bool lenient) {
     }
     if (!(root > 0 && is_finite(root) && is_finite(element))) return finding(UNUSABLE, k);
     return lenient || root * root > SCREEN * real(element) ? SOUND : suspect(root * root / real(element), k);
+}
+
+// About the bits that a Cholesky pivot has lost from its element of A: at least 0.69 of them, but at most 32.
+INLINE unsigned lost_bits(Real pivot, T element) {
+    const auto logarithm = [](Real x) { return IS_DOUBLE ? __double2hiint(x) >> 4 : __float_as_int(x) >> 7; };
+    return min(max(logarithm(real(element)) - logarithm(pivot), 0), 32 << 16);
+}
+
+// Adds the bits that all pivots have `lost` to the `worst` finding among them.
+INLINE Finding with_lost_bits(Finding worst, unsigned long long lost, bool lenient) {
+    return lost >= LOST_BITS && !lenient ? min(worst, SMALL_DETERMINANT) : worst;
 }
 
 // Whether an element of U, which may be the pivot itself, makes its column's pivot a suspect. A pivot
@@ -134,15 +150,13 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* ter
     return isfinite(noise) && noise >= 1;
 }
 
-// Says whether the inverse of the first n rows and columns of U has grown. If so, `terms` have its direction.
+// The factor that keeps the products of the probe in range.
+INLINE Real probe_scale(const Factors& factors) { return magnitude(factors(0, 0)) > 1 ? 0x1p-32 : 1; }
+
+// Says whether w has grown, whose first n elements `terms` have. If so, they now have its direction.
 template <int N>
-INLINE bool find_growth(const Factors& factors, int n, NoiseTerm* terms) {
+INLINE bool has_grown(const Factors& factors, bool cholesky, int n, NoiseTerm* terms) {
     const int rank = threadIdx.x % N;
-    // This keeps the products in range.
-    const Real shrink = n > 0 && magnitude(factors(0, 0)) > 1 ? 0x1p-32 : 1;
-    _Pragma("unroll 1") for (int k = rank; k < n; k += N) terms[k].x = factors(k, k) * shrink * probe_side(k);
-    const Upper transposed{factors.first + (n - 1) * (factors.ld + 1ll), -factors.ld, -1, false, false};
-    back_substitute<N>(transposed, n, [=](int i) -> T& { return terms[n - 1 - i].x; }, 1, [](int, double) {});
     Real largest = 0;
     double squares = 0;
     _Pragma("unroll 1") for (int k = rank; k < n; k += N) {
@@ -150,21 +164,35 @@ INLINE bool find_growth(const Factors& factors, int n, NoiseTerm* terms) {
     }
     largest = all_reduce<N>(largest, Greatest{}), squares = all_reduce<N>(squares, Sum{});
     const double inverse = rsqrt(squares);
-    _Pragma("unroll 1") for (int k = rank; k < n; k += N) terms[k].begin(real(terms[k].x) * inverse, imag(terms[k].x) * inverse);
-    return largest >= shrink * GROWTH && isfinite(squares);
+    _Pragma("unroll 1") for (int k = rank; k < n; k += N) {
+        terms[k].begin(real(terms[k].x) * inverse, imag(terms[k].x) * (cholesky ? -inverse : inverse));
+    }
+    return n > 0 && largest >= probe_scale(factors) * (cholesky ? CHOLESKY_GROWTH : GROWTH) && isfinite(squares);
+}
+
+// Solves for w with the first n rows and columns of the factors, and says whether it `has_grown`.
+template <int N>
+INLINE bool find_growth(const Factors& factors, bool cholesky, int n, NoiseTerm* terms) {
+    _Pragma("unroll 1") for (int k = threadIdx.x % N; k < n; k += N) {
+        terms[k].x = factors(k, k) * probe_scale(factors) * probe_side(k);
+    }
+    const int down = cholesky ? 1 : factors.ld, across = cholesky ? factors.ld : 1;
+    const Upper reversed{factors.first + (n - 1) * (factors.ld + 1ll), -down, -across, false, false};
+    back_substitute<N>(reversed, n, [=](int i) -> T& { return terms[n - 1 - i].x; }, 1, [](int, double) {});
+    return has_grown<N>(factors, cholesky, n, terms);
 }
 
 // Settles the `worst` finding of the screen, which all N threads agree on. The result is no suspect.
-// LU factors that are `strict` are also examined where U's inverse grows.
+// If it `probes`, it also examines the factors where U's inverse grows.
 template <int N>
-INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, NoiseTerm* terms, bool strict = false) {
-    const bool is_suspect = worst != SOUND && rank_of(worst) > UNUSABLE;
-    Finding verdict = is_suspect ? SOUND : worst;
-    _Pragma("unroll 1") for (int turn = 0; turn < (cholesky ? 2 : 3); ++turn) {
+INLINE Finding settle(const Factors& factors, bool cholesky, Finding worst, NoiseTerm* terms, bool probes) {
+    const bool is_open = rank_of(worst) > UNUSABLE, is_suspect = is_open && worst < SMALL_DETERMINANT;
+    Finding verdict = is_open ? SOUND : worst;
+    _Pragma("unroll 1") for (int turn = 0; turn < 3; ++turn) {
         const int k = turn ? factors.m - 1 : index_of(worst);
-        bool wanted = verdict == SOUND && (turn == 2 ? strict : is_suspect && !(turn && k == index_of(worst)));
-        if (!cholesky && turn == 2) {
-            if (must_enter<N>(wanted)) wanted = find_growth<N>(factors, wanted ? factors.m : 0, terms);
+        bool wanted = verdict == SOUND && (turn == 2 ? probes : is_suspect && !(turn && k == index_of(worst)));
+        if (turn == 2) {
+            if (must_enter<N>(wanted)) wanted = find_growth<N>(factors, cholesky, wanted ? factors.m : 0, terms);
         } else if (wanted) {
             _Pragma("unroll 1") for (int i = threadIdx.x % N; i <= k; i += N) terms[i].begin(i == k, 0);
         }
@@ -193,12 +221,12 @@ INLINE void replace_zero_pivots(const Factors& factors) {
 
 // As `settle`, for finite LU factors, which may be `lenient`.
 template <int N>
-INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, NoiseTerm* terms) {
+INLINE Finding settle_lu(const Factors& factors, Finding worst, bool lenient, NoiseTerm* terms, bool probes = true) {
     const bool replaces = lenient && rank_of(worst) == UNUSABLE;
     if (must_enter<N>(replaces)) {
         replace_zero_pivots<N>({factors.first, factors.ld, replaces ? factors.m : 0});
     }
-    return settle<N>(factors, false, lenient ? SOUND : worst, terms, !lenient);
+    return settle<N>(factors, false, lenient ? SOUND : worst, terms, probes && !lenient);
 }
 
 // The verdict on finite LU factors. Unless a pivot is `suspected`, only U's growth is in doubt.
@@ -231,6 +259,8 @@ INLINE Factors factors_of(const Item& item) { return {operand(item, 0), item.ld[
 // The worst finding of a block's screen. Its kernel sets it to SOUND at the start, and settles it last of
 // all, after any solve: then the rare path competes with nothing for registers.
 __shared__ Finding worst_of_block;
+// The bits that a block's Cholesky pivots have lost. Its kernel sets it to zero at the start.
+__shared__ unsigned lost_of_block;
 
 INLINE void record(Finding found) {
     if (found != SOUND) atomicMin(&worst_of_block, found);
@@ -252,10 +282,10 @@ INLINE void screen_lu(const Item& item, const T* pivots, bool suspected) {
 // barrier has followed the screen. If that has left U's growth alone, it is PROBED here.
 template <int N, bool IS_CHOLESKY, bool PROBED = false>
 INLINE void conclude(const Item& item, NoiseTerm* terms) {
-    Finding verdict = worst_of_block;
+    Finding verdict = IS_CHOLESKY ? with_lost_bits(worst_of_block, lost_of_block, item.flags & LENIENT) : worst_of_block;
     if (verdict == SOUND && !PROBED) return;
     if (IS_CHOLESKY) {
-        verdict = settle<N>(factors_of(item), true, verdict, terms);
+        verdict = settle<N>(factors_of(item), true, verdict, terms, true);
     } else if (rank_of(verdict) != OVERFLOWED) {
         verdict = judge_lu<N>(factors_of(item), item.flags & LENIENT, terms, verdict != SOUND);
     }

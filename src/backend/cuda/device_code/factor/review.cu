@@ -1,33 +1,12 @@
 // Follows a vendor's Cholesky or LU factorisation: judges its pivots, and turns LU's list of row swaps
 // into a permutation.
 //
-// p[0] is the m×m factor, p[1] the vendor's `info`, p[2] the permutation to write, p[3] the swaps,
-// counted from 1, and p[4] a `Workspace`. Up to k blocks of a grid column screen the pivots, and the
-// last of them to finish settles the rest. The vendor overlooks a NaN or takes it for a zero, so this
-// looks for those too.
-#include "noise.cuh"
-
-constexpr int WARPS = THREADS / WARP;
-
-// The workspace, which has REVIEW_BYTES for each row.
-struct Workspace {
-    // The notes, written by the kernel before the factorisation.
-    T* notes;
-    NoiseTerm* terms;
-    // The worst of each block.
-    Finding* findings;
-
-    INLINE explicit Workspace(const Item& item)
-        : notes(operand(item, 4)),
-          terms(reinterpret_cast<NoiseTerm*>(operand<char>(item, 4) + 16ll * item.m)),
-          findings(reinterpret_cast<Finding*>(operand<char>(item, 4) + 48ll * item.m)) {}
-};
-static_assert(sizeof(T) <= 16 && sizeof(NoiseTerm) <= 32 && 48 + sizeof(Finding) <= REVIEW_BYTES, "the parts fit");
+// review.cuh describes the item. Up to k blocks of a grid column screen the pivots, and the last of them to finish
+// settles all but U's growth. The vendor overlooks a NaN or takes it for a zero, so this looks for those too.
+#include "review.cuh"
 
 // The blocks count themselves in the bits of `info` from this one up, which the vendor leaves zero.
 constexpr int ARRIVALS = 20;
-
-INLINE int kind_of(const Item& item) { return item.flags & ~LENIENT; }
 
 // The row that row k was swapped with. After a NaN the list may hold anything.
 INLINE int partner(const Item& item, int k) {
@@ -68,7 +47,7 @@ INLINE Finding screen_lu_column(const Factors& factors, int k, Real scale) {
 }
 
 // One warp screens Cholesky pivot k, with A's diagonal element made again from row k of L.
-INLINE Finding screen_cholesky_row(const Factors& factors, int k, bool lenient) {
+INLINE Finding screen_cholesky_row(const Factors& factors, int k, bool lenient, unsigned long long& lost) {
     // Both are halved if they are large, so that rounding cannot make the sum overflow.
     const Real root = real(factors(k, k)), shrink = root > 1 ? 0.5 : 1;
     Real sum = 0;
@@ -76,15 +55,22 @@ INLINE Finding screen_cholesky_row(const Factors& factors, int k, bool lenient) 
         const T l = factors(k, j) * shrink;
         sum += real(l * conj(l));
     }
-    return screen_cholesky(root * shrink, make(all_reduce<WARP>(sum, Sum{}), 0), k, lenient);
+    const T element = make(all_reduce<WARP>(sum, Sum{}), 0);
+    if (threadIdx.x % WARP == 0) lost += lost_bits(root * shrink * (root * shrink), element);
+    return screen_cholesky(root * shrink, element, k, lenient);
 }
 
-// The worst finding among this block's share of the pivots.
-INLINE Finding screen_share(const Item& item, int blocks) {
+INLINE Screened of_block(Finding worst, unsigned long long lost) {
+    return {all_reduce<THREADS>(worst, Least{}), all_reduce<THREADS>(lost, Sum{})};
+}
+
+// Screens this block's share of the pivots.
+INLINE Screened screen_share(const Item& item, int blocks) {
     const Factors factors = factors_of(item);
     const T* const notes = Workspace(item).notes;
     const bool lenient = item.flags & LENIENT;
     Finding worst = SOUND;
+    unsigned long long lost = 0;
     if (kind_of(item) == Review::LltWithDiagonal) {
         // Each pivot is a trip to memory, so several are fetched at once.
         constexpr int DEPTH = 4;
@@ -93,29 +79,36 @@ INLINE Finding screen_share(const Item& item, int blocks) {
             Real roots[DEPTH];
             const auto index = [&](int d) { return min(first + d * THREADS, item.m - 1); };
             UNROLL for (int d = 0; d < DEPTH; ++d) roots[d] = real(factors(index(d), index(d))), elements[d] = notes[index(d)];
-            UNROLL for (int d = 0; d < DEPTH; ++d) worst = min(worst, screen_cholesky(roots[d], elements[d], index(d), lenient));
+            UNROLL for (int d = 0; d < DEPTH; ++d) {
+                worst = min(worst, screen_cholesky(roots[d], elements[d], index(d), lenient));
+                if (first + d * THREADS < item.m) lost += lost_bits(roots[d] * roots[d], elements[d]);
+            }
         }
     } else {
         for (int k = blockIdx.y * WARPS + warp_index(); k < item.m; k += blocks * WARPS) {
-            worst = min(worst, kind_of(item) == Review::Llt ? screen_cholesky_row(factors, k, lenient)
+            worst = min(worst, kind_of(item) == Review::Llt ? screen_cholesky_row(factors, k, lenient, lost)
                                                     : screen_lu_column(factors, k, real(notes[k])));
         }
     }
-    return all_reduce<THREADS>(worst, Least{});
+    return of_block(worst, lost);
 }
 
-// Whether this is the last block to get here. If so, `worst` becomes the worst of them all.
-INLINE bool arrive(const Item& item, int blocks, Finding& worst) {
+// Whether this is the last block to get here. If so, `screened` becomes what they all have found.
+INLINE bool arrive(const Item& item, int blocks, Screened& screened) {
     if (blocks == 1) return true;
-    Finding* const findings = Workspace(item).findings;
-    if (threadIdx.x == 0) findings[blockIdx.y] = worst;
+    Screened* const shares = Workspace(item).shares;
+    if (threadIdx.x == 0) shares[blockIdx.y] = screened;
     __threadfence();
     __syncthreads();
     const bool last = threadIdx.x == 0 && atomicAdd(operand<int>(item, 1), 1 << ARRIVALS) >> ARRIVALS == blocks - 1;
     if (!__syncthreads_or(last)) return false;
     __threadfence();
-    for (int block = threadIdx.x; block < blocks; block += THREADS) worst = min(worst, findings[block]);
-    worst = all_reduce<THREADS>(worst, Least{});
+    Finding worst = SOUND;
+    unsigned long long lost = 0;
+    for (int block = threadIdx.x; block < blocks; block += THREADS) {
+        worst = min(worst, shares[block].worst), lost += shares[block].lost;
+    }
+    screened = of_block(worst, lost);
     return true;
 }
 
@@ -123,23 +116,26 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
     const Item& item = block_item(launch);
     const int m = item.m, blocks = min(int(gridDim.y), item.k);
     if (blockIdx.y >= blocks) return;
-    const bool cholesky = kind_of(item) < int(Review::Lu32), lenient = item.flags & LENIENT;
+    const bool cholesky = is_cholesky(item), lenient = item.flags & LENIENT;
     if (!cholesky) write_permutation(item, blocks);
-    Finding worst = screen_share(item, blocks);
-    if (!arrive(item, blocks, worst)) return;
+    Screened screened = screen_share(item, blocks);
+    if (!arrive(item, blocks, screened)) return;
 
+    Finding worst = with_lost_bits(screened.worst, screened.lost, lenient);
+    const bool may_have_grown = !lenient && (!cholesky || worst != SOUND);
+    NoiseTerm* const terms = Workspace(item).terms;
     const Factors factors = factors_of(item);
     // The pivot at which the vendor stopped, or which it found to be zero.
     const int stop = (*operand<int>(item, 1) & ((1 << ARRIVALS) - 1)) - 1;
     const bool stopped = stop >= 0 && stop < m;
     if (cholesky) {
         if (stopped) worst = min(worst, finding(UNUSABLE, stop));
-        worst = settle<THREADS>(factors, true, worst, Workspace(item).terms);
+        worst = settle<THREADS>(factors, true, worst, terms, false);
     } else if (__syncthreads_or(threadIdx.x == 0 && item.report->not_finite)) {
         // Beside a zero pivot, the vendor may leave no trace of a NaN.
         if (rank_of(worst) != OVERFLOWED) worst = finding(OVERFLOWED, max(stop, 0));
     } else if (rank_of(worst) != OVERFLOWED) {
-        worst = settle_lu<THREADS>(factors, worst, lenient, Workspace(item).terms);
+        worst = settle_lu<THREADS>(factors, worst, lenient, terms, false);
     } else if (stopped && stop <= index_of(worst) && !lenient && is_zero(factors(stop, stop))) {
         // What is not finite came of dividing by that zero.
         worst = finding(UNUSABLE, stop);
@@ -150,5 +146,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(LAUNCH) {
         swaps = all_reduce<THREADS>(swaps, Sum{});
         if (threadIdx.x == 0) operand<int>(item, 2)[m] = worst == SOUND ? swaps & 1 : NO_SIGN;
     }
-    if (threadIdx.x == 0) report_verdict(item, worst, cholesky);
+    // All threads have now read `info`, and are done with the terms.
+    __syncthreads();
+    const bool probes = may_have_grown && worst == SOUND;
+    for (int k = threadIdx.x; probes && k < m; k += THREADS) terms[k].x = make(__int_as_float(0x7fc00000), __int_as_float(0x7fc00000));
+    if (threadIdx.x == 0) *next_row(item) = probes ? 0 : m, report_verdict(item, worst, cholesky);
 }

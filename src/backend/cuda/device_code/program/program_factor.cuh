@@ -27,7 +27,7 @@ struct Terms {
 template <int N>
 __device__ __noinline__ unsigned judge_cholesky(T* l, int ld, Finding worst) {
     Terms<N> terms;
-    return status_of(settle<1>({l, ld, N}, true, worst, terms.get()), true);
+    return status_of(settle<1>({l, ld, N}, true, worst, terms.get(), true), true);
 }
 
 template <int N>
@@ -64,16 +64,19 @@ struct Cholesky {
     template <class A>
     INLINE Cholesky(A a, bool lenient) {
         bool passes = true;
+        unsigned lost = 0;
         UNROLL for (int j = 0; j < N; ++j) {
             UNROLL for (int i = j; i < N; ++i) {
                 T rest = a(i, j);
                 UNROLL for (int k = 0; k < j; ++k) rest = minus_product(rest, l[i][k], conj(l[j][k]));
                 if (i == j) inverses[j] = rsqrt(real(rest)), passes &= is_plain(real(rest), a(j, j));
+                if (i == j && j > 0) lost += lost_bits(real(rest), a(j, j));
                 l[i][j] = i == j ? rest : rest * inverses[j];
             }
         }
-        if (passes) return;
-        Finding worst = SOUND;
+        // Two pivots that are no suspects lose too little to hide a singular matrix.
+        Finding worst = N > 3 ? with_lost_bits(SOUND, lost, lenient) : SOUND;
+        if (passes && worst == SOUND) return;
         // A lenient factorization has no suspects to examine, and may be expected to fail.
         if (lenient) {
             UNROLL for (int j = 0; j < N; ++j) worst = min(worst, screen_cholesky(real((*this)(j, j)), a(j, j), j, true));
@@ -125,6 +128,7 @@ template <class L, class A>
 INLINE unsigned cholesky(L l, A a, bool lenient) {
     constexpr int N = L::M, ROWS = (N + G - 1) / G;
     Finding worst = SOUND;
+    unsigned lost = 0;
     _Pragma("unroll 1") for (int j = 0; j < N; ++j) {
         const T element = a(j, j);
         T rest[ROWS], pivot = element;
@@ -141,6 +145,7 @@ INLINE unsigned cholesky(L l, A a, bool lenient) {
         }
         const Real inverse = rsqrt(real(pivot)), root = root_of(real(pivot), inverse);
         if (!is_plain(real(pivot), element)) worst = min(worst, screen_cholesky(root, element, j, lenient));
+        lost += lost_bits(real(pivot), element);
         UNROLL for (int r = 0; r < ROWS; ++r) {
             if (rows[r] > j) l.set(rows[r], j, rest[r] * inverse);
         }
@@ -148,6 +153,7 @@ INLINE unsigned cholesky(L l, A a, bool lenient) {
         // No later column reads it.
         if (rank() == 0) l.set(j, j, make(root, 0));
     }
+    worst = with_lost_bits(worst, lost, lenient);
     return rank() == 0 && worst != SOUND ? judge_cholesky<N>(l.first, L::LD, worst) : 0;
 }
 
