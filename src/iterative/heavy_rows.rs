@@ -2,7 +2,7 @@
 //!
 //! Heavy rows that [cancel](super::balance) add up to a light equation that no residual shows. Heavy rows that are
 //! merely in other units hide nothing, though their rounding looks the same. Where the sizes cannot tell the two apart,
-//! a *trial* does: a solve of the same matrix, for a right-hand side of our own.
+//! a *trial* does: solves of the same matrix, for right-hand sides of our own.
 
 use super::balance::Balance;
 use super::cycle::End;
@@ -13,7 +13,7 @@ use super::rule::{Candidate, Rule};
 use super::scales::{EVEN, Sizes};
 use super::solution::StopReason;
 use super::system::{Checked, System};
-use super::vectors::{at_least, weighed};
+use super::vectors::{at_least, reciprocals, weighed};
 use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, ErrorKind, Result, Scalar};
 
@@ -137,37 +137,45 @@ async fn largest_residual<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) ->
         .await
 }
 
-/// Estimates the norm of the inverse of the matrix with its rows scaled to one size, by a trial. Rows in other units
-/// leave that small. Rows that cancel make it huge, or else keep the trial from its solution, which gives infinity.
-async fn inverse_norm<T: Scalar>(system: &System<T>) -> Result<f64> {
-    let (ranks, b) = (&system.ranks, &system.b);
+/// Solves for a b that has these `shares` of the rows' sizes. Gives nothing unless it finds the solution.
+async fn solve_for<T: Scalar>(
+    system: &System<T>,
+    shares: DeviceMatrix<T>,
+) -> Result<Option<DeviceMatrix<T>>> {
     let rows = system.scales.rows.as_ref().expect("the rows are uneven");
-    let random =
-        |seed, weight| ranks.random::<T>(b.device(), b.nrows(), seed) * narrow::<T>(weight);
-    // With one sign, the shares of the rows that cancel cannot do so too.
-    let mut shares = (random(0, 0.25) + random(1, 0.125)).into_inner();
-    shares.add_scalar(narrow::<T>(0.5));
     let side = shares.cwise_mul(&rows.values).into_inner();
     let mut driver = Driver::new(system.with_side(side), Rule::new::<T>(None)).await?;
     let x = match driver.run(None).await {
         // The user's own b may be in range where this one is not.
-        Err(error) if error.kind() == ErrorKind::NotFinite => return Ok(f64::INFINITY),
+        Err(error) if error.kind() == ErrorKind::NotFinite => return Ok(None),
         found => found?.0.checked.x,
     };
-    let (largest, left) = (
-        ranks.max_abs(&x).await?,
-        largest_residual(&driver.system, &x).await?,
-    );
-    let is_solved = left <= LEFT + MARGIN * T::DTYPE.epsilon() * largest;
-    Ok(if is_solved {
-        2.0 * largest
-    } else {
-        f64::INFINITY
-    })
+    let rounding = MARGIN * T::DTYPE.epsilon() * system.ranks.max_abs(&x).await?;
+    Ok((largest_residual(&driver.system, &x).await? <= LEFT + rounding).then_some(x))
 }
 
-/// A bound on the error in `x`, as a share of its largest element, given the [`inverse_norm`].
-async fn error_bound<T: Scalar>(
+/// Estimates the norm of the inverse of the matrix with its rows scaled to one size, by a trial. Rows in other units
+/// leave that small. Rows that cancel make it huge, or else keep the trial from its solution, which gives infinity.
+async fn inverse_norm<T: Scalar>(system: &System<T>) -> Result<f64> {
+    let (ranks, b) = (&system.ranks, &system.b);
+    let mut shares = (ranks.random::<T>(b.device(), b.nrows(), 0) * narrow::<T>(0.25)).into_inner();
+    shares.add_scalar(narrow::<T>(0.625));
+    let Some(first) = solve_for(system, shares).await? else {
+        return Ok(f64::INFINITY);
+    };
+    // The shares of rows that cancel may do so too. The signs of their unknowns do not.
+    let signs = first.cwise_mul(reciprocals(&first)).into_inner();
+    let Some(second) = solve_for(system, signs).await? else {
+        return Ok(f64::INFINITY);
+    };
+    Ok(ranks
+        .max_abs(&first)
+        .await?
+        .max(ranks.max_abs(&second).await?))
+}
+
+/// Estimates the greatest error in `x`, as a share of its largest element, given the [`inverse_norm`].
+async fn estimated_error<T: Scalar>(
     system: &System<T>,
     x: &DeviceMatrix<T>,
     inverse: f64,
@@ -178,7 +186,7 @@ async fn error_bound<T: Scalar>(
 
 /// Whether a trial shows that the residual of `x` hides nothing.
 async fn is_right<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) -> Result<bool> {
-    Ok(error_bound(system, x, inverse_norm(system).await?).await? <= FOUND)
+    Ok(estimated_error(system, x, inverse_norm(system).await?).await? <= FOUND)
 }
 
 /// Solves again, by the scaled residual alone. Where b lies in light rows, the rounding of the heavy ones may be all
@@ -204,7 +212,7 @@ async fn solve_as_if_even<T: Scalar>(
     let (found, stop) = driver.run(Some(outcome.found.checked.x.clone())).await?;
     driver.system.b_norms = Some([norm, scaled]);
     let is_solved = stop == StopReason::RoundingLimit || found.checked.scaled <= rule.tolerance;
-    if is_solved && error_bound(&driver.system, &found.checked.x, inverse).await? <= FOUND {
+    if is_solved && estimated_error(&driver.system, &found.checked.x, inverse).await? <= FOUND {
         (outcome.found, outcome.stop) = (
             driver.check(found.checked.x).await?,
             StopReason::RoundingLimit,

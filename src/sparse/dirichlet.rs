@@ -104,10 +104,12 @@ impl<T: Scalar> Dirichlet<T> {
                 Self::mask(&own.free),
                 Self::mask(&own.fixed).cwise_mul(a.padded_diagonal()),
             );
-            let a = a.on(&a.structure.with_diagonal().await?);
-            let mut cleared = a.rescaled([Some(&free), Some(&free), Some(&diagonal)]);
-            cleared.cleared_by = Arc::downgrade(&own.fixed.structure);
-            cleared.into_op().await
+            let wide = a.on(&a.structure.with_diagonal().await?);
+            let mut cleared = wide.rescaled([Some(&free), Some(&free), Some(&diagonal)]);
+            cleared
+                .cleared_by
+                .push(Arc::downgrade(&own.fixed.structure));
+            cleared.computed_from([&a]).into_op().await
         })
     }
 
@@ -128,7 +130,8 @@ impl<T: Scalar> Dirichlet<T> {
         let (_site, a) = (crate::base::call_site::hold(), a.into());
         let (b, values): (DeviceMatrix<T>, DeviceMatrix<T>) = (b.into(), values.into());
         let (count, (rows, cols)) = (self.fixed.ncols(), values.shape());
-        let fault = if a.cleared_by.as_ptr() == Arc::as_ptr(&self.fixed.structure) {
+        let own = Arc::as_ptr(&self.fixed.structure);
+        let fault = if a.cleared_by.iter().any(|mark| mark.as_ptr() == own) {
             Some(Error::invalid(
                 "`Dirichlet::rhs` needs the original matrix, not one that `matrix` has cleared or that was computed from such a one",
             ))

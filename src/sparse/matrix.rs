@@ -51,8 +51,8 @@ pub struct SparseMatrix<T: Scalar> {
     values: DeviceMatrix<T>,
     /// Those of the transpose, once it has been asked for.
     transposed: Arc<Kept<DeviceMatrix<T>>>,
-    /// What identifies the [`Dirichlet`](crate::Dirichlet) whose `matrix` gave this one, if any did.
-    pub(super) cleared_by: Weak<Structure>,
+    /// What identifies each [`Dirichlet`](crate::Dirichlet) that has cleared this matrix, or one it was computed from.
+    pub(super) cleared_by: Vec<Weak<Structure>>,
 }
 
 impl<T: Scalar> SparseMatrix<T> {
@@ -62,15 +62,16 @@ impl<T: Scalar> SparseMatrix<T> {
             structure,
             values,
             transposed,
-            cleared_by: Weak::new(),
+            cleared_by: Vec::new(),
         }
     }
 
     /// This matrix, which lacks the entries that a `Dirichlet` has cleared in any of its `sources`.
     pub(super) fn computed_from<const N: usize>(mut self, sources: [&Self; N]) -> Self {
-        let mut marks = sources.iter().map(|source| &source.cleared_by);
-        if let Some(mark) = marks.find(|mark| mark.strong_count() > 0) {
-            self.cleared_by = mark.clone();
+        for mark in sources.iter().flat_map(|source| &source.cleared_by) {
+            if mark.strong_count() > 0 && !self.cleared_by.iter().any(|own| own.ptr_eq(mark)) {
+                self.cleared_by.push(mark.clone());
+            }
         }
         self
     }

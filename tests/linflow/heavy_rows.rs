@@ -247,6 +247,40 @@ async fn a_stiff_part_does_not_pass_for_rounding() -> Result<()> {
     Ok(())
 }
 
+/// The shares that a trial first gives the two rows of this tie are nearly equal.
+#[tokio::test]
+async fn a_tie_of_opposite_signs_does_not_pass_for_rounding() -> Result<()> {
+    for (n, tie) in [(85, 77), (108, 100)] {
+        let (mut entries, _) = chain(n);
+        let block = [
+            (0, 0, 1e5),
+            (1, 1, 1e5),
+            (0, 1, 1e5 + 2.0),
+            (1, 0, 1e5 + 2.0),
+        ];
+        entries.extend(block.map(|(i, j, value)| (tie + i, tie + j, value)));
+        // A unit load just before the tie stretches the springs on either side evenly.
+        let (before, after) = (tie as f64, (n - tie) as f64);
+        let peak = before * after / (before + after);
+        let x = Vec::from_iter((0..n).map(|i| match i as f64 {
+            place if i < tie => peak * (place + 1.0) / before,
+            _ if i == tie => peak * (after - 1.0) / after,
+            place => -peak * (n as f64 - place) / after,
+        }));
+        let b = Vec::from_iter((0..n).map(|i| f64::from(i + 1 == tie)));
+        let system = System::<f32>::new(n, &entries, &b);
+        for device in devices() {
+            let a = SparseMatrix::from_host(device, system.a.clone());
+            let cg = Iterative::compute(Method::Cg, &a, Preconditioner::Jacobi);
+            match cg.solve(upload(device, &system.b)).await {
+                Ok(found) => assert!(error(&found, &x, |_| peak).await? < 0.02, "{device}, {n}"),
+                Err(error) => assert!(error.solution::<f32>().is_some(), "{device}, {n}: {error}"),
+            }
+        }
+    }
+    Ok(())
+}
+
 /// An incomplete factorization spreads the residual through the layer, away from the light unknowns beside it.
 async fn a_stiff_layer_floats_between_penalties<T: Scalar>() -> Result<()> {
     const SIDE: usize = 12;

@@ -132,6 +132,7 @@ async fn fixed_unknowns_take_their_values<T: Scalar>() -> Result<()> {
             (-&cleared).await?,
             (&a + &cleared).await?,
             (&cleared * &a).await?,
+            Dirichlet::new(device, 20, &[1])?.matrix(&cleared).await?,
         ] {
             assert_eq!(
                 failure(dirichlet.rhs(derived, &b, &values).await),

@@ -67,9 +67,31 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
             l.set(i, j, rest.scale(inverse));
         }
     }
-    if !step.call.is_lenient() {
-        let least = 0.5_f64.powi(lost_bits(step.call.dtype));
-        doubts.unless_above(determinant, step.zero.splat(least));
+    let (least, mut small) = (0.5_f64.powi(lost_bits(step.call.dtype)), Doubts(step.zero));
+    small.unless_above(determinant, step.zero.splat(least));
+    match small.0.bits() {
+        lanes if lanes == 0 || step.call.is_lenient() => doubts.0.bits(),
+        lanes => doubts.0.bits() | (lanes & grown_lanes(step)),
+    }
+}
+
+/// The lanes in which the inverse of a Cholesky factor may have grown.
+#[inline(always)]
+fn grown_lanes<N: Number>(step: &Operands<'_, N>) -> u32 {
+    let (l, zero) = (step.matrix(0), step.zero);
+    let (limit, mut doubts) = (
+        zero.splat(growth(step.call.dtype, true) / 2.0),
+        Doubts(zero),
+    );
+    let mut w = SmallVec::<[N; 16]>::with_capacity(l.rows);
+    for i in 0..l.rows {
+        let mut rest = N::real(zero);
+        for (k, &weight) in w.iter().enumerate() {
+            rest = rest.sub_product(weight, l.get(i, k));
+        }
+        let inverse = N::real(zero.splat(1.0) / l.get(i, i).re());
+        w.push(N::real(zero.splat(probe(i))).add_product(rest, inverse));
+        doubts.unless_above(limit, w[i].magnitude());
     }
     doubts.0.bits()
 }

@@ -163,7 +163,7 @@ pub(super) fn scratch_bytes(call: &Call, is_shared: bool) -> usize {
             out.rows as usize * (size.max(8) + 16) + 8
         }
         // The row that probes U's growth.
-        Opcode::Lu if is_shared => out.rows as usize * size,
+        Opcode::Llt { .. } | Opcode::Lu if is_shared => out.rows as usize * size,
         // A `ScaledDivisor` for each row.
         Opcode::Solve(_) | Opcode::Triangular { .. } if is_shared => out.rows as usize * 3 * size,
         Opcode::Qr(_) => {

@@ -123,6 +123,24 @@ struct Cholesky {
     }
 };
 
+// Whether w may reach the threshold of growth for a Cholesky factor. A barrier precedes its reads of `l`.
+template <class L>
+INLINE bool may_have_grown(L l) {
+    constexpr int N = L::M;
+    T local[G == 1 ? N : 1];
+    T* const rests = G == 1 ? local : reinterpret_cast<T*>(ITEM_MEMORY);
+    for (int i = rank(); i < N; i += G) rests[i] = zero();
+    barrier();
+    bool grows = false;
+    _Pragma("unroll 1") for (int k = 0; k < N; ++k) {
+        const T w = probe_side(k) + rests[k] / real(l(k, k));
+        grows |= !(magnitude(w) < CHOLESKY_GROWTH / 2);
+        for (int i = k + 1 + rank(); i < N; i += G) rests[i] = minus_product(rests[i], l(i, k), w);
+        barrier();
+    }
+    return grows;
+}
+
 // Factors the lower triangle of `a`, which may be `l`, a column at a time. Every thread finds each pivot itself.
 template <class L, class A>
 INLINE unsigned cholesky(L l, A a, bool lenient) {
@@ -154,6 +172,8 @@ INLINE unsigned cholesky(L l, A a, bool lenient) {
         if (rank() == 0) l.set(j, j, make(root, 0));
     }
     worst = with_lost_bits(worst, lost, lenient);
+    // Many regular matrices have a small determinant, so all threads take the first look.
+    if (!lenient && any(worst == SMALL_DETERMINANT) && !may_have_grown(l) && worst == SMALL_DETERMINANT) worst = SOUND;
     return rank() == 0 && worst != SOUND ? judge_cholesky<N>(l.first, L::LD, worst) : 0;
 }
 
