@@ -17,8 +17,6 @@ use super::vectors::{at_least, reciprocals, weighed};
 use crate::base::scalar::narrow;
 use crate::{DeviceMatrix, ErrorKind, Result, Scalar};
 
-/// The greatest error that a trial lets pass, as a share of x's largest element.
-const FOUND: f64 = 1e-2;
 /// The greatest share of a row's size that a trial may leave in its residual, besides rounding.
 const LEFT: f64 = 1e-3;
 
@@ -50,7 +48,8 @@ pub(super) async fn review<T: Scalar>(
             let is_balanced = balance(driver, &mut outcome.found).await?;
             // Rounding may keep rows out of balance that hide nothing.
             let x = &outcome.found.checked.x;
-            outcome.is_hidden = !(is_balanced || is_noisy && is_right(&driver.system, x).await?);
+            outcome.is_hidden =
+                !(is_balanced || is_noisy && is_right(&driver.system, rule, x).await?);
         }
         // BiCGSTAB may break down on its way to a residual that is out of reach.
         stop @ (StopReason::Stagnated | StopReason::Breakdown)
@@ -64,7 +63,8 @@ pub(super) async fn review<T: Scalar>(
         StopReason::RoundingLimit if system.method == Method::Lsqr => {
             let Checked { x, residual, .. } = &outcome.found.checked;
             let noise = Rounding::of(&mut driver.system, x).await?.noise;
-            outcome.is_hidden = *residual > MARGIN * noise && !is_right(&driver.system, x).await?;
+            outcome.is_hidden =
+                *residual > MARGIN * noise && !is_right(&driver.system, rule, x).await?;
         }
         _ => {}
     }
@@ -185,8 +185,8 @@ async fn estimated_error<T: Scalar>(
 }
 
 /// Whether a trial shows that the residual of `x` hides nothing.
-async fn is_right<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) -> Result<bool> {
-    Ok(estimated_error(system, x, inverse_norm(system).await?).await? <= FOUND)
+async fn is_right<T: Scalar>(system: &System<T>, rule: Rule, x: &DeviceMatrix<T>) -> Result<bool> {
+    Ok(estimated_error(system, x, inverse_norm(system).await?).await? <= rule.small)
 }
 
 /// Solves again, by the scaled residual alone. Where b lies in light rows, the rounding of the heavy ones may be all
@@ -212,7 +212,8 @@ async fn solve_as_if_even<T: Scalar>(
     let (found, stop) = driver.run(Some(outcome.found.checked.x.clone())).await?;
     driver.system.b_norms = Some([norm, scaled]);
     let is_solved = stop == StopReason::RoundingLimit || found.checked.scaled <= rule.tolerance;
-    if is_solved && estimated_error(&driver.system, &found.checked.x, inverse).await? <= FOUND {
+    if is_solved && estimated_error(&driver.system, &found.checked.x, inverse).await? <= rule.small
+    {
         (outcome.found, outcome.stop) = (
             driver.check(found.checked.x).await?,
             StopReason::RoundingLimit,
