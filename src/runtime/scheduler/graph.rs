@@ -71,10 +71,11 @@ pub(super) struct Graph {
     from_jobs: usize,
     /// The places in program order of the unfinished commands that [keep](Record::kept) a value.
     keepers: BTreeSet<u64>,
-    /// The bytes that those of them which are issued allocate.
+    /// The bytes that those of them which are issued allocate, and those in `let_go`.
     pub kept_bytes: usize,
-    /// Whether a command that kept a value has retired since the scheduler last took the releases of handles.
-    pub has_let_go: bool,
+    /// The bytes of any that have retired since the scheduler last took the releases of handles. The handles that they
+    /// kept are gone, but their buffers do not yet count as temporaries.
+    let_go: Option<usize>,
     /// The commands whose predecessors have all been issued, oldest first.
     pub ready: VecDeque<u32>,
 }
@@ -248,6 +249,18 @@ impl Graph {
         self.keepers.first().is_some_and(|&first| first < order)
     }
 
+    /// Whether a command that kept a value has retired since the scheduler last took the releases of handles.
+    pub fn has_let_go(&self) -> bool {
+        self.let_go.is_some()
+    }
+
+    /// Notes that the scheduler is about to take those releases.
+    pub fn forget_let_go(&mut self) {
+        self.kept_bytes = self
+            .kept_bytes
+            .wrapping_sub(self.let_go.take().unwrap_or(0));
+    }
+
     /// Sets `id` aside until it is [released](Self::release).
     pub fn hold(&mut self, id: u32) {
         *self.stage(id) = Stage::Held;
@@ -323,8 +336,7 @@ impl Graph {
             self.records.remove(id as usize),
         );
         if !self.keepers.is_empty() && self.keepers.remove(&node.order) {
-            self.kept_bytes = self.kept_bytes.wrapping_sub(record.output_bytes);
-            self.has_let_go = true;
+            self.let_go = Some(self.let_go.unwrap_or(0).wrapping_add(record.output_bytes));
         }
         self.from_jobs -= usize::from(record.is_from_job);
         self.done += u64::from(record.weight);

@@ -111,7 +111,7 @@ impl Scheduler {
     /// done once for a burst, since each look takes a cache line from the callers. Returns whether the
     /// device is still open.
     fn take_releases(&mut self) -> bool {
-        self.placement.graph.has_let_go = false;
+        self.placement.graph.forget_let_go();
         let take = |queue: &mut SubmissionQueue| mem::swap(&mut queue.pending, &mut self.inbox);
         let open =
             (self.shared.released).take_with(&mut self.released, &self.shared.submissions, take);

@@ -156,7 +156,7 @@ impl RunAhead {
         if bytes > free {
             // It fails at once, unless handles that only commands keep are about to go.
             let is_kept = graph.has_older_keeper(order) && !self.excuses(id, graph);
-            return bytes <= self.capacity && (is_kept || graph.has_let_go);
+            return bytes <= self.capacity && (is_kept || graph.has_let_go());
         }
         let ahead = temporary + self.promised + bytes;
         let is_tight = ahead > free || (ahead > free / 4 && bytes > self.capacity / 256);
