@@ -155,7 +155,7 @@ impl<'a> Allocator<'a> {
         if matches!(record.returns, Returns::Value | Returns::Address) {
             work.values.push(position);
         }
-        if record.call.opcode == Opcode::Nop {
+        if matches!(record.call.opcode, Opcode::Nop) {
             return Ok(());
         }
         let target = (record.download_bytes())

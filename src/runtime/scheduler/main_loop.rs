@@ -68,11 +68,18 @@ impl Scheduler {
     /// Waits for news, and admits commands for as long as they keep coming, so that they can be grouped.
     fn collect_burst(&mut self) {
         let longest = self.placement.run_ahead.is_holding().then_some(TICK);
-        self.shared.submissions.wait_for(longest);
+        let mut has_slept = self.shared.submissions.wait_for(longest);
         let start = Instant::now();
         let (mut taken, mut count, mut pauses) = (start, 0, None);
         loop {
             (self.shared.submissions).take(|queue| mem::swap(&mut queue.pending, &mut self.inbox));
+            if mem::take(&mut has_slept)
+                && !self.inbox.parts.is_empty()
+                && policy::has_spare_cores()
+            {
+                // The reactor is likely asleep too, and can wake while the burst is collected.
+                self.shared.launched.notify();
+            }
             let seen = spin_permit::pauses();
             let new = self.admit() + self.newly_joined();
             count += new;
