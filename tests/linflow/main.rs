@@ -48,6 +48,7 @@ mod reference_systems;
 mod refusals;
 mod shapes;
 mod singular;
+mod small_runs;
 mod solve_example;
 mod sparse;
 mod sparse_direct;

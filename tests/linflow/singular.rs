@@ -94,7 +94,7 @@ fn network<T: Scalar>(n: usize, rng: &mut Rng) -> HostMatrix<T> {
 }
 
 /// `a` with a spring from its first node to the ground, which makes it regular.
-fn grounded<T: Scalar>(mut a: HostMatrix<T>, stiffness: f64) -> HostMatrix<T> {
+pub fn grounded<T: Scalar>(mut a: HostMatrix<T>, stiffness: f64) -> HostMatrix<T> {
     a[(0, 0)] += real(stiffness);
     a
 }
@@ -272,7 +272,7 @@ async fn markov_generators_are_refused_though_no_pivot_is_small<T: Scalar>() -> 
 }
 
 /// Bᴴ·B, where each row of B says that an unknown is `ratio` times the one before. Its null vector is geometric.
-fn decay<T: Scalar>(n: usize, ratio: f64) -> HostMatrix<T> {
+pub fn decay<T: Scalar>(n: usize, ratio: f64) -> HostMatrix<T> {
     let mut a = from_fn(n, n, |_, _| T::ZERO);
     for i in 1..n {
         a[(i - 1, i - 1)] += real(ratio * ratio);

@@ -7,4 +7,4 @@ mod incomplete;
 mod methods;
 mod multigrid;
 mod patterns;
-mod problems;
+pub mod problems;
