@@ -169,6 +169,11 @@ impl RunAhead {
         if (is_tight || outruns) && self.oldest(graph) < order {
             return true;
         }
+        // A resize's copy may wait for a command that is not active, such as one at a gate.
+        let copy_waits = || (graph.successors(id)).any(|next| graph.follows_older(next, order));
+        if (is_tight || outruns) && graph[id].kept.is_some() && copy_waits() {
+            return !self.excuses(id, graph);
+        }
         // Temporaries like its result are piling up, and what will use that may not have arrived yet.
         let piles_up = temporary > self.budget && bytes >= buffers.mean_temporary() / 16;
         (piles_up && order >= self.aged)

@@ -32,6 +32,26 @@ fn ready_waits_while_many_operations_or_bytes_are_queued() {
 }
 
 #[test]
+fn resizes_do_not_run_ahead_of_a_matrix_that_is_on_its_way() {
+    on_each(|device, controls| {
+        let target = Device::cpu();
+        target.set_memory_limit(16 << 20);
+        let hold = controls.hold(Hold::All);
+        let mut a = filled(device, 1024, 700, 1.0)
+            .to_device(&target)
+            .into_inner();
+        (701..720).for_each(|cols| _ = a.resize(1024, cols));
+        // Held commands are looked at again and again meanwhile.
+        for _ in 0..50 {
+            wait(filled(&target, 1, 1, 0.0)).unwrap();
+            thread::sleep(Duration::from_millis(1));
+        }
+        drop(hold);
+        assert_eq!(wait(a.sum()).unwrap(), 1024.0 * 700.0);
+    });
+}
+
+#[test]
 fn ready_fails_once_the_device_is_lost() {
     on_each(|device, controls| {
         let hold = controls.hold(Hold::All);
