@@ -92,7 +92,7 @@ async fn cholesky_in_a_program() -> Result<()> {
         let factor = |a: DeviceMatrix<f32>| Llt::compute(&a, Side::Lower).l();
         let program = Program::compile(device, Arg::<f32>::matrix(n, n), factor).await?;
         let l = program
-            .call_batch(&upload_batch(device, &pair(n), (n, n)))
+            .call_batch(upload_batch(device, &pair(n), (n, n)))
             .to_host()
             .await?;
         assert_eq!(

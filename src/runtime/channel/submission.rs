@@ -258,14 +258,15 @@ impl SubmissionQueue {
             block
         });
         let bit = 1 << (u64::BITS as usize - 1 - self.shares.len());
-        let skipped = if self.pending.parts.is_empty() {
-            0
-        } else {
-            PREFETCHED
-        };
+        let is_first = self.pending.parts.is_empty();
         self.pending.parts.extend_from_slice(parts);
-        let end = self.pending.parts.as_ptr_range().end.addr();
-        prefetch_to_write(end + skipped..end + PREFETCHED + size_of_val(parts));
+        let horizon = self.pending.parts.as_ptr_range().end.addr() + PREFETCHED;
+        let new = if is_first {
+            PREFETCHED
+        } else {
+            size_of_val(parts)
+        };
+        prefetch_to_write(horizon - new..horizon);
         if header.has_extra {
             self.pending.extras.push(mem::take(extra));
         }
