@@ -47,6 +47,7 @@ impl<T: Scalar<Real = T>> Method<T> {
             is_finite,
             has_gains,
             is_noise,
+            is_real,
             is_small,
             is_better,
             ..
@@ -54,7 +55,9 @@ impl<T: Scalar<Real = T>> Method<T> {
         let constant = |value: f64| DeviceScalar::new(x.device(), narrow::<T>(value));
         let tolerance = self.tolerance();
         let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
-        let is_slow = is_noise & predicted.ge(promised) & promised.ge(T::ZERO) & has_gains;
+        // A step that leads uphill even in the linear model has lost its larger part to the rounding of x.
+        let is_idle = (predicted.ge(promised) & promised.ge(T::ZERO)) | predicted.lt(T::ZERO);
+        let is_slow = is_noise & is_idle & has_gains;
         let has_ended = is_solved
             & !is_first
             & (!is_better | unsettled.eq(T::ZERO))
@@ -75,7 +78,7 @@ impl<T: Scalar<Real = T>> Method<T> {
             .gt(T::ZERO);
         // Under outdated scales, even the least damping may hide a way down between columns that are much alike.
         let root = narrow::<T>(Self::EPSILON.sqrt());
-        let is_held = &has_ended & &is_outdated & !is_undamped & size.gt(terms * root);
+        let is_held = &has_ended & &is_outdated & !is_undamped & (size.gt(terms * root) | is_real);
         let has_stalled = has_stalled.max(is_held.to_scalar());
         let is_flat = present_slope.dot(&present_slope).le(&allowed) & !is_held;
         // Where J is singular at the minimum, steps fail until the damping stands in for the curvature that JᵀJ lacks.

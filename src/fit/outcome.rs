@@ -91,8 +91,8 @@ impl<T: Scalar> Fitted<T> {
                 ErrorKind::NotFinite,
                 "at the fit's start, a residual or a derivative is not finite or is too large to square, or a weight is negative".into(),
             ),
-            Singular => (ErrorKind::NoConvergence, "the data do not determine the fit's unknowns in this precision; centre the data, or remove \
-                 redundant unknowns, or take any minimum with `FitOptions::lenient`".into()),
+            Singular => (ErrorKind::NoConvergence, "the data do not determine the fit's unknowns in this precision; start nearer, centre the data, \
+                 remove redundant unknowns, or take any minimum with `FitOptions::lenient`".into()),
             Plateau => (ErrorKind::NoConvergence, "the fit has ended where an unknown has no effect, or one too small to \
                  square; start nearer, or scale the residuals, or use `FitOptions::lenient`".into()),
         };

@@ -45,6 +45,8 @@ pub(super) struct Trial<T: Scalar> {
     /// Whether both gains are within the cost's rounding, and whether the cost has grown by more than that.
     pub is_noise: Condition<T>,
     pub is_worse: Condition<T>,
+    /// Whether the gain is no accident of rounding: it is beyond that, or close to the predicted one.
+    pub is_real: Condition<T>,
     /// Whether the step is within the tolerance, and whether it is to be taken.
     pub is_small: Condition<T>,
     pub is_better: Condition<T>,
@@ -126,6 +128,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_worse = &is_finite & gain.lt(-&noise);
         let ratio = is_noise.select(constant(1.0), &gain / predicted);
         let (shortfall, new_present) = (predicted - gain, Matrix::from(new_normal.diagonal()));
+        let is_real = !&is_noise | shortfall.abs().lt(predicted * narrow::<T>(0.25));
         let count = |holds: &dyn Fn([DeviceScalar<T>; 4]) -> Condition<T>| {
             let each = new_present.cwise_zip([&present, step, x], |new, [old, step, x]| {
                 holds([new, old, step, x]).to_scalar()
@@ -169,6 +172,7 @@ impl<T: Scalar<Real = T>> Method<T> {
             has_gains,
             is_noise,
             is_worse,
+            is_real,
             is_small,
             is_better,
         }

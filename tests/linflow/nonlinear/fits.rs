@@ -342,6 +342,52 @@ async fn a_fit_does_not_succeed_along_a_valley_with_no_end() -> Result<()> {
 }
 
 #[tokio::test]
+async fn exact_data_are_fitted_where_an_unknown_is_zero() -> Result<()> {
+    let t = Vec::from_iter((0..10).map(|i| f64::from(i) * 0.1));
+    for device in devices() {
+        let fit = Fit::compile(device, 2, [Arg::matrix(10, 1); 2], line).await?;
+        for slope in (1..=40).map(|tenths| f64::from(tenths) / 10.0) {
+            let y = Vec::from_iter((0..10).map(|i| f64::from(i) * slope / 10.0));
+            let best = fit.call_host(&[1.0, 1.0], [&t, &y]).await?;
+            assert_near(best.x.as_slice(), &[0.0, slope]);
+            assert!(
+                best.iterations < 100,
+                "{device}, {slope}: {}",
+                best.iterations
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_large_offset_does_not_make_a_slope_pass_for_rounding() -> Result<()> {
+    let t = Vec::from_iter((0..40_u8).map(|i| f32::from(i) / 7.0));
+    let decay = |x: DeviceMatrix<f32>, [t, y]: [DeviceMatrix<f32>; 2]| {
+        let [height, rate, offset] = [0, 1, 2].map(|i| x.element(i, 0));
+        t.cwise_zip([y], |t, [y]| height * (-(t * rate)).exp() + offset - y)
+    };
+    for device in devices() {
+        let fit = Fit::compile(device, 3, [Arg::matrix(40, 1); 2], decay).await?;
+        let y = Vec::from_iter(t.iter().map(|t| 2.0 * (-0.7 * t).exp() + 1000.0));
+        for (start, must_succeed) in [
+            ([1.0, 1.0, 1.0], false),
+            ([1.0, 1.4, 0.0], false),
+            ([1.5, 0.8, 1000.0], true),
+        ] {
+            match fit.call_host(&start, [&t, &y]).await {
+                Ok(best) => assert!((best.x[(1, 0)] - 0.7).abs() < 0.01, "{device}: {best:?}"),
+                Err(error) => assert!(
+                    !must_succeed && error.kind() == ErrorKind::NoConvergence,
+                    "{device}: {error}"
+                ),
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_lenient_fit_ends_at_a_minimum_that_rounding_blurs() -> Result<()> {
     let times = Vec::from_iter((0..10).map(|i| f64::from(i) / 2.0));
     for device in devices() {
