@@ -105,7 +105,7 @@ impl<T: Scalar> Driver<T> {
                 if stop.is_none() && (creeps || matches!(end, End::Reached | End::Flat)) {
                     let step = [&from.checked.x, &found.checked.x];
                     stop = rule
-                        .accepts_at_limit(&mut self.system, closest, step)
+                        .accepts_at_limit(&mut self.system, closest, step, creeps)
                         .await?;
                 }
                 if let Some(stop) = stop {

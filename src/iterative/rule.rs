@@ -7,6 +7,9 @@ use super::stage::Stage;
 use super::system::{Checked, System};
 use crate::{DeviceMatrix, Result, Scalar};
 
+/// The steps like its last that restarted GMRES is taken to have before it.
+const CREEPING_STEPS: f64 = 32.0;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
     pub tolerance: f64,
@@ -117,12 +120,14 @@ impl Rule {
     }
 
     /// The success that `found` is, if rounding allows no better. A cycle has just solved for a
-    /// correction from x = `from` to x = `to`, and the true errors gained next to nothing by it.
+    /// correction from x = `from` to x = `to`, and the true errors gained next to nothing by it. If the method
+    /// `creeps`, many more such steps may lie ahead.
     pub async fn accepts_at_limit<T: Scalar>(
         &self,
         system: &mut System<T>,
         found: &Candidate<T>,
         [from, to]: [&DeviceMatrix<T>; 2],
+        creeps: bool,
     ) -> Result<Option<StopReason>> {
         let checked = &found.checked;
         let stop = match checked.residual <= self.tolerance {
@@ -141,7 +146,8 @@ impl Rule {
         }
         let (step, length) = (system.ranks.norm(&(to - from)), system.ranks.norm(to));
         let rounding = Rounding::of(system, &checked.x).await?;
-        let has_settled = step.await? <= self.small * length.await?;
+        let steps = if creeps { CREEPING_STEPS } else { 1.0 };
+        let has_settled = steps * step.await? <= self.small * length.await?;
         let is_met = |error: f64, tolerance: f64, noise: f64| {
             error <= tolerance || error <= (MARGIN * noise).min(self.small)
         };

@@ -281,6 +281,26 @@ async fn a_tie_of_opposite_signs_does_not_pass_for_rounding() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn creeping_does_not_pass_for_rounding() -> Result<()> {
+    const SPRINGS: usize = 48;
+    let stiffness =
+        |e: usize| (1.0 + (e % 3) as f64 / 8.0) * if (18..30).contains(&e) { 8192.0 } else { 1.0 };
+    let mut entries =
+        Vec::from_iter((1..SPRINGS).map(|e| (e - 1, e - 1, stiffness(e - 1) + stiffness(e))));
+    entries.extend(
+        (1..SPRINGS - 1).flat_map(|e| [(e - 1, e, -stiffness(e)), (e, e - 1, -stiffness(e))]),
+    );
+    // The far end is held at one, and each spring stretches by its share of the compliance.
+    let b = Vec::from_iter((1..SPRINGS).map(|e| f64::from(e + 1 == SPRINGS) * stiffness(e)));
+    let compliance = |end: usize| (0..end).map(|e| stiffness(e).recip()).sum::<f64>();
+    let x = Vec::from_iter((1..SPRINGS).map(|end| compliance(end) / compliance(SPRINGS)));
+    let system = System::<f32>::new(SPRINGS - 1, &entries, &b);
+    check(&system, &[GMRES], (&x, 0.03), true, "a stiff part")
+        .await
+        .map(drop)
+}
+
 /// An incomplete factorization spreads the residual through the layer, away from the light unknowns beside it.
 async fn a_stiff_layer_floats_between_penalties<T: Scalar>() -> Result<()> {
     const SIDE: usize = 12;
