@@ -24,6 +24,8 @@ pub(super) struct Driver<T: Scalar> {
     has_drifted: bool,
     /// Whether the last residual of a failed solve was greater than the first.
     pub has_grown: bool,
+    /// Whether GMRES was still filling its cycles when it came to the limit of rounding.
+    pub has_crept: bool,
     /// The cycles in a row that have gained next to nothing.
     idle: usize,
 }
@@ -36,6 +38,7 @@ impl<T: Scalar> Driver<T> {
             rule,
             has_drifted: false,
             has_grown: false,
+            has_crept: false,
             idle: 0,
         })
     }
@@ -109,6 +112,7 @@ impl<T: Scalar> Driver<T> {
                         .await?;
                 }
                 if let Some(stop) = stop {
+                    self.has_crept = creeps;
                     return Ok((closest.clone(), stop));
                 }
             }

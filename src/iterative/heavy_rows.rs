@@ -59,6 +59,10 @@ pub(super) async fn review<T: Scalar>(
         {
             solve_as_if_even(driver, outcome).await?;
         }
+        // The rounding of heavy rows may have taken up each cycle, and left a light equation unsolved.
+        StopReason::RoundingLimit if driver.has_crept && is_noisy => {
+            outcome.is_hidden = !is_right(&driver.system, rule, &outcome.found.checked.x).await?;
+        }
         // It may have stopped at a gradient that is only rounding, as that of a light equation is.
         StopReason::RoundingLimit if system.method == Method::Lsqr => {
             let Checked { x, residual, .. } = &outcome.found.checked;

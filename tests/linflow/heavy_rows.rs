@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use linflow::{
-    ErrorKind, Iterative, Method, Preconditioner, Result, Scalar, SparseMatrix, StopReason,
+    Batch, DeviceMatrix, Dirichlet, ErrorKind, HostSparse, Iterative, Method, Preconditioner,
+    Result, Scalar, SparseMatrix, StopReason,
 };
 
 use crate::common::*;
@@ -284,21 +285,30 @@ async fn a_tie_of_opposite_signs_does_not_pass_for_rounding() -> Result<()> {
 #[tokio::test]
 async fn creeping_does_not_pass_for_rounding() -> Result<()> {
     const SPRINGS: usize = 48;
-    let stiffness =
-        |e: usize| (1.0 + (e % 3) as f64 / 8.0) * if (18..30).contains(&e) { 8192.0 } else { 1.0 };
-    let mut entries =
-        Vec::from_iter((1..SPRINGS).map(|e| (e - 1, e - 1, stiffness(e - 1) + stiffness(e))));
-    entries.extend(
-        (1..SPRINGS - 1).flat_map(|e| [(e - 1, e, -stiffness(e)), (e, e - 1, -stiffness(e))]),
-    );
-    // The far end is held at one, and each spring stretches by its share of the compliance.
-    let b = Vec::from_iter((1..SPRINGS).map(|e| f64::from(e + 1 == SPRINGS) * stiffness(e)));
+    let stiffness = |e: usize| {
+        2.1e11 * (1.0 + 0.1 * (e % 3) as f64) * if (18..30).contains(&e) { 5e3 } else { 1.0 }
+    };
+    let nodes = Vec::from_iter((0..SPRINGS).flat_map(|e| [e, e + 1]));
+    let pattern = HostSparse::from_blocks(SPRINGS + 1, SPRINGS + 1, (2, 2), &nodes, &nodes)?;
+    // Each spring stretches by its share of the compliance.
     let compliance = |end: usize| (0..end).map(|e| stiffness(e).recip()).sum::<f64>();
-    let x = Vec::from_iter((1..SPRINGS).map(|end| compliance(end) / compliance(SPRINGS)));
-    let system = System::<f32>::new(SPRINGS - 1, &entries, &b);
-    check(&system, &[GMRES], (&x, 0.03), true, "a stiff part")
-        .await
-        .map(drop)
+    let x = Vec::from_iter((0..=SPRINGS).map(|end| 1e-3 * compliance(end) / compliance(SPRINGS)));
+    for device in devices() {
+        let element = |e, i, j| (if i == j { 1.0 } else { -1.0 } * stiffness(e)) as f32;
+        let k = SparseMatrix::from_host(device, pattern.clone())
+            .with_blocks(Batch::from_fn(device, SPRINGS, 2, 2, element));
+        let ends = Dirichlet::new(device, SPRINGS + 1, &[0, SPRINGS])?;
+        let held = DeviceMatrix::from_slice(device, 2, 1, &[0.0, 1e-3]);
+        let b = ends.rhs(&k, DeviceMatrix::zeros(device, SPRINGS + 1, 1), held);
+        match Iterative::compute(GMRES, ends.matrix(&k).await?, Preconditioner::None)
+            .solve(b)
+            .await
+        {
+            Ok(found) => assert!(error(&found, &x, |_| 1e-3).await? < 0.03, "{device}"),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::NoConvergence, "{device}"),
+        }
+    }
+    Ok(())
 }
 
 /// An incomplete factorization spreads the residual through the layer, away from the light unknowns beside it.
