@@ -1,6 +1,7 @@
 //! Iterative solves whose heavy rows depend on each other, or hide the light ones in their rounding.
 
 use fastrand::Rng;
+use futures::future::join_all;
 use linflow::{
     Batch, DeviceMatrix, Dirichlet, ErrorKind, HostSparse, Iterative, Method, Preconditioner,
     Result, Scalar, SparseMatrix, StopReason,
@@ -229,11 +230,14 @@ async fn a_stiff_part_does_not_pass_for_rounding() -> Result<()> {
         let system = System::<f32>::new(12, &entries, &b);
         for device in devices() {
             let methods = [Method::Cg, Method::Minres, Method::BiCgStab, GMRES];
-            for (name, solver) in methods
+            let solvers = methods
                 .into_iter()
-                .flat_map(|method| system.solvers(device, method))
-            {
-                match solver.solve(upload(device, &system.b)).await {
+                .flat_map(|method| system.solvers(device, method));
+            // Most run to their limit, one round trip an iteration, so they go side by side.
+            let solves = solvers
+                .map(async |(name, solver)| (name, solver.solve(upload(device, &system.b)).await));
+            for (name, outcome) in join_all(solves).await {
+                match outcome {
                     Ok(found) => {
                         assert!(error(&found, &x, |_| 1.0).await? < 0.02, "{name}, {tie:e}")
                     }
