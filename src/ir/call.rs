@@ -50,10 +50,7 @@ impl From<[View; LISTED_ARGS]> for Args {
 impl Clone for Args {
     #[inline]
     fn clone(&self) -> Self {
-        match <[View; LISTED_ARGS]>::try_from(&self[..]) {
-            Ok(listed) => listed.into(),
-            Err(_) => Self(SmallVec::from_slice(self)),
-        }
+        Self(SmallVec::from_slice(self))
     }
 }
 

@@ -6,11 +6,8 @@ use super::sparse::{Entries, Rule, Sparse, Symbolic};
 
 impl Call {
     /// About how many real multiplications or element moves one item takes.
-    #[inline]
     pub fn work(&self) -> u64 {
-        let [out, second, third, fourth, ..] = &self.args[..] else {
-            unreachable!("the list is filled up")
-        };
+        let [out, second, third, fourth, _] = &self.operands();
         let (rows, cols) = (u64::from(out.rows), u64::from(out.cols));
         let cost = if self.dtype.is_complex() { 4 } else { 1 };
         // An entry of a sparse matrix takes about as long as four of a dense one.
