@@ -24,8 +24,8 @@
 //!    fails, the last pivot is named.
 //!
 //! Cholesky, whose U is Lᴴ, can often skip step 4. The product of its pivots' strengths is the determinant of A scaled
-//! to a unit diagonal, which is under three times the least eigenvalue. So the step cannot fail unless the pivots
-//! together have lost [`lost_bits`].
+//! to a unit diagonal, which is under three times the least eigenvalue. So the step cannot fail unless that product
+//! is at most [`least_determinant`]. A GPU adds up the bits that the pivots have lost instead.
 //!
 //! A GPU's routines may subtract the products one at a time, where the CPU's add them up first. A product
 //! below half a unit in the last place is then lost, and in a large matrix that fills in, the losses all
@@ -90,10 +90,10 @@ pub(crate) fn growth(dtype: Dtype, cholesky: bool) -> f64 {
     }
 }
 
-/// The bits that Cholesky's pivots must have lost, all together, for the inverse to be looked at.
+/// The product of Cholesky's strengths up to which the inverse is looked at.
 #[inline]
-pub(crate) fn lost_bits(dtype: Dtype) -> i32 {
-    by_precision(dtype, LOST_BITS_F32, LOST_BITS_F64) as i32
+pub(crate) fn least_determinant(dtype: Dtype) -> f64 {
+    0.5_f64.powi(by_precision(dtype, LOST_BITS_F32, LOST_BITS_F64) as i32)
 }
 
 /// Element `k` of the right-hand side that probes U's inverse. It is between one and two.

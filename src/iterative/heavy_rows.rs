@@ -141,11 +141,12 @@ async fn largest_residual<T: Scalar>(system: &System<T>, x: &DeviceMatrix<T>) ->
         .await
 }
 
-/// Solves for a b that has these `shares` of the rows' sizes. Gives nothing unless it finds the solution.
+/// Solves for a b that has these `shares` of the rows' sizes. Gives the solution, if it finds that, and its
+/// largest magnitude.
 async fn solve_for<T: Scalar>(
     system: &System<T>,
     shares: DeviceMatrix<T>,
-) -> Result<Option<DeviceMatrix<T>>> {
+) -> Result<Option<(DeviceMatrix<T>, f64)>> {
     let rows = system.scales.rows.as_ref().expect("the rows are uneven");
     let side = shares.cwise_mul(&rows.values).into_inner();
     let mut driver = Driver::new(system.with_side(side), Rule::new::<T>(None)).await?;
@@ -154,8 +155,9 @@ async fn solve_for<T: Scalar>(
         Err(error) if error.kind() == ErrorKind::NotFinite => return Ok(None),
         found => found?.0.checked.x,
     };
-    let rounding = MARGIN * T::DTYPE.epsilon() * system.ranks.max_abs(&x).await?;
-    Ok((largest_residual(&driver.system, &x).await? <= LEFT + rounding).then_some(x))
+    let largest = system.ranks.max_abs(&x).await?;
+    let rounding = MARGIN * T::DTYPE.epsilon() * largest;
+    Ok((largest_residual(&driver.system, &x).await? <= LEFT + rounding).then_some((x, largest)))
 }
 
 /// Estimates the norm of the inverse of the matrix with its rows scaled to one size, by a trial. Rows in other units
@@ -164,18 +166,13 @@ async fn inverse_norm<T: Scalar>(system: &System<T>) -> Result<f64> {
     let (ranks, b) = (&system.ranks, &system.b);
     let mut shares = (ranks.random::<T>(b.device(), b.nrows(), 0) * narrow::<T>(0.25)).into_inner();
     shares.add_scalar(narrow::<T>(0.625));
-    let Some(first) = solve_for(system, shares).await? else {
+    let Some((x, first)) = solve_for(system, shares).await? else {
         return Ok(f64::INFINITY);
     };
     // The shares of rows that cancel may do so too. The signs of their unknowns do not.
-    let signs = first.cwise_mul(reciprocals(&first)).into_inner();
-    let Some(second) = solve_for(system, signs).await? else {
-        return Ok(f64::INFINITY);
-    };
-    Ok(ranks
-        .max_abs(&first)
-        .await?
-        .max(ranks.max_abs(&second).await?))
+    let signs = x.cwise_mul(reciprocals(&x)).into_inner();
+    let second = solve_for(system, signs).await?;
+    Ok(second.map_or(f64::INFINITY, |(_, second)| first.max(second)))
 }
 
 /// Estimates the greatest error in `x`, as a share of its largest element, given the [`inverse_norm`].

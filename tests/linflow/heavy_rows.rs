@@ -252,7 +252,7 @@ async fn a_stiff_part_does_not_pass_for_rounding() -> Result<()> {
     Ok(())
 }
 
-/// The shares that a trial first gives the two rows of this tie are nearly equal.
+/// The two rows of this tie cancel by subtracting, so shares of one sign may hardly move it.
 #[tokio::test]
 async fn a_tie_of_opposite_signs_does_not_pass_for_rounding() -> Result<()> {
     for (n, tie) in [(85, 77), (108, 100)] {

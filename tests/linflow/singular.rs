@@ -283,12 +283,12 @@ pub fn decay<T: Scalar>(n: usize, ratio: f64) -> HostMatrix<T> {
 }
 
 /// Whether each matrix is refused: in a batch and, if it is small, in a program.
-async fn cholesky_refusals<T: Scalar>(
+pub async fn cholesky_refusals<T: Scalar>(
     device: &Device,
     matrices: &[HostMatrix<T>],
 ) -> Result<Vec<Vec<bool>>> {
     let (count, n) = (matrices.len(), matrices[0].nrows());
-    let a = Batch::from_fn(device, count, n, n, |k, i, j| matrices[k][(i, j)]);
+    let a = upload_batch(device, matrices, (n, n));
     let mut factors = vec![BatchLlt::compute(&a, Side::Lower).l()];
     if n <= 60 {
         let factor = |a: DeviceMatrix<T>| Llt::compute(&a, Side::Lower).l();

@@ -3,13 +3,13 @@
 use fastrand::Rng;
 use linflow::ErrorKind::{NotPositiveDefinite, RankDeficient, Singular};
 use linflow::{
-    Arg, BatchLlt, BatchLu, DeviceMatrix, HostMatrix, Iterative, Llt, Lu, Method, Preconditioner,
-    Program, Qr, Result, Side,
+    BatchLlt, BatchLu, HostMatrix, Iterative, Llt, Lu, Method, Preconditioner, Qr, Result, Side,
 };
 
 use crate::common::*;
+use crate::iterative::residual;
 use crate::large::problems::{laplacian, matrix, sparse};
-use crate::singular::{decay, grounded};
+use crate::singular::{cholesky_refusals, decay, grounded};
 
 /// A singular matrix with no small pivot, and a regular one whose inverse is looked at too.
 fn pair(n: usize) -> [HostMatrix<f32>; 2] {
@@ -89,17 +89,8 @@ async fn cholesky_in_a_program() -> Result<()> {
         .iter()
         .flat_map(|device| [(device, 24), (device, 60)])
     {
-        let factor = |a: DeviceMatrix<f32>| Llt::compute(&a, Side::Lower).l();
-        let program = Program::compile(device, Arg::<f32>::matrix(n, n), factor).await?;
-        let l = program
-            .call_batch(upload_batch(device, &pair(n), (n, n)))
-            .to_host()
-            .await?;
-        assert_eq!(
-            [0, 1].map(|k| l.get(k).is_ok()),
-            [false, true],
-            "{device}, n = {n}"
-        );
+        let refusals = cholesky_refusals(device, &pair(n)).await?;
+        assert_eq!(refusals, [[true, false]; 2], "{device}, n = {n}");
     }
     Ok(())
 }
@@ -136,29 +127,12 @@ async fn iterations(
     preconditioner: Preconditioner<f64>,
     side: usize,
 ) -> Result<()> {
-    let (entries, b) = (
-        laplacian(&[side, side]),
-        random::<f64>(side * side, 1, &mut Rng::with_seed(3)),
-    );
+    let a = matrix(&laplacian(&[side, side]), false);
+    let b = random::<f64>(side * side, 1, &mut Rng::with_seed(3));
     for device in devices() {
-        let solver = Iterative::compute(
-            method,
-            sparse(device, &matrix(&entries, false)),
-            preconditioner.clone(),
-        );
-        let x = solver
-            .with_tolerance(0.4)
-            .solve(upload(device, &b))
-            .await?
-            .x
-            .to_host()
-            .await?;
-        let mut r = b.clone();
-        entries
-            .iter()
-            .for_each(|&(i, j, value)| r[(i, 0)] -= value * x[(j, 0)]);
-        let squares = |x: &HostMatrix<f64>| x.as_slice().iter().map(|x| x * x).sum::<f64>();
-        assert!(squares(&r) <= 0.16 * squares(&b), "{device}");
+        let solver = Iterative::compute(method, sparse(device, &a), preconditioner.clone());
+        let found = solver.with_tolerance(0.4).solve(upload(device, &b)).await?;
+        assert!(residual(&a, &found.x, &b).await? <= 0.4, "{device}");
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::reduce::quotient;
 use super::triangular::{Triangle, substitute};
-use super::views::Element;
+use super::views::{Element, conj};
 use crate::base::scalar::{narrow, widen};
 use crate::ir::noise;
 
@@ -35,7 +35,7 @@ pub(super) fn in_cholesky<T: Element>(l: MatRef<'_, T>, diagonal: &[f64]) -> Opt
     let suspects = strengths.filter(|&(_, strength)| strength <= noise::screen(T::DTYPE));
     let sensitivity = |v: &[T]| squares(l.transpose(), &conjugate(v), false).iter().sum();
     let pivot = settle::<T>(suspects, diagonal.len(), |k| sensitivity(&unit_vector(k)));
-    if pivot.is_some() || determinant > 0.5_f64.powi(noise::lost_bits(T::DTYPE)) {
+    if pivot.is_some() || determinant > noise::least_determinant(T::DTYPE) {
         return pivot;
     }
     is_noise::<T>(sensitivity(&grown_direction(l, true)?)).then(|| l.nrows() - 1)
@@ -70,7 +70,7 @@ pub(super) fn in_lu<T: Element>(lu: MatRef<'_, T>) -> Option<usize> {
 }
 
 fn conjugate<T: Element>(v: &[T]) -> Vec<T> {
-    v.iter().map(|&x| narrow(widen(x).conj())).collect()
+    v.iter().copied().map(conj).collect()
 }
 
 /// The unit vector v along which the inverse of a lower triangle has grown, if it has. No pivot is zero.

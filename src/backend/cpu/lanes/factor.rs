@@ -9,7 +9,7 @@ use super::matrix::{Matrix, Operands};
 use super::vector::{Number, Real};
 use crate::Scalar;
 use crate::ir::Solve;
-use crate::ir::noise::{growth, lost_bits, probe, screen};
+use crate::ir::noise::{growth, least_determinant, probe, screen};
 
 /// Counts, in each lane, the tests that have failed there.
 struct Doubts<R>(R);
@@ -45,6 +45,7 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
         step.zero.splat(screen(step.call.dtype)),
     );
     let (mut doubts, mut determinant) = (Doubts(step.zero), step.zero.splat(1.0));
+    let is_strict = !step.call.is_lenient();
     for j in 0..l.cols {
         let element = a.get(j, j);
         let mut pivot = element.re();
@@ -52,7 +53,9 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
             pivot = pivot - l.get(j, k).square();
         }
         doubts.unless_above(pivot, screen * element.re());
-        determinant = determinant * (pivot / element.re());
+        if is_strict {
+            determinant = determinant * (pivot / element.re());
+        }
         if N::IS_COMPLEX {
             doubts.unless_above(element.re() * screen * screen, element.im().abs());
         }
@@ -67,10 +70,10 @@ pub(super) fn llt<N: Number>(step: &Operands<'_, N>, upper: bool) -> u32 {
             l.set(i, j, rest.scale(inverse));
         }
     }
-    let (least, mut small) = (0.5_f64.powi(lost_bits(step.call.dtype)), Doubts(step.zero));
+    let (least, mut small) = (least_determinant(step.call.dtype), Doubts(step.zero));
     small.unless_above(determinant, step.zero.splat(least));
     match small.0.bits() {
-        lanes if lanes == 0 || step.call.is_lenient() => doubts.0.bits(),
+        0 => doubts.0.bits(),
         lanes => doubts.0.bits() | (lanes & grown_lanes(step)),
     }
 }
