@@ -16,8 +16,11 @@ fn a_short_solve_passes_a_burst_of_heavier_work() {
     let (backend, controls) = Controlled::wrap(backends().remove(0));
     let device = Device::start(backend, None);
     let _hold = controls.hold(Hold::Lanes);
+    // Or the device might keep up with a slow caller, and never see a burst.
+    let stall = controls.stall();
     let burst = (0..600).map(|_| Svd::compute_values(diagonal(&device, 32, 2.0)));
     let burst: Vec<_> = burst.collect();
+    drop(stall);
     assert_all(wait(solve(&device, 8, 1.0)), 1.0);
     let unfinished = burst
         .iter()
