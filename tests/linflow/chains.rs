@@ -269,28 +269,42 @@ async fn fusing<T: Scalar>(device: &Device) -> Result<Device> {
 
 async fn a_chain_gives_the_bits_of_its_steps<T: Scalar>() -> Result<()> {
     for device in devices() {
-        let (device, mut rng) = (&fusing::<T>(device).await?, Rng::with_seed(4));
         // The CPU has no thresholds among the longer ones.
         let lengths = if device.is_gpu() { 10 } else { 7 };
-        for &len in &LENGTHS[..lengths] {
-            let case = format!("{device}, {len} elements");
-            let steps = Vec::from_iter((0..30).map(|_| Step::random(&mut rng)));
-            let triplets = entries(len).map(|(i, j, x)| (i, j, T::from_re_im(x.re, x.im)));
-            let sparse =
-                SparseMatrix::from_triplets(device, len, len, &Vec::from_iter(triplets)).await?;
-            let state = |late| State {
-                sparse: Some(sparse.clone()),
-                ..State::new(device, len, late)
-            };
-            let mut alone = state(false);
-            for step in &steps {
-                alone.check(step, &case).await?;
-            }
-            let alone = alone.outcome().await?;
-            let mut together = state(device.is_gpu());
-            steps.iter().for_each(|step| together.run(step));
-            assert!(together.outcome().await? == alone, "{case}");
+        compare_chains::<T>(device, &LENGTHS[..lengths]).await?;
+    }
+    Ok(())
+}
+
+/// One block and one cluster, which racecheck can finish.
+#[tokio::test]
+async fn two_short_chains_give_the_bits_of_their_steps() -> Result<()> {
+    for device in devices() {
+        compare_chains::<f64>(device, &[33, 1025]).await?;
+    }
+    Ok(())
+}
+
+async fn compare_chains<T: Scalar>(device: &Device, lengths: &[usize]) -> Result<()> {
+    let (device, mut rng) = (&fusing::<T>(device).await?, Rng::with_seed(4));
+    for &len in lengths {
+        let case = format!("{device}, {len} elements");
+        let steps = Vec::from_iter((0..30).map(|_| Step::random(&mut rng)));
+        let triplets = entries(len).map(|(i, j, x)| (i, j, T::from_re_im(x.re, x.im)));
+        let sparse =
+            SparseMatrix::from_triplets(device, len, len, &Vec::from_iter(triplets)).await?;
+        let state = |late| State {
+            sparse: Some(sparse.clone()),
+            ..State::new(device, len, late)
+        };
+        let mut alone = state(false);
+        for step in &steps {
+            alone.check(step, &case).await?;
         }
+        let alone = alone.outcome().await?;
+        let mut together = state(device.is_gpu());
+        steps.iter().for_each(|step| together.run(step));
+        assert!(together.outcome().await? == alone, "{case}");
     }
     Ok(())
 }
