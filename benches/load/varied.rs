@@ -29,6 +29,8 @@ enum Work {
     Burst,
     /// A loop of small products and sums that awaits one scalar in each step.
     Steps,
+    /// 64 such loops of mixed sizes under `join_all`.
+    Loops,
     /// Cholesky solves of orders 1,000 to 2,000, one at a time.
     Large,
     /// Uploads of 2 to 12 MiB, one at a time.
@@ -60,13 +62,14 @@ pub async fn run(device: &Device) -> Result<()> {
 }
 
 impl Work {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Serial,
         Self::Joined,
         Self::Tasks,
         Self::Service,
         Self::Burst,
         Self::Steps,
+        Self::Loops,
         Self::Large,
         Self::Uploads,
         Self::Downloads,
@@ -119,12 +122,9 @@ impl Work {
             Self::Burst => {
                 _ = try_join_all((0..10_000).map(|k| solve(device, 2 + k % 7, 2.0))).await?
             }
-            Self::Steps => {
-                let (a, mut x) = (matrix(device, 48), DeviceMatrix::filled(device, 48, 1, 1.0));
-                for _ in 0..16 {
-                    x = &a * &x * (0.5 / 96.0) + &x * 0.5;
-                    check("a step", &[x.sum().await?], 48.0)?;
-                }
+            Self::Steps => steps(device, 48, 16).await?,
+            Self::Loops => {
+                _ = try_join_all((0..64).map(|k| steps(device, size(k), 4 + k % 5))).await?
             }
             Self::Large => {
                 for n in [1000, 1500, 2000] {
@@ -153,4 +153,14 @@ impl Work {
         }
         Ok(start.elapsed())
     }
+}
+
+/// Takes so many steps of an iteration of order `n` that stays at its fixed point.
+async fn steps(device: &Device, n: usize, count: usize) -> Result<()> {
+    let (a, mut x) = (matrix(device, n), DeviceMatrix::filled(device, n, 1, 1.0));
+    for _ in 0..count {
+        x = &a * &x * (0.25 / n as f64) + &x * 0.5;
+        check("a step", &[x.sum().await?], n as f64)?;
+    }
+    Ok(())
 }
