@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
+
 use super::in_flight::InFlight;
 use super::job_queue::JobQueue;
 use crate::backend::interface::Backend;
@@ -59,6 +61,7 @@ impl Counters {
     }
 }
 
+/// What a device's threads and its callers share. What the threads keep writing is padded, away from what callers read.
 pub(crate) struct Shared {
     /// The back end comes before the pools, so that their deferred drop, and no user's thread, ends it.
     pub backend: Arc<dyn Backend>,
@@ -72,11 +75,11 @@ pub(crate) struct Shared {
     /// The reactor's mailbox.
     pub launched: Mailbox<Vec<InFlight>>,
     /// The launch lists that are done, for the scheduler to retire.
-    pub finished: Mutex<Vec<InFlight>>,
+    pub finished: CachePadded<Mutex<Vec<InFlight>>>,
     /// Whether a lane's list is among those. It is set before its futures are woken.
-    pub lane_has_finished: AtomicBool,
-    pub progress: [Progress; QUEUES],
-    pub counters: Counters,
+    pub lane_has_finished: CachePadded<AtomicBool>,
+    pub progress: CachePadded<[Progress; QUEUES]>,
+    pub counters: CachePadded<Counters>,
     pub backpressure: Backpressure,
     pub jobs: JobQueue,
     pub process: Process,
@@ -92,10 +95,10 @@ impl Shared {
             submissions: Mailbox::default(),
             released: ReleaseQueue::new(),
             launched: Mailbox::default(),
-            finished: Mutex::default(),
-            lane_has_finished: AtomicBool::new(false),
+            finished: Default::default(),
+            lane_has_finished: Default::default(),
             progress: Default::default(),
-            counters: Counters::default(),
+            counters: Default::default(),
             backpressure: Backpressure::new(),
             jobs: JobQueue::new(),
             process: Process::default(),
