@@ -19,16 +19,17 @@ pub(crate) const LISTED_ARGS: usize = 5;
 pub(crate) const STATUS: usize = LISTED_ARGS - 1;
 
 /// A call's operands. The list is filled up with absent ones to a length of at least [`LISTED_ARGS`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Args(SmallVec<[View; LISTED_ARGS]>);
 
 impl Args {
+    /// The operand with this index, which the list grows to hold.
     #[inline]
-    pub fn set(&mut self, index: usize, view: View) {
+    pub fn entry(&mut self, index: usize) -> &mut View {
         if index >= self.len() {
             self.0.resize(index + 1, View::default());
         }
-        self[index] = view;
+        &mut self[index]
     }
 
     /// Makes all operands absent.
@@ -43,14 +44,6 @@ impl From<[View; LISTED_ARGS]> for Args {
     #[inline]
     fn from(views: [View; LISTED_ARGS]) -> Self {
         Self(SmallVec::from_buf(views))
-    }
-}
-
-/// A clone copies the views in one piece, where the derived one would take them one by one.
-impl Clone for Args {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(self))
     }
 }
 

@@ -41,21 +41,18 @@ impl<T: Scalar> Factor<T> {
         Op::new(wrap(Self { packed, perm }), waiter)
     }
 
-    /// Begins an operation whose operands, from `index` on, are the factors.
+    /// Makes the factors an operation's operands from `index` on.
     #[inline]
-    #[track_caller]
-    fn start(&self, opcode: Opcode, index: usize) -> Operation<'_> {
-        let mut operation = self.packed.start(opcode);
+    fn add_to(&self, operation: &mut Operation<'_>, index: usize) {
         operation.input(index, &self.packed);
         if let Some(perm) = &self.perm {
             operation.integers(index + 1, perm);
         }
-        operation
     }
 
     #[track_caller]
     pub fn solve(&self, kind: Solve, b: &DeviceMatrix<T>) -> Op<DeviceMatrix<T>> {
-        self.finish_solve(&mut self.start(Opcode::Solve(kind), 2), b)
+        self.finish_solve(&mut self.packed.start(Opcode::Solve(kind)), b)
     }
 
     #[inline]
@@ -64,6 +61,7 @@ impl<T: Scalar> Factor<T> {
         operation: &mut Operation<'_>,
         b: &DeviceMatrix<T>,
     ) -> Op<DeviceMatrix<T>> {
+        self.add_to(operation, 2);
         operation
             .input(1, b)
             .solvable(self.packed.shape(), b.shape());
@@ -119,7 +117,9 @@ impl<T: Scalar> Factor<T> {
             true => (u.adjoint() * (l.adjoint() * x)).into_inner(),
         };
         let inverse = |x: &DeviceMatrix<T>, adjoint: bool| {
-            let mut operation = self.start(Opcode::Solve(solves[usize::from(adjoint)]), 2);
+            let mut operation = self
+                .packed
+                .start(Opcode::Solve(solves[usize::from(adjoint)]));
             self.finish_solve(operation.lenient(), x).into_inner()
         };
         let estimate = || condition::reciprocal((&self.packed, power), [&matrix, &inverse]);
@@ -129,6 +129,8 @@ impl<T: Scalar> Factor<T> {
     /// Starts a reduction over the diagonal.
     #[track_caller]
     pub fn reduce<S: Scalar>(&self, opcode: Opcode) -> DeviceScalar<S> {
-        DeviceScalar::produce(self.start(opcode, 1).lenient())
+        let mut operation = self.packed.start(opcode);
+        self.add_to(&mut operation, 1);
+        DeviceScalar::produce(operation.lenient())
     }
 }

@@ -276,14 +276,15 @@ impl<T: Scalar> DeviceMatrix<T> {
         opcode: Opcode,
         results: impl FnOnce(&mut Operation<'_>) -> R,
     ) -> (Self, R, Waiter) {
-        let mut operation = self.start(opcode);
-        operation.input(1, &self);
-        let first = match self.is_writable() {
-            true => Err(operation.reuse(&self)),
-            false => Ok(operation.create(0, self.shape())),
+        let (first, others, waiter) = {
+            let mut operation = self.start(opcode);
+            operation.input(1, &self);
+            let first = match self.is_writable() {
+                true => Err(operation.reuse(&self)),
+                false => Ok(operation.create(0, self.shape())),
+            };
+            (first, results(&mut operation), operation.submit())
         };
-        let (others, waiter) = (results(&mut operation), operation.submit());
-        drop(operation);
         (
             first.unwrap_or_else(|items| Self { items, ..self }),
             others,

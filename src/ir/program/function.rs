@@ -189,7 +189,7 @@ impl Step {
     pub fn call(&self) -> Call {
         let mut call = Call::new(self.opcode, self.dtype);
         for operand in &self.operands {
-            call.args.set(operand.index.into(), operand.view);
+            *call.args.entry(operand.index.into()) = operand.view;
         }
         call.constants = self.constants;
         call

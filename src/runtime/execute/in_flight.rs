@@ -5,12 +5,12 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::{mem, ptr, slice};
+use std::{iter, mem, ptr, slice};
 
 use rustc_hash::FxBuildHasher;
 
 use crate::backend::interface::Event;
-use crate::ir::{Call, Report};
+use crate::ir::{Call, LISTED_ARGS, Report};
 use crate::runtime::channel::profiling::Profiles;
 use crate::runtime::channel::submission::Access;
 use crate::runtime::completion::block::{Completion, Payload};
@@ -131,13 +131,19 @@ impl InFlight {
     pub fn push(&mut self, position: usize, call: &mut Call, uses: &[Use]) -> &mut Call {
         let (report, (all, ranges)) = (self.report_address(position), &mut self.uses);
         ranges[position] = all.len() as u32..(all.len() + uses.len()) as u32;
-        all.extend_from_slice(uses);
-        self.calls.push_mut(Call {
+        uses.iter().for_each(|&used| all.push(used));
+        // This makes the copy in its place. Moving it there would cost as much as the rest of its allocation.
+        self.calls.extend(iter::once_with(|| Call {
             report,
             attachment: call.attachment.take(),
-            args: call.args.clone(),
+            args: call.operands().into(),
             ..*call
-        })
+        }));
+        let copy = self.calls.last_mut().expect("it was just added");
+        if call.args.len() > LISTED_ARGS {
+            copy.args = call.args.clone();
+        }
+        copy
     }
 
     /// The position in the list of one of the calls.

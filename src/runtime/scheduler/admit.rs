@@ -30,21 +30,22 @@ pub(super) fn admit(
             unreachable!("a submission ends with its header")
         };
         count += 1;
-        let mut record = graph.new_record(header, blocks.next_slot(&mut begun));
-        let mut gate = None;
-        decode(parts, &mut record, &mut named);
+        let (id, mut gate) = (graph.begin(header, blocks.next_slot(&mut begun)), None);
+        let record = &mut graph[id];
+        decode(parts, record, &mut named);
         if header.has_extra {
             let mut extra = extras.next().unwrap_or_default();
             (record.profile, record.kept) = (extra.profile.take(), extra.kept.take());
             (record.call.attachment, gate) = (extra.attachment.take(), extra.gate);
             record.members = extra.members.take();
-            take_extra(extra, &named, &mut record, buffers);
+            take_extra(extra, &named, record, buffers);
         }
-        if gate.is_none() && inline_download(&mut record, &named, buffers, graph) {
-            graph.discard(record);
+        if gate.is_none() && inline_download(id, &named, buffers, graph) {
+            graph[id].clear();
             continue;
         }
-        let before = join_buffers(&named, &mut record, buffers, graph);
+        let before = join_buffers(&named, buffers, graph);
+        let record = &mut graph[id];
         let plan = match record.call.opcode {
             Opcode::Nop => Plan {
                 cost: Cost::Short,
@@ -55,7 +56,7 @@ pub(super) fn admit(
             _ => backend.plan(&record.call),
         };
         record.may_inline = plan.inlines_download;
-        graph.admit(record, plan, before, gate);
+        graph.admit(plan, before, gate);
     }
     for opening in submissions.openings.drain(..) {
         if let Some(record) = opening.gate.and_then(|gate| graph.open(gate)) {
@@ -79,7 +80,7 @@ fn decode(parts: &[Part], record: &mut Record, named: &mut Named) {
                     named.iter().all(|earlier| earlier.1 != index),
                     "operand {index} is set twice"
                 );
-                call.args.set(index.into(), operand.view());
+                *call.args.entry(index.into()) = operand.view();
                 if let Some(key) = operand.key {
                     named.push((key, index, operand.access));
                 }
@@ -118,12 +119,8 @@ fn take_extra(extra: Extra, named: &Named, record: &mut Record, buffers: &mut Bu
 /// Gives a small download to the command that writes its source, if that has not been launched. Returns
 /// whether it did: the download is then no command of its own.
 #[inline]
-fn inline_download(
-    download: &mut Record,
-    named: &Named,
-    buffers: &mut BufferTable,
-    graph: &mut Graph,
-) -> bool {
+fn inline_download(id: u32, named: &Named, buffers: &mut BufferTable, graph: &mut Graph) -> bool {
+    let download = &graph[id];
     let (Opcode::Transfer, Returns::Memory, &[(key, ..)]) =
         (download.call.opcode, download.returns, &named[..])
     else {
@@ -134,23 +131,21 @@ fn inline_download(
         return false;
     }
     let source = buffers.find(key, from.bytes(), from.space);
-    let Some(writer) = buffers[source]
-        .hazards
-        .writer
-        .and_then(|link| graph.unfinished(link))
-    else {
+    let Some(link) = (buffers[source].hazards.writer).filter(|link| graph.is_live(link)) else {
         return false;
     };
+    let (writer, weight, slot) = (&graph[link.id], download.weight, download.slot);
     let (written, count) = (&writer.call.args[0], writer.call.count);
     let inlines = writer.may_inline
         && writer.first_buffer() == Some(source)
         && (written.address, written.span(count)) == (from.address, from.bytes())
         && written.is_packed(count);
     if inlines {
-        writer.weight += download.weight;
-        (writer.download, writer.may_inline) = (Some(download.slot), false);
+        let (own_profile, writer) = (graph[id].profile.take(), &mut graph[link.id]);
+        writer.weight += weight;
+        (writer.download, writer.may_inline) = (Some(slot), false);
         if let Some(profile) = &mut writer.profile {
-            profile.download = download.profile.take();
+            profile.download = own_profile;
         }
     }
     inlines
@@ -158,13 +153,9 @@ fn inline_download(
 
 /// Makes the command that is admitted next a user of its buffers. Gives the commands that it must follow.
 #[inline]
-fn join_buffers(
-    named: &Named,
-    record: &mut Record,
-    buffers: &mut BufferTable,
-    graph: &Graph,
-) -> Links {
+fn join_buffers(named: &Named, buffers: &mut BufferTable, graph: &mut Graph) -> Links {
     let (this, mut before) = (graph.next_link(), Links::new());
+    let (record, is_live) = graph.split(this.id);
     if record.returns == Returns::Memory {
         record.output_bytes = record.call.bytes();
     }
@@ -176,7 +167,7 @@ fn join_buffers(
         };
         let buffer = buffers.find(key, bytes, space);
         let hazards = &mut buffers.join(buffer, access.reads()).hazards;
-        hazards.add(this, access, |link| graph.is_live(link), &mut before);
+        hazards.add(this, access, &is_live, &mut before);
         record.output_bytes = record.output_bytes.saturating_add(bytes);
         record.uses.push(Use {
             buffer,

@@ -60,7 +60,7 @@ pub(super) struct Buffer {
     /// Whether that write was refused, so that there is nothing to read.
     pub is_unwritten: bool,
     /// Why the last write to retire failed.
-    pub failure: Option<Failure>,
+    pub failure: Option<Box<Failure>>,
 }
 
 impl Buffer {
@@ -93,23 +93,17 @@ impl BufferTable {
     /// Finds the buffer of a handle. One that is new gets this size and space.
     #[inline]
     pub fn find(&mut self, key: Key, bytes: usize, space: Space) -> BufferId {
-        match self.held.get(&key) {
-            Some(&id) => id,
-            None => self.create(key, bytes, space),
-        }
-    }
-
-    fn create(&mut self, key: Key, bytes: usize, space: Space) -> BufferId {
-        let id = self.buffers.insert(Buffer {
-            bytes,
-            space,
-            has_handle: true,
-            users: 1,
-            readers: 1,
-            ..Buffer::default()
-        }) as BufferId;
-        self.held.insert(key, id);
-        id
+        let create = || {
+            self.buffers.insert(Buffer {
+                bytes,
+                space,
+                has_handle: true,
+                users: 1,
+                readers: 1,
+                ..Buffer::default()
+            }) as BufferId
+        };
+        *self.held.entry(key).or_insert_with(create)
     }
 
     /// Makes a buffer with no handle, for one command to use.

@@ -19,8 +19,8 @@ use crate::backend::interface::{Cost, Plan};
 use crate::runtime::channel::submission::{Header, Key};
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
 
-/// The most records that are kept for later commands.
-const SPARE_RECORDS: usize = 1 << 14;
+/// The most commands that an empty graph keeps room for.
+const KEPT_COMMANDS: usize = 1 << 15;
 
 /// Where a command was placed.
 #[derive(Clone, Copy)]
@@ -57,11 +57,9 @@ struct Node {
 #[derive(Default)]
 pub(super) struct Graph {
     nodes: Slab<Node>,
-    /// The records, under the same ids. They are apart because most passes need only the smaller nodes.
-    records: Slab<Box<Record>>,
-    /// Cleared records. One is large, and moving it would cost as much as the rest of its admission.
-    #[expect(clippy::vec_box, reason = "a record stays in its place")]
-    spare: Vec<Box<Record>>,
+    /// The records, under the same ids, and cleared ones under the others. They are apart because most passes need only
+    /// the smaller nodes. One stays in its place, since moving it would cost as much as the rest of its admission.
+    records: Vec<Record>,
     admitted: u64,
     /// The weight of the commands that have retired.
     pub done: u64,
@@ -78,6 +76,11 @@ pub(super) struct Graph {
     let_go: Option<usize>,
     /// The commands whose predecessors have all been issued, oldest first.
     pub ready: VecDeque<u32>,
+}
+
+#[inline]
+fn is_live(nodes: &Slab<Node>, link: &Link) -> bool {
+    (nodes.get(link.id as usize)).is_some_and(|node| node.order as u32 == link.serial)
 }
 
 impl Graph {
@@ -98,13 +101,7 @@ impl Graph {
     /// Whether the command that a link names is unfinished.
     #[inline]
     pub fn is_live(&self, link: &Link) -> bool {
-        (self.nodes.get(link.id as usize)).is_some_and(|node| node.order as u32 == link.serial)
-    }
-
-    /// The record that a link names, unless that command has retired.
-    #[inline]
-    pub fn unfinished(&mut self, link: Link) -> Option<&mut Record> {
-        self.is_live(&link).then(|| &mut self[link.id])
+        is_live(&self.nodes, link)
     }
 
     /// The link that will name the command that is admitted next.
@@ -114,32 +111,33 @@ impl Graph {
         Link { id, serial }
     }
 
-    /// Gives a record that has no operands yet.
+    /// Begins the record of the next command, which has no operands yet. The command must be
+    /// [admitted](Self::admit) or its record cleared before another is begun.
     #[inline]
-    pub fn new_record(&mut self, header: &Header, slot: Slot) -> Box<Record> {
-        let Some(mut record) = self.spare.pop() else {
-            return Box::new(Record::new(header, slot));
-        };
-        record.renew(header, slot);
-        record
-    }
-
-    /// Takes back a record that is of no more use.
-    #[inline]
-    pub fn discard(&mut self, mut record: Box<Record>) {
-        if self.spare.len() < SPARE_RECORDS {
-            record.clear();
-            self.spare.push(record);
+    pub fn begin(&mut self, header: &Header, slot: Slot) -> u32 {
+        let id = self.next_link().id;
+        if self.records.len() == id as usize {
+            self.records.push(Record::new(header, slot));
+        } else {
+            self[id].renew(header, slot);
         }
+        id
     }
 
-    /// Adds the next command in program order, which follows those `before` it.
+    /// A command's record, and what answers [`is_live`](Self::is_live) meanwhile.
     #[inline]
-    pub fn admit(&mut self, record: Box<Record>, plan: Plan, before: Links, gate: Option<Key>) {
+    pub fn split(&mut self, id: u32) -> (&mut Record, impl Fn(&Link) -> bool) {
+        let is_live = |link: &Link| is_live(&self.nodes, link);
+        (&mut self.records[id as usize], is_live)
+    }
+
+    /// Adds the command that has been begun, as the next in program order. It follows those `before` it.
+    #[inline]
+    pub fn admit(&mut self, plan: Plan, before: Links, gate: Option<Key>) {
         let (id, order, mut unissued) = (self.next_link().id, self.admitted, 0);
         self.admitted += 1;
-        self.from_jobs += usize::from(record.is_from_job);
-        if record.kept.is_some() {
+        self.from_jobs += usize::from(self[id].is_from_job);
+        if self[id].kept.is_some() {
             self.keepers.insert(order);
         }
         if let Some(gate) = gate.filter(|_| !is_disabled(Mechanism::Gates)) {
@@ -151,7 +149,6 @@ impl Graph {
             node.after.push(id);
             unissued += u32::from(!matches!(node.stage, Stage::Issued(_)));
         }
-        self.records.insert(record);
         self.nodes.insert(Node {
             order,
             stage: Stage::Queued(unissued),
@@ -333,14 +330,14 @@ impl Graph {
     pub fn retire(&mut self, id: u32) {
         let (node, record) = (
             self.nodes.remove(id as usize),
-            self.records.remove(id as usize),
+            &mut self.records[id as usize],
         );
         if !self.keepers.is_empty() && self.keepers.remove(&node.order) {
             self.let_go = Some(self.let_go.unwrap_or(0).wrapping_add(record.output_bytes));
         }
         self.from_jobs -= usize::from(record.is_from_job);
         self.done += u64::from(record.weight);
-        self.discard(record);
+        record.clear();
         for &next in &node.after {
             if let Some(Node {
                 stage: Stage::Parked,
@@ -353,9 +350,10 @@ impl Graph {
         if self.nodes.is_empty() {
             // New commands then lie side by side again, and a burst leaves no large tables behind.
             self.nodes.clear();
-            self.records.clear();
-            if self.nodes.capacity() > 1 << 16 {
-                (self.nodes, self.records) = Default::default();
+            if self.records.len() > KEPT_COMMANDS {
+                self.nodes.shrink_to_fit();
+                self.records.truncate(KEPT_COMMANDS);
+                self.records.shrink_to_fit();
             }
         }
     }

@@ -235,12 +235,12 @@ impl Record {
             if let Some(kept) = &kept {
                 error = error.with_partial(Arc::downgrade(kept));
             }
-            Failure {
+            Box::new(Failure {
                 order,
                 is_readable: is_lu && matches!(error.kind(), ErrorKind::Singular { .. }),
                 error,
                 _kept: kept,
-            }
+            })
         };
         let cause = inherited.or_else(|| self.refusal.take().or_else(|| report.failure()).map(own));
         for &Use { buffer, access, .. } in &self.uses {

@@ -72,7 +72,7 @@ impl<T: Scalar> Run<T> {
         operands.submit(move |link, views| {
             let call = views.map(|views| {
                 (views.into_iter().enumerate())
-                    .for_each(|(index, view)| call.args.set(index, view));
+                    .for_each(|(index, view)| *call.args.entry(index) = view);
                 call
             });
             // SAFETY: the operands are lent, and the builder has put the state in mapped memory. All ranks write their

@@ -35,7 +35,7 @@ fn method(call: &Call) -> Option<Method> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn kernel(call: &Call) -> Option<Kernel> {
     let (dtype, out) = (call.dtype, &call.args[0]);
     match method(call) {
