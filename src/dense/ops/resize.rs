@@ -132,7 +132,8 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Changes the shape. The elements that both shapes have stay, and new ones are zero. Within the
-    /// [`capacity`](Self::capacity), nothing is allocated or copied.
+    /// [`capacity`](Self::capacity), nothing is allocated or copied. The future waits for the new storage, and when
+    /// memory is tight, for the work that the old elements come from.
     ///
     /// # Errors
     ///

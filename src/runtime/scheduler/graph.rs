@@ -19,7 +19,7 @@ use crate::backend::interface::{Cost, Plan};
 use crate::runtime::channel::submission::{Header, Key};
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
 
-/// The most commands that an empty graph keeps room for.
+/// The most commands that a graph keeps room for after a burst.
 const KEPT_COMMANDS: usize = 1 << 15;
 
 /// Where a command was placed.
@@ -237,6 +237,11 @@ impl Graph {
         active.map(|node| node.order).min().unwrap_or(u64::MAX)
     }
 
+    /// Whether any command from before this place in program order is unfinished.
+    pub fn has_older(&self, order: u64) -> bool {
+        self.nodes.iter().any(|(_, node)| node.order < order)
+    }
+
     pub fn has_commands_from_jobs(&self) -> bool {
         self.from_jobs > 0
     }
@@ -348,14 +353,26 @@ impl Graph {
             }
         }
         if self.nodes.is_empty() {
-            // New commands then lie side by side again, and a burst leaves no large tables behind.
+            // New commands then lie side by side again.
             self.nodes.clear();
-            if self.records.len() > KEPT_COMMANDS {
-                self.nodes.shrink_to_fit();
-                self.records.truncate(KEPT_COMMANDS);
-                self.records.shrink_to_fit();
-            }
         }
+        // A service's graph may never be empty. Shrinking then visits every id, so it is tried seldom.
+        let room = self.records.len();
+        if room > KEPT_COMMANDS.max(8 * self.nodes.len())
+            && (self.nodes.is_empty() || node.order.is_multiple_of(room as u64 / 8))
+        {
+            self.shrink();
+        }
+    }
+
+    /// Gives back the room above the highest id in use. Later commands get the lowest ids, so that the next try
+    /// finds more.
+    #[cold]
+    fn shrink(&mut self) {
+        // Commands keep their ids.
+        self.nodes.compact(|_, _, _| false);
+        (self.records).truncate(KEPT_COMMANDS.max(self.nodes.capacity()));
+        self.records.shrink_to_fit();
     }
 }
 
@@ -372,5 +389,64 @@ impl IndexMut<u32> for Graph {
     #[inline]
     fn index_mut(&mut self, id: u32) -> &mut Record {
         &mut self.records[id as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::base::{call_site, scalar::Dtype};
+    use crate::ir::Opcode;
+    use crate::runtime::channel::submission::Returns;
+    use crate::runtime::completion::block::Completer;
+    use crate::runtime::scheduler::slots::PendingBlocks;
+
+    /// Admits a command that follows none, and that its weight tells from the others.
+    fn add(graph: &mut Graph, weight: u32) -> (u32, u32) {
+        let header = Header {
+            opcode: Opcode::Nop,
+            dtype: Dtype::F32,
+            count: 1,
+            returns: Returns::Nothing,
+            has_status: false,
+            has_extra: false,
+            marks: 0,
+            weight,
+            location: call_site::current(),
+        };
+        let mut block = Completer::whole(&Arc::default());
+        let slot = PendingBlocks::default().next_slot(&mut iter::once(block.split(0)));
+        block.complete(Vec::new());
+        let id = graph.begin(&header, slot);
+        let plan = Plan {
+            cost: Cost::Short,
+            key: 0,
+            inlines_download: false,
+            load: 0,
+        };
+        graph.admit(plan, Links::new(), None);
+        (id, weight)
+    }
+
+    #[test]
+    fn the_room_for_a_burst_is_given_back_though_the_graph_is_never_empty() {
+        for overlap in [0, 1, 100] {
+            let (mut graph, mut unfinished) = (Graph::default(), VecDeque::new());
+            for _ in 0..2 {
+                unfinished.extend((0..100_000).map(|weight| add(&mut graph, weight)));
+                assert!(graph.records.len() >= 100_000);
+                for weight in 0..40_000 {
+                    unfinished.push_back(add(&mut graph, weight));
+                    for (id, weight) in unfinished.drain(..unfinished.len() - overlap) {
+                        assert_eq!(graph[id].weight, weight);
+                        graph.retire(id);
+                    }
+                }
+                assert_eq!(graph.records.capacity(), KEPT_COMMANDS, "{overlap}");
+            }
+        }
     }
 }

@@ -169,8 +169,12 @@ impl RunAhead {
         if (is_tight || outruns) && self.oldest(graph) < order {
             return true;
         }
-        // A resize's copy may wait for a command that is not active, such as one at a gate.
-        let copy_waits = || (graph.successors(id)).any(|next| graph.follows_older(next, order));
+        // A resize's copy may wait for a command that is not active, such as one at a gate. It is submitted
+        // just after the allocation, and so may not have arrived yet.
+        let copy_waits = || match graph.successors(id).next() {
+            Some(copy) => graph.follows_older(copy, order),
+            None => graph.has_older(order),
+        };
         if (is_tight || outruns) && graph[id].kept.is_some() && copy_waits() {
             return !self.excuses(id, graph);
         }
