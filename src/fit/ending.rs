@@ -141,11 +141,16 @@ impl<T: Scalar<Real = T>> Method<T> {
             (square.lt(narrow::<T>(Self::LEAST)) & scale.gt(T::ZERO)).to_scalar()
         });
         // A factor whose best value is zero, such as the height of a peak that is not there, rightly silences others.
-        let zeros = x.cwise_zip([&squares, gradient], |x, [square, slope]| {
-            let (size, best) = (x.abs(), x - slope / &square);
-            // The fit ends before it gets there, once the factor's square underflows.
-            let is_vanishing = size.lt(narrow::<T>((Self::LEAST / Self::EPSILON).sqrt()))
-                & best.abs().lt(&size * narrow::<T>(Self::EPSILON.sqrt()));
+        // The fit ends before it gets there, once the factor's square underflows. Others may vanish along with it, so
+        // the slope is taken with all the tiny ones at zero.
+        let is_tiny =
+            |x: &DeviceScalar<T>| (x.abs()).lt(narrow::<T>((Self::LEAST / Self::EPSILON).sqrt()));
+        let tiny = x.cwise_map(|x| is_tiny(&x).to_scalar() * x);
+        let slope = (gradient - normal * tiny).into_inner();
+        let zeros = x.cwise_zip([&squares, &slope], |x, [square, slope]| {
+            let (size, best) = (x.abs(), slope / &square);
+            let is_vanishing =
+                is_tiny(&x) & best.abs().lt(&size * narrow::<T>(Self::EPSILON.sqrt()));
             let is_zero = size.lt(narrow::<T>(16.0 * Self::LEAST)) | is_vanishing;
             (is_zero & square.ge(narrow::<T>(Self::LEAST))).to_scalar()
         });

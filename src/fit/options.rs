@@ -1,5 +1,6 @@
 //! The settings of a fit.
 
+use crate::base::error::counted;
 use crate::{DeviceScalar, Error, Result, Scalar};
 
 /// What a residual r adds to twice the cost. Each number is the size beyond which a residual counts as an outlier.
@@ -132,10 +133,9 @@ impl FitOptions {
 
     pub(super) fn check(&self, unknowns: usize) -> Result<()> {
         let is_positive = |x: f64| x > 0.0 && x.is_finite();
-        let fits = |[lower, upper]: &[Vec<f64>; 2]| {
-            [lower.len(), upper.len()] == [unknowns; 2]
-                && lower.iter().zip(upper).all(|(low, high)| low <= high)
-        };
+        if let Some(bounds) = &self.bounds {
+            check_bounds(bounds, unknowns)?;
+        }
         let message = match self.loss {
             _ if unknowns == 0 => "a fit needs at least one unknown",
             _ if !(1..=1_000_000).contains(&self.max_iterations) => {
@@ -144,14 +144,28 @@ impl FitOptions {
             _ if !self.tolerance.is_none_or(|x| (0.0..1.0).contains(&x)) => {
                 "a fit's tolerance is at least 0 and below 1"
             }
-            _ if !self.bounds.as_ref().is_none_or(fits) => {
-                "a fit needs a lower and an upper bound for each unknown, in that order, and neither may be a NaN"
-            }
             Loss::Huber(size) | Loss::Cauchy(size) if !is_positive(size) => {
                 "the size in a loss must be positive and finite"
             }
             _ => return Ok(()),
         };
         Err(Error::invalid(message))
+    }
+}
+
+fn check_bounds([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> Result<()> {
+    let (lows, highs) = (lower.len(), upper.len());
+    if [lows, highs] != [unknowns; 2] {
+        let unknowns = counted(unknowns, "unknown");
+        return Err(Error::invalid(format!(
+            "a fit of {unknowns} needs as many bounds on each side, but has {lows} lower and {highs} upper"
+        )));
+    }
+    match (lower.iter().zip(upper)).position(|(low, high)| !low.le(high)) {
+        Some(index) => Err(Error::invalid(format!(
+            "unknown {index} has no value from its lower bound of {} to its upper one of {}",
+            lower[index], upper[index]
+        ))),
+        None => Ok(()),
     }
 }

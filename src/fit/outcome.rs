@@ -11,7 +11,7 @@ use crate::{Batch, Error, ErrorKind, HostMatrix, Job, Result, Scalar};
 pub enum FitStop {
     /// A step that was hardly damped was within the tolerance.
     Converged = 1,
-    /// Rounding errors hide whatever a further step could gain.
+    /// Rounding errors hide whatever a further step could gain. That is usual where an unknown's best value is zero.
     RoundingLimit,
     /// It used all its iterations.
     IterationLimit,
@@ -42,8 +42,9 @@ pub struct Fitted<T: Scalar> {
     /// Why it stopped.
     pub stop: FitStop,
     /// The covariance of `x`, if the [options](crate::FitOptions::with_covariance) ask for it. With weights it is
-    /// (JᵀWJ)⁻¹, which takes them for inverse variances. Without, it is (JᵀJ)⁻¹ times 2·cost / (residuals − unknowns).
-    /// It ignores bounds, and is infinite if the data do not determine all unknowns.
+    /// (JᵀWJ)⁻¹, which takes them for inverse variances. Without, it is (JᵀJ)⁻¹ times 2·cost / (residuals − unknowns),
+    /// which is zero for an exact fit. It ignores bounds, and is infinite if JᵀJ is singular, or if no residuals are left
+    /// to take the noise from.
     pub covariance: Option<HostMatrix<T>>,
 }
 
@@ -87,9 +88,14 @@ impl<T: Scalar> Fitted<T> {
                 "the fit has stalled: its derivatives promise a lower cost, which no step finds"
                     .into(),
             ),
+            NotFinite if (fitted.x.as_slice().iter()).any(|x| !x.re_im().0.is_finite()) => (
+                ErrorKind::NotFinite,
+                "the fit's start holds a NaN or an infinity".into(),
+            ),
             NotFinite => (
                 ErrorKind::NotFinite,
-                "at the fit's start, a residual or a derivative is not finite or is too large to square, or a weight is negative".into(),
+                "at the fit's start, a residual or a derivative is not finite or is too large to square; look for a \
+                 NaN in the data, a negative weight, or a start outside the model's domain".into(),
             ),
             Singular => (ErrorKind::NoConvergence, "the data do not determine the fit's unknowns in this precision; start nearer, centre the data, \
                  remove redundant unknowns, or take any minimum with `FitOptions::lenient`".into()),

@@ -174,7 +174,7 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
     /// # Errors
     ///
     /// The future fails if the fit does not converge. [`Error::fitted`](crate::Error::fitted) then has the best that it
-    /// found.
+    /// found. An error about a shape counts the start as argument 0, and the data's matrices from 1.
     #[track_caller]
     pub fn call_host(
         &self,

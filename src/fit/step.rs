@@ -45,7 +45,7 @@ pub(super) struct Trial<T: Scalar> {
     /// Whether both gains are within the cost's rounding, and whether the cost has grown by more than that.
     pub is_noise: Condition<T>,
     pub is_worse: Condition<T>,
-    /// Whether the gain is no accident of rounding: it is beyond that, or close to the predicted one.
+    /// Whether the change in the cost is no accident of rounding: it is beyond that, or close to the predicted gain.
     pub is_real: Condition<T>,
     /// Whether the step is within the tolerance, and whether it is to be taken.
     pub is_small: Condition<T>,

@@ -114,10 +114,11 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             (ErrorKind::NoConvergence, FitStop::IterationLimit, 4)
         );
         assert!(best.cost < 12.1);
-        assert_eq!(
-            failure(short.call_host(&[f64::NAN, 1.0], ()).await),
-            Some(ErrorKind::NotFinite)
-        );
+        for (start, cause) in [(f64::NAN, "start holds a NaN"), (1e200, "too large")] {
+            let error = short.call_host(&[start, 1.0], ()).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::NotFinite);
+            assert!(error.message().contains(cause), "{error}");
+        }
 
         // A model that fails beyond the edge of its domain, where the minimum would be.
         let root = Fit::compile(device, 1, Arg::<f64>::matrix(1, 1), |x, y| {
@@ -148,7 +149,9 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
         FitOptions::new().with_bounds([0.0], [1.0]),
         line,
     );
-    assert_eq!(failure(refused.await), Some(ErrorKind::InvalidInput));
+    let error = refused.await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.message().contains("1 lower and 1 upper"), "{error}");
     Ok(())
 }
 
@@ -317,6 +320,30 @@ async fn a_decay_is_fitted_from_a_rate_of_zero_or_to_a_height_of_zero() -> Resul
 #[tokio::test]
 async fn a_decay_is_fitted_likewise_in_single_precision() -> Result<()> {
     check_decay::<f32>(|x| x as f32, 1e-2, [1e-2; 3]).await
+}
+
+async fn check_blank<T: Scalar<Real = T> + Into<f64>>(narrow: fn(f64) -> T) -> Result<()> {
+    let times = Vec::from_iter((0..8).map(|i| narrow(f64::from(i))));
+    for device in devices() {
+        let decay = Fit::compile(device, 3, [Arg::<T>::matrix(8, 1); 2], |x, [t, y]| {
+            let [height, rate, level] = [0, 1, 2].map(|i| x.element(i, 0));
+            t.cwise_map(|t| &height * (-&rate * t).exp() + &level) - y
+        })
+        .await?;
+        for start in [[1.0, 0.3, 0.0], [5.0, 1.0, -2.0], [-0.1, 0.5, 3.0]] {
+            let best = decay.call_host(&start.map(narrow), [&times[..], &[T::ZERO; 8]]);
+            let x = best.await?.x;
+            let [height, level] = [0, 2].map(|i| Into::<f64>::into(x[(i, 0)]));
+            assert!(height.hypot(level) < 1e-12, "{device}, {start:?}: {x:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_height_and_a_level_vanish_together_on_blank_data() -> Result<()> {
+    check_blank::<f64>(|x| x).await?;
+    check_blank::<f32>(|x| x as f32).await
 }
 
 #[tokio::test]
