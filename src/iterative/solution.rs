@@ -86,8 +86,7 @@ impl<T: Scalar> Solution<T> {
             StopReason::Stagnated => (
                 ErrorKind::NoConvergence,
                 "stagnated",
-                "; try a looser tolerance, double precision, or another method or preconditioner, and if the matrix is \
-                 singular, check that b is in its range",
+                "; try a looser tolerance, double precision, or another method or preconditioner",
             ),
             _ => (ErrorKind::NoConvergence, "reached the iteration limit", ""),
         };
@@ -102,13 +101,17 @@ impl<T: Scalar> Solution<T> {
             }
             _ => String::new(),
         };
-        // The residual of a sound system may also grow for a while.
-        let hint = match method.is_self_adjoint() && shortfall.has_grown {
-            true => {
-                "; the residual grew, and if it keeps doing so, check that the matrix is \
-                 self-adjoint, with both triangles stored, and not singular, as it is without boundary conditions"
+        let hint = match self.stop {
+            _ if method == Method::Lsqr || shortfall.is_hidden => String::new(),
+            StopReason::IterationLimit if !shortfall.has_grown => String::new(),
+            // The residual of a sound system may also grow for a while.
+            StopReason::IterationLimit => {
+                format!(
+                    "; the residual grew, and if it keeps doing so, {}",
+                    check(method)
+                )
             }
-            false => "",
+            _ => format!("; also {}", check(method)),
         };
         let iterations = counted(self.iterations, "iteration");
         let message = format!(
@@ -119,16 +122,26 @@ impl<T: Scalar> Solution<T> {
     }
 }
 
-/// The end of the message for a breakdown: what one means for the method.
+/// The usual faults in a matrix that a method for square ones fails on.
+fn check(method: Method) -> String {
+    let symmetry = match method.is_self_adjoint() {
+        true => "self-adjoint, with both triangles stored, and ",
+        false => "",
+    };
+    format!(
+        "check that the matrix is {symmetry}not singular, as it is with too few boundary conditions, or else that b \
+         is in its range"
+    )
+}
+
+/// The advice in the message for a breakdown: what one means for the method.
 fn breakdown(method: Method) -> &'static str {
     match method {
         Method::Cg => {
             ": the matrix or the preconditioner is not positive definite, nor negative definite \
-             (use MINRES, BiCGSTAB or GMRES), or is singular, as without boundary conditions, or its scale is extreme"
+             (use MINRES, BiCGSTAB or GMRES), or its scale is extreme"
         }
-        Method::Minres => {
-            ": the preconditioner is not definite (use Jacobi's, or GMRES), or the matrix is singular"
-        }
+        Method::Minres => ": the preconditioner is not definite (use Jacobi's, or GMRES)",
         Method::BiCgStab => ": it would divide by zero, even after starting again; use GMRES",
         Method::Gmres { .. } | Method::Lsqr => {
             ": the matrix or the preconditioner is singular, or not finite"

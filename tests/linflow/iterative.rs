@@ -255,6 +255,9 @@ async fn conjugate_gradients_at_their_edges() -> Result<()> {
                 error.kind() == ErrorKind::Breakdown
                     && error.to_string().contains("not positive definite")
             );
+            for hint in ["both triangles", "boundary conditions"] {
+                assert_eq!(error.message().matches(hint).count(), 1, "{error}");
+            }
             assert_eq!(outcome::<f64>(Err(error)).x.max_abs().await?, 0.0);
         }
         let triangle = [(0, 0, 1.0), (0, 1, 5.0), (1, 1, 1.0)];

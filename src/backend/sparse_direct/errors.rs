@@ -19,7 +19,7 @@ pub(super) fn not_finite() -> Error {
 pub(super) fn not_positive(pivot: usize) -> Error {
     let message = format!(
         "the matrix is not positive definite: the Cholesky pivot of row {pivot} is not positive; \
-         if the matrix is indefinite, use `SparseLdlt`"
+         it may be singular, as it is with too few boundary conditions, or if it is indefinite, use `SparseLdlt`"
     );
     Error::new(ErrorKind::NotPositiveDefinite { pivot }, message)
 }
@@ -30,6 +30,7 @@ pub(super) fn zero_line(pivot: usize) -> Error {
 }
 
 pub(super) fn singular(pivot: usize) -> Error {
-    let message = "the matrix is singular, or so nearly that rounding decides its solutions";
+    let message = "the matrix is singular, as it is with too few boundary conditions, or so nearly singular that \
+                   rounding decides its solutions";
     Error::new(ErrorKind::Singular { pivot }, message)
 }
