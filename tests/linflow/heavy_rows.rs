@@ -315,6 +315,32 @@ async fn creeping_does_not_pass_for_rounding() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_solve_that_creeps_goes_on_until_it_is_right() -> Result<()> {
+    const SPRINGS: usize = 64;
+    let stiffness = |e: usize| 1.0 + 0.1 * (e % 3) as f64;
+    let compliance = |end: usize| (0..end).map(|e| stiffness(e).recip()).sum::<f64>();
+    let x = Vec::from_iter((1..SPRINGS).map(|end| compliance(end) / compliance(SPRINGS)));
+    let n = x.len();
+    // Some equations are in other units.
+    for (unit, heavy) in [(2e4, 24..40), (8e2, 39..58)] {
+        let scale = |i| if heavy.contains(&i) { unit } else { 1.0 };
+        let sides = (1..n).flat_map(|i| [(i, i - 1, -stiffness(i)), (i - 1, i, -stiffness(i))]);
+        let entries = (0..n).map(|i| (i, i, stiffness(i) + stiffness(i + 1)));
+        let entries = Vec::from_iter((entries.chain(sides)).map(|(i, j, k)| (i, j, scale(i) * k)));
+        let b = Vec::from_iter((1..=n).map(|i| f64::from(i == n) * stiffness(n)));
+        let system = System::<f32>::new(n, &entries, &b);
+        for device in devices() {
+            let a = SparseMatrix::from_host(device, system.a.clone());
+            let solver = Iterative::compute(GMRES, a, Preconditioner::None);
+            let found = solver.solve(upload(device, &system.b)).await?;
+            let error = error(&found, &x, |_| 1.0).await?;
+            assert!(error < 2e-3, "{device}, {unit}: {error:e}");
+        }
+    }
+    Ok(())
+}
+
 /// An incomplete factorization spreads the residual through the layer, away from the light unknowns beside it.
 async fn a_stiff_layer_floats_between_penalties<T: Scalar>() -> Result<()> {
     const SIDE: usize = 12;
