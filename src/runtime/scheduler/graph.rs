@@ -9,18 +9,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 use smallvec::SmallVec;
 
 use super::hazards::{Link, Links};
 use super::record::Record;
 use super::slots::Slot;
+use super::table::{KEPT_IDS, Table, trim};
 use crate::backend::interface::{Cost, Plan};
 use crate::runtime::channel::submission::{Header, Key};
 use crate::runtime::sync::mutation::{Mechanism, is_disabled};
-
-/// The most commands that a graph keeps room for after a burst.
-const KEPT_COMMANDS: usize = 1 << 15;
 
 /// Where a command was placed.
 #[derive(Clone, Copy)]
@@ -56,7 +53,7 @@ struct Node {
 /// The unfinished commands. Indexing by a command's id gives its record.
 #[derive(Default)]
 pub(super) struct Graph {
-    nodes: Slab<Node>,
+    nodes: Table<Node>,
     /// The records, under the same ids, and cleared ones under the others. They are apart because most passes need only
     /// the smaller nodes. One stays in its place, since moving it would cost as much as the rest of its admission.
     records: Vec<Record>,
@@ -79,8 +76,8 @@ pub(super) struct Graph {
 }
 
 #[inline]
-fn is_live(nodes: &Slab<Node>, link: &Link) -> bool {
-    (nodes.get(link.id as usize)).is_some_and(|node| node.order as u32 == link.serial)
+fn is_live(nodes: &Table<Node>, link: &Link) -> bool {
+    (nodes.get(link.id)).is_some_and(|node| node.order as u32 == link.serial)
 }
 
 impl Graph {
@@ -90,12 +87,12 @@ impl Graph {
 
     #[inline]
     fn node(&self, id: u32) -> &Node {
-        &self.nodes[id as usize]
+        &self.nodes[id]
     }
 
     #[inline]
     fn stage(&mut self, id: u32) -> &mut Stage {
-        &mut self.nodes[id as usize].stage
+        &mut self.nodes[id].stage
     }
 
     /// Whether the command that a link names is unfinished.
@@ -107,7 +104,7 @@ impl Graph {
     /// The link that will name the command that is admitted next.
     #[inline]
     pub fn next_link(&self) -> Link {
-        let (id, serial) = (self.nodes.vacant_key() as u32, self.admitted as u32);
+        let (id, serial) = (self.nodes.next_id(), self.admitted as u32);
         Link { id, serial }
     }
 
@@ -145,7 +142,7 @@ impl Graph {
             unissued += 1;
         }
         for link in &before {
-            let node = &mut self.nodes[link.id as usize];
+            let node = &mut self.nodes[link.id];
             node.after.push(id);
             unissued += u32::from(!matches!(node.stage, Stage::Issued(_)));
         }
@@ -232,14 +229,14 @@ impl Graph {
 
     /// The place in program order of the oldest command that is issued or waits only for a queue.
     pub fn oldest_active(&self) -> u64 {
-        let nodes = self.nodes.iter().map(|(_, node)| node);
+        let nodes = self.nodes.values();
         let active = nodes.filter(|node| matches!(node.stage, Stage::Issued(_) | Stage::Queued(0)));
         active.map(|node| node.order).min().unwrap_or(u64::MAX)
     }
 
     /// Whether any command from before this place in program order is unfinished.
     pub fn has_older(&self, order: u64) -> bool {
-        self.nodes.iter().any(|(_, node)| node.order < order)
+        self.nodes.values().any(|node| node.order < order)
     }
 
     pub fn has_commands_from_jobs(&self) -> bool {
@@ -280,7 +277,7 @@ impl Graph {
 
     /// Makes a short command one for a lane, and gives its new plan.
     pub fn demote(&mut self, id: u32) -> Plan {
-        let plan = &mut self.nodes[id as usize].plan;
+        let plan = &mut self.nodes[id].plan;
         plan.cost = Cost::Grouped;
         *plan
     }
@@ -333,10 +330,7 @@ impl Graph {
     /// parked behind it.
     #[inline]
     pub fn retire(&mut self, id: u32) {
-        let (node, record) = (
-            self.nodes.remove(id as usize),
-            &mut self.records[id as usize],
-        );
+        let (node, record) = (self.nodes.remove(id), &mut self.records[id as usize]);
         if !self.keepers.is_empty() && self.keepers.remove(&node.order) {
             self.let_go = Some(self.let_go.unwrap_or(0).wrapping_add(record.output_bytes));
         }
@@ -347,32 +341,14 @@ impl Graph {
             if let Some(Node {
                 stage: Stage::Parked,
                 ..
-            }) = self.nodes.get(next as usize)
+            }) = self.nodes.get(next)
             {
                 self.release(next);
             }
         }
-        if self.nodes.is_empty() {
-            // New commands then lie side by side again.
-            self.nodes.clear();
+        if id >= KEPT_IDS {
+            trim(&mut self.records, self.nodes.end().max(KEPT_IDS as usize));
         }
-        // A service's graph may never be empty. Shrinking then visits every id, so it is tried seldom.
-        let room = self.records.len();
-        if room > KEPT_COMMANDS.max(8 * self.nodes.len())
-            && (self.nodes.is_empty() || node.order.is_multiple_of(room as u64 / 8))
-        {
-            self.shrink();
-        }
-    }
-
-    /// Gives back the room above the highest id in use. Later commands get the lowest ids, so that the next try
-    /// finds more.
-    #[cold]
-    fn shrink(&mut self) {
-        // Commands keep their ids.
-        self.nodes.compact(|_, _, _| false);
-        (self.records).truncate(KEPT_COMMANDS.max(self.nodes.capacity()));
-        self.records.shrink_to_fit();
     }
 }
 
@@ -436,16 +412,19 @@ mod tests {
         for overlap in [0, 1, 100] {
             let (mut graph, mut unfinished) = (Graph::default(), VecDeque::new());
             for _ in 0..2 {
-                unfinished.extend((0..100_000).map(|weight| add(&mut graph, weight)));
-                assert!(graph.records.len() >= 100_000);
-                for weight in 0..40_000 {
+                unfinished.extend((0..300_000).map(|weight| add(&mut graph, weight)));
+                assert!(graph.records.len() >= 300_000);
+                for weight in 0..1_000 {
                     unfinished.push_back(add(&mut graph, weight));
                     for (id, weight) in unfinished.drain(..unfinished.len() - overlap) {
                         assert_eq!(graph[id].weight, weight);
                         graph.retire(id);
                     }
                 }
-                assert_eq!(graph.records.capacity(), KEPT_COMMANDS, "{overlap}");
+                assert!(
+                    graph.records.capacity() < 4 * KEPT_IDS as usize,
+                    "{overlap}"
+                );
             }
         }
     }

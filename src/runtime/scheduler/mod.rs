@@ -15,5 +15,6 @@ mod record;
 mod retire;
 mod run_ahead;
 mod slots;
+mod table;
 
 pub(super) use main_loop::run;
