@@ -2,4 +2,5 @@
 
 pub(super) mod block;
 pub(crate) mod policy;
+pub(crate) mod shares;
 pub(super) mod spin_permit;
