@@ -16,7 +16,6 @@ use crate::base::call_site::CallSite;
 use crate::base::scalar::Dtype;
 use crate::ir::{Opcode, Space, View};
 use crate::runtime::completion::block::{Completer, CompletionBlock, Waiter};
-use crate::runtime::completion::shares::Shares;
 use crate::runtime::memory::Memory;
 
 /// The name of a buffer or of a gate. It is never used again for another.
@@ -221,14 +220,12 @@ pub(crate) struct Submissions {
 }
 
 /// The contents of the scheduler's mailbox, whose lock defines program order.
-///
-/// The fields that every command changes come first, and share one cache line with the lock.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct SubmissionQueue {
-    /// A share in the current completion block for each bit to come, so that no reference count is
-    /// touched under the lock.
-    shares: Shares<CompletionBlock>,
+    /// A share in the current completion block for each bit to come, so that only the block's first command
+    /// touches its reference count under the lock.
+    shares: Vec<Arc<CompletionBlock>>,
     /// The weight of all commands so far.
     pub weight: u64,
     pub pending: Submissions,
@@ -257,10 +254,10 @@ impl SubmissionQueue {
         let block = self.shares.pop().unwrap_or_else(|| {
             let block = Arc::default();
             self.pending.blocks.push(Completer::whole(&block));
-            self.shares = Shares::new(&block, u64::BITS as usize - 1);
+            (self.shares).resize(u64::BITS as usize - 1, Arc::clone(&block));
             block
         });
-        let bit = 1 << (u64::BITS as usize - 1 - self.shares.left());
+        let bit = 1 << (u64::BITS as usize - 1 - self.shares.len());
         let is_first = self.pending.parts.is_empty();
         self.pending.parts.extend_from_slice(parts);
         let horizon = self.pending.parts.as_ptr_range().end.addr() + PREFETCHED;

@@ -2,5 +2,4 @@
 
 pub(super) mod block;
 pub(crate) mod policy;
-pub(crate) mod shares;
 pub(super) mod spin_permit;
