@@ -132,14 +132,14 @@ impl<T: Scalar> DeviceMatrix<T> {
     }
 
     /// Changes the shape. The elements that both shapes have stay, and new ones are zero. Within the
-    /// [`capacity`](Self::capacity), nothing is allocated or copied. The future waits for the new storage, and when
-    /// memory is tight, for the work that the old elements come from.
+    /// [`capacity`](Self::capacity), nothing is allocated or copied. The future waits for the new storage. It may
+    /// also wait for earlier work, when memory is tight or many resizes are queued.
     ///
     /// # Errors
     ///
-    /// The future fails if the shape is too large or memory runs out, and puts the matrix back as it was.
-    /// If it is not awaited the matrix fails instead, and that error has the
-    /// [matrix from before](Error::matrix_before_resize).
+    /// The future fails if the shape is too large, memory runs out or the queue is too full for the move, and puts the
+    /// matrix back as it was. If it is not awaited the matrix fails instead, and but for a full queue that error has
+    /// the [matrix from before](Error::matrix_before_resize).
     #[track_caller]
     pub fn resize(&mut self, rows: usize, cols: usize) -> Resizing<'_, T> {
         let (kept_rows, kept_cols) = (rows.min(self.nrows()), cols.min(self.ncols()));
@@ -151,8 +151,13 @@ impl<T: Scalar> DeviceMatrix<T> {
             moved = Some(self.move_to((rows, cols), (rows, cols)));
         }
         if (rows, cols) != (kept_rows, kept_cols) {
-            (self.block_mut(kept_rows, 0, rows - kept_rows, kept_cols)).fill(T::ZERO);
-            (self.block_mut(0, kept_cols, rows, cols - kept_cols)).fill(T::ZERO);
+            let below = (kept_rows, 0, rows - kept_rows, kept_cols);
+            for (top, left, rows, cols) in [below, (0, kept_cols, rows, cols - kept_cols)] {
+                self.block_mut(top, left, rows, cols).fill(T::ZERO);
+                if let Some((allocation, _)) = &mut moved {
+                    self.fail_if_rejected(allocation);
+                }
+            }
         }
         Resizing {
             matrix: self,
@@ -176,13 +181,23 @@ impl<T: Scalar> DeviceMatrix<T> {
             operation.keep_on_failure(Arc::clone(&before) as _);
         }
         let mut larger: Self = operation.place(self.home()).create(0, capacity);
-        let allocation = operation.submit();
+        let mut allocation = operation.submit();
         drop(operation);
         (larger.block_mut(0, 0, rows, cols)).assign(self.block(0, 0, rows, cols));
         if shape != capacity {
             (larger.view.rows, larger.view.cols) = (rows as u32, cols as u32);
         }
         *self = larger;
+        self.fail_if_rejected(&mut allocation);
         (allocation, before)
+    }
+
+    /// Makes the future of a move fail if the latest write to the new storage was rejected. The queue may have become
+    /// full after it took the allocation.
+    #[track_caller]
+    fn fail_if_rejected(&self, allocation: &mut Waiter) {
+        if self.handle.is_poisoned() && !trace::has_written(&self.handle) {
+            *allocation = self.handle.written();
+        }
     }
 }

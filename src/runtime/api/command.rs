@@ -361,6 +361,7 @@ impl<'a> Command<'a> {
 
 impl Handle {
     /// Waits for the writes to the buffer so far, and fails if the buffer carries a failure.
+    #[track_caller]
     pub fn written(&self) -> Waiter {
         let mut command = Command::new(self.device(), Opcode::Nop, Dtype::F32);
         command.read(0, self, &View::default());

@@ -106,6 +106,33 @@ fn a_full_queue_fails_calls_at_once_and_marks_what_they_would_have_written() {
 }
 
 #[test]
+fn a_resize_that_fills_the_queue_midway_leaves_the_matrix_as_it_was() {
+    // A resize is four commands, and each takes a turn as the first to be rejected.
+    for shift in 0..4 {
+        on_each(|device, controls| {
+            let ones = |_| wait(filled(device, 3, 3, 1.0)).unwrap();
+            let (other, mut matrices) = (ones(0), Vec::from_iter((0..60).map(ones)));
+            device.set_queue_limit(100);
+            let hold = controls.hold(Hold::All);
+            let _sums = Vec::from_iter((0..shift).map(|_| other.sum()));
+            let resizes = Vec::from_iter(matrices.iter_mut().map(|a| a.resize(4, 5)));
+            drop(hold);
+            let outcomes = Vec::from_iter(resizes.into_iter().map(wait));
+            assert!(outcomes[0].is_ok() && outcomes[59].is_err());
+            device.set_queue_limit(1000);
+            eventually(|| wait(other.ready()).is_ok());
+            for (a, outcome) in matrices.iter().zip(outcomes) {
+                let shape = outcome.map(|()| (4, 5)).unwrap_or_else(|error| {
+                    assert_eq!(error.kind(), ErrorKind::Overloaded);
+                    (3, 3)
+                });
+                assert_eq!((a.shape(), wait(a.sum()).unwrap()), (shape, 9.0));
+            }
+        });
+    }
+}
+
+#[test]
 fn the_queue_is_full_sooner_where_the_host_is_short_of_memory() {
     on_each(|device, controls| {
         let ones = wait(filled(device, 1, 1, 1.0)).unwrap();
