@@ -170,8 +170,10 @@ impl RunAhead {
             return true;
         }
         // A resize's copy may wait for a command that is not active, such as one at a gate. It is submitted
-        // just after the allocation, and so may not have arrived yet.
-        let copy_waits = || match graph.successors(id).next() {
+        // just after the allocation, and so may not have arrived yet. On a stream that threads share, another
+        // command may come between the two.
+        let is_copy = |&next: &u32| graph[next].first_buffer() == graph[id].first_buffer();
+        let copy_waits = || match graph.successors(id).find(is_copy) {
             Some(copy) => graph.follows_older(copy, order),
             None => graph.has_older(order),
         };
