@@ -9,9 +9,9 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
 use super::hazards::Hazards;
+use super::table::{KEPT_IDS, Table};
 use crate::Error;
 use crate::ir::Space;
 use crate::runtime::channel::submission::Key;
@@ -78,7 +78,7 @@ impl Buffer {
 pub(super) struct BufferTable {
     /// The buffers that users have handles to.
     held: FxHashMap<Key, BufferId>,
-    buffers: Slab<Buffer>,
+    buffers: Table<Buffer>,
     /// Device memory on its way back to the pool.
     freed: Vec<RawBlock>,
     /// The bytes in the blocks of the buffers that have handles.
@@ -101,14 +101,14 @@ impl BufferTable {
                 users: 1,
                 readers: 1,
                 ..Buffer::default()
-            }) as BufferId
+            })
         };
         *self.held.entry(key).or_insert_with(create)
     }
 
     /// Makes a buffer with no handle, for one command to use.
     pub fn adopt(&mut self, memory: Memory) -> BufferId {
-        let id = self.buffers.insert(Buffer::default()) as BufferId;
+        let id = self.buffers.insert(Buffer::default());
         self[id].own(memory);
         id
     }
@@ -123,7 +123,7 @@ impl BufferTable {
     /// Counts the block that a buffer has just been given by a pool.
     #[inline]
     pub fn count(&mut self, id: BufferId) {
-        let buffer = &mut self.buffers[id as usize];
+        let buffer = &mut self.buffers[id];
         buffer.block = block_size(buffer.bytes);
         if buffer.has_handle {
             self.bytes_with_handles += buffer.block;
@@ -170,7 +170,12 @@ impl BufferTable {
         let Some(id) = self.held.remove(&key) else {
             return;
         };
-        let buffer = &mut self.buffers[id as usize];
+        // A burst must not leave its room behind for good.
+        let needed = self.held.len().max(KEPT_IDS as usize);
+        if self.held.capacity() > 4 * needed {
+            self.held.shrink_to(needed);
+        }
+        let buffer = &mut self.buffers[id];
         buffer.has_handle = false;
         if buffer.block > 0 {
             self.bytes_with_handles -= buffer.block;
@@ -185,7 +190,7 @@ impl BufferTable {
     }
 
     fn remove(&mut self, id: BufferId) {
-        let buffer = self.buffers.remove(id as usize);
+        let buffer = self.buffers.remove(id);
         if buffer.block > 0 {
             self.temporaries = (self.temporaries.0 - buffer.block, self.temporaries.1 - 1);
         }
@@ -199,13 +204,9 @@ impl BufferTable {
 
     /// Gives freed device memory back to `pool`, with one lock.
     pub fn flush(&mut self, pool: &Pool) {
-        if self.freed.is_empty() {
-            return;
-        }
-        pool.give_back(self.freed.drain(..));
-        // A burst should not leave its tables behind for good.
-        if self.buffers.is_empty() && self.buffers.capacity() > 1 << 16 {
-            (self.held, self.buffers, self.freed) = Default::default();
+        if !self.freed.is_empty() {
+            pool.give_back(self.freed.drain(..));
+            self.freed.shrink_to(KEPT_IDS as usize);
         }
     }
 }
@@ -215,13 +216,35 @@ impl Index<BufferId> for BufferTable {
 
     #[inline]
     fn index(&self, id: BufferId) -> &Buffer {
-        &self.buffers[id as usize]
+        &self.buffers[id]
     }
 }
 
 impl IndexMut<BufferId> for BufferTable {
     #[inline]
     fn index_mut(&mut self, id: BufferId) -> &mut Buffer {
-        &mut self.buffers[id as usize]
+        &mut self.buffers[id]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::channel::submission::next_key;
+
+    #[test]
+    fn the_room_for_a_burst_is_given_back_though_a_buffer_stays() {
+        let (mut table, staying) = (BufferTable::default(), next_key());
+        let id = table.find(staying, 24, Space::Device);
+        let burst = Vec::from_iter((0..300_000).map(|_| next_key()));
+        for &key in &burst {
+            table.find(key, 8, Space::Device);
+        }
+        assert!(table.buffers.end() > 300_000);
+        burst.into_iter().for_each(|key| table.release(key));
+        assert!(table.buffers.end() <= KEPT_IDS as usize);
+        assert!(table.held.capacity() <= 4 * KEPT_IDS as usize);
+        assert_eq!(table.find(staying, 0, Space::Device), id);
+        assert_eq!(table[id].bytes, 24);
     }
 }

@@ -52,12 +52,16 @@ impl<T> Table<T> {
         vacant.copied().unwrap_or(self.slots.len() as u32)
     }
 
+    /// Adds a value, and gives its id.
     #[inline]
-    pub fn insert(&mut self, value: T) {
-        match self.low.pop().or_else(|| self.high.pop_first()) {
-            Some(id) => self.slots[id as usize] = Some(value),
+    pub fn insert(&mut self, value: T) -> u32 {
+        let vacant = self.low.pop().or_else(|| self.high.pop_first());
+        let id = vacant.unwrap_or(self.slots.len() as u32);
+        match vacant {
+            Some(_) => self.slots[id as usize] = Some(value),
             None => self.slots.push(Some(value)),
         }
+        id
     }
 
     #[inline]
