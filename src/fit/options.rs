@@ -161,9 +161,11 @@ fn check_bounds([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> Result<()> {
             "a fit of {unknowns} needs as many bounds on each side, but has {lows} lower and {highs} upper"
         )));
     }
-    match (lower.iter().zip(upper)).position(|(low, high)| !low.le(high)) {
+    let has_value =
+        |(low, high): (&f64, &f64)| low <= high && *low <= f64::MAX && *high >= f64::MIN;
+    match (lower.iter().zip(upper)).position(|bounds| !has_value(bounds)) {
         Some(index) => Err(Error::invalid(format!(
-            "unknown {index} has no value from its lower bound of {} to its upper one of {}",
+            "unknown {index} has no finite value from its lower bound of {} to its upper one of {}",
             lower[index], upper[index]
         ))),
         None => Ok(()),

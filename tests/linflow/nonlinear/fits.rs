@@ -142,16 +142,19 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             Some(ErrorKind::NoConvergence)
         );
     }
-    let refused = Fit::compile_with(
-        &devices()[0],
-        2,
-        [Arg::matrix(5, 1); 2],
-        FitOptions::new().with_bounds([0.0], [1.0]),
-        line,
-    );
-    let error = refused.await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(error.message().contains("1 lower and 1 upper"), "{error}");
+    let (infinity, cause) = (f64::INFINITY, "unknown 1 has no finite value");
+    for (lower, upper, cause) in [
+        (&[0.0][..], &[1.0][..], "1 lower and 1 upper"),
+        (&[0.0, 2.0], &[1.0, 1.0], cause),
+        (&[0.0, infinity], &[1.0, infinity], cause),
+        (&[0.0, -infinity], &[1.0, -infinity], cause),
+    ] {
+        let options = FitOptions::new().with_bounds(lower, upper);
+        let refused = Fit::compile_with(&devices()[0], 2, [Arg::matrix(5, 1); 2], options, line);
+        let error = refused.await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert!(error.message().contains(cause), "{error}");
+    }
     Ok(())
 }
 
