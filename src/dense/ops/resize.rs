@@ -13,7 +13,7 @@ use crate::runtime::{Waiter, trace};
 use crate::{DeviceMatrix, Error, Result, Scalar};
 
 /// The future of a [`reserve`](DeviceMatrix::reserve) or a [`resize`](DeviceMatrix::resize), which
-/// tells whether the matrix got its memory. If it fails, it leaves the matrix as it was before the call.
+/// tells whether the matrix got its memory. If it did not, the future leaves the matrix as it was before the call.
 ///
 /// It need not be awaited: the work has started, and later operations follow it.
 ///
@@ -31,9 +31,11 @@ use crate::{DeviceMatrix, Error, Result, Scalar};
 /// ```
 pub struct Resizing<'a, T: Scalar> {
     matrix: &'a mut DeviceMatrix<T>,
-    /// The allocation, unless none was needed, and the matrix from before it.
-    moved: Option<(Waiter, Arc<Before<T>>)>,
+    moved: Moved<T>,
 }
+
+/// The future of the allocation or of a failure, if there is either, and the matrix to put back.
+type Moved<T> = Option<(Waiter, Arc<Before<T>>)>;
 
 /// A matrix from before it moved. It is handed over and never cloned, since a write to a matrix that
 /// is shared needs memory for a copy.
@@ -119,7 +121,7 @@ impl<T: Scalar> DeviceMatrix<T> {
         };
         let moved = match (wanted != capacity).then(possible) {
             None => None,
-            Some(Ok(())) => Some(self.move_to(wanted, shape)),
+            Some(Ok(())) => self.move_to(wanted, shape),
             Some(Err(error)) => Some((
                 Waiter::failed(error.at(call_site::current())),
                 Before::new(None),
@@ -139,7 +141,8 @@ impl<T: Scalar> DeviceMatrix<T> {
     ///
     /// The future fails if the shape is too large, memory runs out or the queue is too full for the move, and puts the
     /// matrix back as it was. If it is not awaited the matrix fails instead, and but for a full queue that error has
-    /// the [matrix from before](Error::matrix_before_resize).
+    /// the [matrix from before](Error::matrix_before_resize). Growing within the capacity is an ordinary write, so a
+    /// full queue then fails both the future and the matrix.
     #[track_caller]
     pub fn resize(&mut self, rows: usize, cols: usize) -> Resizing<'_, T> {
         let (kept_rows, kept_cols) = (rows.min(self.nrows()), cols.min(self.ncols()));
@@ -148,15 +151,13 @@ impl<T: Scalar> DeviceMatrix<T> {
         if fits || (rows, cols) == (kept_rows, kept_cols) {
             (self.view.rows, self.view.cols) = (rows as u32, cols as u32);
         } else {
-            moved = Some(self.move_to((rows, cols), (rows, cols)));
+            moved = self.move_to((rows, cols), (rows, cols));
         }
         if (rows, cols) != (kept_rows, kept_cols) {
             let below = (kept_rows, 0, rows - kept_rows, kept_cols);
             for (top, left, rows, cols) in [below, (0, kept_cols, rows, cols - kept_cols)] {
                 self.block_mut(top, left, rows, cols).fill(T::ZERO);
-                if let Some((allocation, _)) = &mut moved {
-                    self.fail_if_rejected(allocation);
-                }
+                moved = self.unless_rejected(moved);
             }
         }
         Resizing {
@@ -168,11 +169,7 @@ impl<T: Scalar> DeviceMatrix<T> {
     /// Moves the elements that lie within `shape` to new storage of this `capacity`. Gives the
     /// allocation's future and the old matrix.
     #[track_caller]
-    fn move_to(
-        &mut self,
-        capacity: (usize, usize),
-        shape: (usize, usize),
-    ) -> (Waiter, Arc<Before<T>>) {
+    fn move_to(&mut self, capacity: (usize, usize), shape: (usize, usize)) -> Moved<T> {
         let (rows, cols) = (shape.0.min(self.nrows()), shape.1.min(self.ncols()));
         let mut operation = self.start(Opcode::Nop);
         let before = Before::new(Some(self.clone()));
@@ -181,23 +178,24 @@ impl<T: Scalar> DeviceMatrix<T> {
             operation.keep_on_failure(Arc::clone(&before) as _);
         }
         let mut larger: Self = operation.place(self.home()).create(0, capacity);
-        let mut allocation = operation.submit();
+        let allocation = operation.submit();
         drop(operation);
         (larger.block_mut(0, 0, rows, cols)).assign(self.block(0, 0, rows, cols));
         if shape != capacity {
             (larger.view.rows, larger.view.cols) = (rows as u32, cols as u32);
         }
         *self = larger;
-        self.fail_if_rejected(&mut allocation);
-        (allocation, before)
+        self.unless_rejected(Some((allocation, before)))
     }
 
-    /// Makes the future of a move fail if the latest write to the new storage was rejected. The queue may have become
+    /// Gives `moved` a future that fails, if the latest write to this matrix was rejected. The queue may have become
     /// full after it took the allocation.
     #[track_caller]
-    fn fail_if_rejected(&self, allocation: &mut Waiter) {
-        if self.handle.is_poisoned() && !trace::has_written(&self.handle) {
-            *allocation = self.handle.written();
+    fn unless_rejected(&self, moved: Moved<T>) -> Moved<T> {
+        if !self.handle.is_poisoned() || trace::has_written(&self.handle) {
+            return moved;
         }
+        let before = moved.map_or_else(|| Before::new(None), |(_, before)| before);
+        Some((self.handle.written(), before))
     }
 }

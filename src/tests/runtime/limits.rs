@@ -112,11 +112,15 @@ fn a_resize_that_fills_the_queue_midway_leaves_the_matrix_as_it_was() {
         on_each(|device, controls| {
             let ones = |_| wait(filled(device, 3, 3, 1.0)).unwrap();
             let (other, mut matrices) = (ones(0), Vec::from_iter((0..60).map(ones)));
+            let mut roomy = ones(0);
+            wait(roomy.reserve(8, 8)).unwrap();
             device.set_queue_limit(100);
             let hold = controls.hold(Hold::All);
             let _sums = Vec::from_iter((0..shift).map(|_| other.sum()));
             let resizes = Vec::from_iter(matrices.iter_mut().map(|a| a.resize(4, 5)));
+            let in_place = roomy.resize(4, 5);
             drop(hold);
+            assert_eq!(wait(in_place).unwrap_err().kind(), ErrorKind::Overloaded);
             let outcomes = Vec::from_iter(resizes.into_iter().map(wait));
             assert!(outcomes[0].is_ok() && outcomes[59].is_err());
             device.set_queue_limit(1000);
