@@ -131,10 +131,10 @@ impl FitOptions {
         Self { is_lenient, ..self }
     }
 
-    pub(super) fn check(&self, unknowns: usize) -> Result<()> {
+    pub(super) fn check<T: Scalar>(&self, unknowns: usize) -> Result<()> {
         let is_positive = |x: f64| x > 0.0 && x.is_finite();
         if let Some(bounds) = &self.bounds {
-            check_bounds(bounds, unknowns)?;
+            check_bounds::<T>(bounds, unknowns)?;
         }
         let message = match self.loss {
             _ if unknowns == 0 => "a fit needs at least one unknown",
@@ -153,7 +153,7 @@ impl FitOptions {
     }
 }
 
-fn check_bounds([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> Result<()> {
+fn check_bounds<T: Scalar>([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> Result<()> {
     let (lows, highs) = (lower.len(), upper.len());
     if [lows, highs] != [unknowns; 2] {
         let unknowns = counted(unknowns, "unknown");
@@ -161,8 +161,9 @@ fn check_bounds([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> Result<()> {
             "a fit of {unknowns} needs as many bounds on each side, but has {lows} lower and {highs} upper"
         )));
     }
+    let rounded = |bound: f64| T::from_re_im(bound, 0.0).re_im().0;
     let has_value =
-        |(low, high): (&f64, &f64)| low <= high && *low <= f64::MAX && *high >= f64::MIN;
+        |(&low, &high)| low <= high && rounded(low) <= f64::MAX && rounded(high) >= f64::MIN;
     match (lower.iter().zip(upper)).position(|bounds| !has_value(bounds)) {
         Some(index) => Err(Error::invalid(format!(
             "unknown {index} has no finite value from its lower bound of {} to its upper one of {}",

@@ -134,7 +134,7 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
         options: FitOptions,
         residuals: impl Fn(Matrix<T>, D) -> O,
     ) -> Job<Self> {
-        if let Err(error) = options.check(unknowns) {
+        if let Err(error) = options.check::<T>(unknowns) {
             return Job::start(device, async { Err(error) });
         }
         let (has_covariance, bound) = (options.has_covariance, options.max_iterations + 1);

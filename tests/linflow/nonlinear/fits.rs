@@ -155,6 +155,15 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert!(error.message().contains(cause), "{error}");
     }
+    let past_f32 = FitOptions::new().with_bounds([0.0, 1e39], [1.0, infinity]);
+    let refused = Fit::compile_with(
+        &devices()[0],
+        2,
+        Arg::<f32>::matrix(2, 1),
+        past_f32,
+        |x, y| x - y,
+    );
+    assert!(refused.await.unwrap_err().message().contains(cause));
     Ok(())
 }
 
