@@ -220,6 +220,8 @@ pub(crate) struct Submissions {
 }
 
 /// The contents of the scheduler's mailbox, whose lock defines program order.
+///
+/// The fields that every command changes come first, next to the lock.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct SubmissionQueue {

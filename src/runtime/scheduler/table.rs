@@ -1,7 +1,8 @@
 //! A table of values under small ids, which shrinks after a burst.
 //!
 //! A slab reuses the id that was freed last, so a burst's high ids would stay in use until it is empty, which a
-//! service's may never be. This table reuses a high id only when it has no lower one.
+//! service's may never be. This table reuses a high id only when it has no lower one. Ids never change, so the room
+//! below the highest one in use stays until that is removed.
 
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
