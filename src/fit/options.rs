@@ -1,6 +1,7 @@
 //! The settings of a fit.
 
 use crate::base::error::counted;
+use crate::base::scalar::narrow;
 use crate::{DeviceScalar, Error, Result, Scalar};
 
 /// What a residual r adds to twice the cost. Each number is the size beyond which a residual counts as an outlier.
@@ -161,7 +162,7 @@ fn check_bounds<T: Scalar>([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> R
             "a fit of {unknowns} needs as many bounds on each side, but has {lows} lower and {highs} upper"
         )));
     }
-    let rounded = |bound: f64| T::from_re_im(bound, 0.0).re_im().0;
+    let rounded = |bound: f64| narrow::<T>(bound).re_im().0;
     let has_value =
         |(&low, &high)| low <= high && rounded(low) <= f64::MAX && rounded(high) >= f64::MIN;
     match (lower.iter().zip(upper)).position(|bounds| !has_value(bounds)) {
