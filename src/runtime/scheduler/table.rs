@@ -56,9 +56,8 @@ impl<T> Table<T> {
     /// Adds a value, and gives its id.
     #[inline]
     pub fn insert(&mut self, value: T) -> u32 {
-        let vacant = self.low.pop().or_else(|| self.high.pop_first());
-        let id = vacant.unwrap_or(self.slots.len() as u32);
-        match vacant {
+        let id = self.next_id();
+        match self.low.pop().or_else(|| self.high.pop_first()) {
             Some(_) => self.slots[id as usize] = Some(value),
             None => self.slots.push(Some(value)),
         }
