@@ -42,11 +42,12 @@ pub fn orders(device: &Device) -> &'static [usize] {
 /// Orders and counts of batches: for a GPU's narrowest kernels, its crowded ones, its blocked ones, and
 /// the vendor's routines, fanned out and batched.
 pub fn batch_shapes(device: &Device) -> &'static [(usize, usize)] {
-    const SHAPES: [(usize, usize); 9] = [
+    const SHAPES: [(usize, usize); 10] = [
         (2, 1030),
         (7, 1030),
         (20, 9),
         (4, 1030),
+        (27, 1030),
         (40, 193),
         (70, 193),
         (270, 9),

@@ -53,9 +53,9 @@ macro_rules! cases {
 }
 
 cases! {
-    cholesky_in_registers: factorizations(false, &[(3, 520), (12, 1), (24, 1), (40, 1), (70, 1), (66, 96)]);
+    cholesky_in_registers: factorizations(false, &[(3, 520), (12, 1), (24, 1), (20, 512), (40, 1), (70, 1), (66, 96)]);
     cholesky_in_blocks: factorizations(false, &[(135, 1)]);
-    lu_in_registers: factorizations(true, &[(3, 520), (12, 1), (24, 1), (40, 1), (70, 1), (34, 96)]);
+    lu_in_registers: factorizations(true, &[(3, 520), (12, 1), (24, 1), (20, 512), (40, 1), (70, 1), (34, 96)]);
     lu_in_panels: factorizations(true, &[(135, 1)]);
     cg_in_a_block: iterations(Method::Cg, Preconditioner::Jacobi, 12);
     cg_in_a_cluster: iterations(Method::Cg, Preconditioner::Jacobi, 40);

@@ -162,9 +162,10 @@ pub(super) static LU: Table = Table::new(Family::Lu, &[
     subwarp!("lu_subwarp.cu", ALL, 4, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 8, 128, 64),
     subwarp!("lu_subwarp.cu", ALL, 16, 64, 96),
-    tiled!("lu.cu", REAL, 32, 32, 32 x 2, 64, fused 1),
+    tiled!("lu.cu", REAL, 32, 32, 32 x 2, 80, fused 1),
     tiled!("lu.cu", COMPLEX, 32, 32, 32 x 4, 64, fused 1),
-    tiled!("lu.cu", ALL, 64, 64, 32 x 8, 80),
+    tiled!("lu.cu", NOT_C64, 64, 64, 32 x 4, 128),
+    tiled!("lu.cu", &[C64], 64, 64, 32 x 8, 80),
     tiled!("lu.cu", NOT_C64, 96, 96, 32 x 8, 128),
     tiled!("lu.cu", &[C64], 96, 96, 32 x 16, 128),
     tiled!("lu.cu", NOT_C64, 128, 128, 32 x 16, 128),
@@ -178,15 +179,17 @@ pub(super) static LU: Table = Table::new(Family::Lu, &[
 ]);
 
 // The classes for at least `HIGH_OCCUPANCY_ITEMS`. They take longer over each, but several share a
-// multiprocessor.
+// multiprocessor. Those of one warp gain only from `MANY_ITEMS` on.
 #[rustfmt::skip]
 pub(super) static HIGH_OCCUPANCY_LLT: Table = Table::new(Family::HighOccupancyLlt, &[
+    tiled!("llt.cu", ALL, 32, 32, 8 x 4, 128, fused 1),
     tiled!("llt.cu", ALL, 96, 96, 16 x 8, 128),
     tiled!("llt_blocked.cu", REAL, 256, 64, 16 x 8, 128),
 ]);
 #[rustfmt::skip]
 pub(super) static HIGH_OCCUPANCY_LU: Table = Table::new(Family::HighOccupancyLu, &[
-    tiled!("lu.cu", ALL, 48, 48, 16 x 8, 64),
+    tiled!("lu.cu", ALL, 32, 32, 16 x 2, 128, fused 1),
+    tiled!("lu.cu", ALL, 48, 48, 16 x 4, 128),
     panelled!(&[C64], 64, 1 x 16, 96),
     panelled!(ALL, 96, 1 x 16, 80),
     panelled!(NOT_C64, 128, 1 x 32, 128),
@@ -239,7 +242,9 @@ fn choose(
     if count < HIGH_OCCUPANCY_ITEMS {
         return Some(usual);
     }
-    let suits = |kernel: &Kernel| kernel.class.limit <= usual.class.limit;
+    let suits = |&Kernel { class, .. }: &Kernel| {
+        class.limit <= usual.class.limit && (class.threads > 32 || u64::from(count) >= MANY_ITEMS)
+    };
     high_occupancy.first(dtype, m).filter(suits).or(Some(usual))
 }
 
@@ -255,7 +260,8 @@ pub(crate) fn lu(dtype: Dtype, m: u32, count: u32) -> Option<Kernel> {
     choose([&LU, &HIGH_OCCUPANCY_LU], dtype, m, count)
 }
 
-/// For how many right-hand sides a factorisation's kernel should go on to solve. It may be none.
+/// For how many right-hand sides a factorisation's kernel should go on to solve. It may be none, and `solve.cuh`
+/// relies on a block having no more than one.
 pub(crate) fn fused_columns(kernel: Kernel) -> u32 {
     let class = kernel.class;
     match class.items_per_block {

@@ -142,7 +142,7 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* ter
     sum = all_reduce<N>(sum, Sum{});
     double noise = sum * NOISE;
     // The lost updates take another pass, so they are added only where they could decide.
-    if (N > WARP && noise < 1 && noise + sum * k * EPSILON >= 1) {
+    if ((N > WARP || N == THREADS) && noise < 1 && noise + sum * k * EPSILON >= 1) {
         double lost = 0;
         _Pragma("unroll 1") for (int i = rank; i <= k; i += N) lost += term(i) * lost_updates(factors, cholesky, i);
         noise += all_reduce<N>(lost, Sum{});
