@@ -179,7 +179,7 @@ pub(super) static LU: Table = Table::new(Family::Lu, &[
 ]);
 
 // The classes for at least `HIGH_OCCUPANCY_ITEMS`. They take longer over each, but several share a
-// multiprocessor. Those of one warp gain only from `MANY_ITEMS` on.
+// multiprocessor. Those of one warp wait at no barrier, which on an H100 gains from `MANY_ITEMS` on.
 #[rustfmt::skip]
 pub(super) static HIGH_OCCUPANCY_LLT: Table = Table::new(Family::HighOccupancyLlt, &[
     tiled!("llt.cu", ALL, 32, 32, 8 x 4, 128, fused 1),
@@ -243,7 +243,8 @@ fn choose(
         return Some(usual);
     }
     let suits = |&Kernel { class, .. }: &Kernel| {
-        class.limit <= usual.class.limit && (class.threads > 32 || u64::from(count) >= MANY_ITEMS)
+        let is_one_warp = class.threads == 32;
+        class.limit <= usual.class.limit && (!is_one_warp || u64::from(count) >= MANY_ITEMS)
     };
     high_occupancy.first(dtype, m).filter(suits).or(Some(usual))
 }

@@ -14,6 +14,7 @@
 #include "pivots.cuh"
 
 static_assert(SIZE <= 1 << ROW_BITS, "a row fits its field");
+static_assert(THREADS > WARP || SIZE <= WARP, "one warp substitutes only one panel");
 static_assert(COLUMNS <= DOWN, "a thread for each column of the probe");
 
 // What the threads that hold a column tell the others.

@@ -141,8 +141,9 @@ INLINE bool examine(const Factors& factors, bool cholesky, int k, NoiseTerm* ter
     _Pragma("unroll 1") for (int i = rank; i <= k; i += N) sum += term(i);
     sum = all_reduce<N>(sum, Sum{});
     double noise = sum * NOISE;
+    constexpr bool HAS_BLOCK = N > WARP || N == THREADS;
     // The lost updates take another pass, so they are added only where they could decide.
-    if ((N > WARP || N == THREADS) && noise < 1 && noise + sum * k * EPSILON >= 1) {
+    if (HAS_BLOCK && noise < 1 && noise + sum * k * EPSILON >= 1) {
         double lost = 0;
         _Pragma("unroll 1") for (int i = rank; i <= k; i += N) lost += term(i) * lost_updates(factors, cholesky, i);
         noise += all_reduce<N>(lost, Sum{});

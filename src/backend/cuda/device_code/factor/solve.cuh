@@ -220,7 +220,7 @@ INLINE void solve(const Item& item, Places places) {
                 store_unknown(item, places, to, first + side, conjugated ? conj(x) : x);
             }
         }
-        // Such a solve has one column at most. For a loop, the compiler computes its addresses ahead, and spills them.
+        // A fused solve has one column at most. For a loop, the compiler computes its addresses ahead, and spills them.
         if (places.follows_factorisation) break;
     }
 }

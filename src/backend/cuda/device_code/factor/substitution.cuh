@@ -1,8 +1,8 @@
 // A back substitution for the rare paths, which any factorisation's threads can run after their work.
 //
 // It takes any order and any finite diagonal, keeps no shared memory of its own, and is slower than
-// solve.cuh. N threads work on one matrix: one thread, a whole block, or a run of lanes in a warp. In
-// the last case the order is at most N, and the whole warp makes each call, each run for its own matrix.
+// solve.cuh. N threads work on one matrix: one thread, several warps, or a run of up to all lanes in one
+// warp. In the last case the order is at most N, and the whole warp makes each call, each run for its own matrix.
 #pragma once
 #include "solvers.cuh"
 

@@ -5,6 +5,7 @@
 //
 // A factorisation: p[0] receives the factor; p[1] is A, and may be p[0]; p[2] receives LU's
 // permutation. If k is not zero, it then solves A X = B for k columns, with X in p[3] and B in p[4].
+// Where a whole block has the item, k is at most one.
 //
 // X also goes to the item's inline download, if it has one. A factor's values steer no address in a solve.
 #pragma once
