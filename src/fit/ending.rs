@@ -1,7 +1,8 @@
 //! Decides when a fit ends, and why.
 //!
-//! A small step proves nothing by itself, since damping or an outdated scale may be its cause. So a fit converges only
-//! where the gradient is small too, and only if JᵀJ is far enough from singular for its step to be trusted.
+//! A small step proves nothing by itself, since damping, a bound or an outdated scale may be its cause. So a fit
+//! converges only where the gradient is small too, and only if JᵀJ is far enough from singular for its step to be
+//! trusted.
 
 use super::options::Loss;
 use super::outcome::FitStop;
@@ -48,22 +49,27 @@ impl<T: Scalar<Real = T>> Method<T> {
             has_gains,
             is_noise,
             is_real,
+            is_clamped,
             is_small,
             is_better,
             ..
         } = trial;
         let constant = |value: f64| DeviceScalar::new(x.device(), narrow::<T>(value));
         let tolerance = self.tolerance();
+        // A step that the bounds have cut may be short, or gain nothing, far from the minimum.
+        let unless_clamped = |holds: Condition<T>| match is_clamped {
+            Some(is_clamped) => holds & !is_clamped,
+            None => holds,
+        };
         let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
         // A step that leads uphill even in the linear model has lost its larger part to the rounding of x.
         let is_idle = (predicted.ge(promised) & promised.ge(T::ZERO)) | predicted.lt(T::ZERO);
         let is_slow = is_noise & is_idle & has_gains;
-        let has_ended = is_solved
-            & !is_first
+        let has_ended = unless_clamped(is_solved & !is_first)
             & (!is_better | unsettled.eq(T::ZERO))
             & (is_undamped | &is_least)
             & (is_small | is_slow | !is_undamped);
-        let present_slope = gradient.cwise_mul(self.scales(matrices, present));
+        let present_slope = gradient.cwise_mul(self.scales(x, gradient, present));
         let size = if self.options.loss == Loss::Squared {
             cost.clone()
         } else {
@@ -91,7 +97,8 @@ impl<T: Scalar<Real = T>> Method<T> {
         );
         let is_pulled = pulls.norm().gt(&size * share);
         let is_level = slope.dot(slope).le(size * root + allowed) & !&is_pulled;
-        let is_curved = promised.lt(T::ZERO) & is_noise & damping.gt(root) & is_level;
+        let is_curved =
+            unless_clamped(promised.lt(T::ZERO) & is_noise & damping.gt(root) & is_level);
         let is_stuck = !is_better & !is_first & damping.gt(narrow::<T>(1.0 / Self::EPSILON));
         let code = |stop: FitStop| f64::from(stop as u8);
         let stops = [
@@ -122,10 +129,7 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     /// The [`FitStop`] of a state.
-    pub fn verdict(
-        &self,
-        (matrices @ [x, normal, gradient, _], [.., stop]): &State<T>,
-    ) -> DeviceScalar<T> {
+    pub fn verdict(&self, ([x, normal, gradient, _], [.., stop]): &State<T>) -> DeviceScalar<T> {
         let constant =
             |stop: FitStop| DeviceScalar::new(normal.device(), narrow::<T>(f64::from(stop as u8)));
         let known = stop
@@ -136,7 +140,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         }
         // An unknown that is fixed counts as determined.
         let squares = Matrix::from(normal.diagonal());
-        let scales = self.scales(matrices, &squares);
+        let scales = self.scales(x, gradient, &squares);
         let idle = squares.cwise_zip([&scales], |square, [scale]| {
             (square.lt(narrow::<T>(Self::LEAST)) & scale.gt(T::ZERO)).to_scalar()
         });

@@ -1,8 +1,9 @@
 //! The Levenberg–Marquardt method, as steps to be traced.
 //!
 //! The columns are scaled by the largest norms that they have had, and the damping follows Nielsen's rule for the gain
-//! ratio. Bounds are kept by clamping a step, after the unknowns that press against theirs are fixed. The first
-//! iteration takes no step, and only evaluates the start, so that the model is traced once.
+//! ratio. Unknowns that press against their bounds are fixed, and those that a step would take past theirs stop there
+//! while the rest are solved for again. The first iteration takes no step, and only evaluates the start, so that the
+//! model is traced once.
 
 use super::ending::Ending;
 use super::state::{FIRST_DAMPING, Matrix, Method, Model, State};

@@ -1,5 +1,6 @@
 //! Nonlinear least squares, written on programs, `jacobian` and `select`.
 
+mod bounds;
 mod ending;
 mod marquardt;
 mod options;

@@ -109,7 +109,8 @@ impl FitOptions {
         Self { loss, ..self }
     }
 
-    /// Keeps each unknown between two bounds, which may be infinite or equal. A start outside them is moved inside.
+    /// Keeps each unknown between two bounds, which may be infinite or equal. They are rounded to the nearest values of
+    /// the fit's type. A start outside them is moved inside.
     pub fn with_bounds(self, lower: impl Into<Vec<f64>>, upper: impl Into<Vec<f64>>) -> Self {
         let bounds = Some([lower.into(), upper.into()]);
         Self { bounds, ..self }
@@ -163,13 +164,17 @@ fn check_bounds<T: Scalar>([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> R
         )));
     }
     let rounded = |bound: f64| narrow::<T>(bound).re_im().0;
-    let has_value =
-        |(&low, &high)| low <= high && rounded(low) <= f64::MAX && rounded(high) >= f64::MIN;
-    match (lower.iter().zip(upper)).position(|bounds| !has_value(bounds)) {
-        Some(index) => Err(Error::invalid(format!(
-            "unknown {index} has no finite value from its lower bound of {} to its upper one of {}",
-            lower[index], upper[index]
-        ))),
-        None => Ok(()),
+    for (index, (&low, &high)) in lower.iter().zip(upper).enumerate() {
+        let fault = if low > high {
+            "the lower is above the upper"
+        } else if rounded(low) <= f64::MAX && rounded(high) >= f64::MIN {
+            continue;
+        } else {
+            "they leave it no finite value in the fit's precision"
+        };
+        return Err(Error::invalid(format!(
+            "unknown {index} has the bounds {low:?} and {high:?}, but {fault}"
+        )));
     }
+    Ok(())
 }

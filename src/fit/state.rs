@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::bounds::Bounds;
 use super::options::{FitOptions, Loss};
 use crate::base::scalar::narrow;
 use crate::{Condition, Device, DeviceMatrix, DeviceScalar, Scalar, jacobian};
@@ -20,7 +21,7 @@ pub(super) type Model<'a, T> = &'a dyn Fn(Matrix<T>) -> (Matrix<T>, bool);
 
 pub(super) struct Method<T: Scalar> {
     pub options: FitOptions,
-    pub bounds: Option<[Matrix<T>; 2]>,
+    pub bounds: Option<Bounds<T>>,
     /// The residuals that the model has, and whether they have weights, once it has been traced.
     pub residuals: Cell<(usize, bool)>,
 }
@@ -54,11 +55,8 @@ impl<T: Scalar<Real = T>> Method<T> {
 
     #[track_caller]
     pub fn new(device: &Device, options: FitOptions) -> Self {
-        let upload = |bounds: &Vec<f64>| {
-            Matrix::from_fn(device, bounds.len(), 1, |i, _| narrow(bounds[i])).into_inner()
-        };
         Self {
-            bounds: (options.bounds.as_ref()).map(|bounds| bounds.each_ref().map(upload)),
+            bounds: (options.bounds.as_ref()).map(|bounds| Bounds::upload(device, bounds)),
             options,
             residuals: Cell::default(),
         }
@@ -99,21 +97,13 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     /// One over the root of each of some `squares`, or zero for an unknown that presses against its bound.
-    pub fn scales(&self, [x, _, gradient, _]: &[Matrix<T>; 4], squares: &Matrix<T>) -> Matrix<T> {
+    pub fn scales(&self, x: &Matrix<T>, gradient: &Matrix<T>, squares: &Matrix<T>) -> Matrix<T> {
         let one = DeviceScalar::new(x.device(), T::ONE);
         let scales =
             squares.cwise_map(|square| square.gt(T::ZERO).select(&square, one).sqrt().recip());
-        let Some([lower, upper]) = &self.bounds else {
-            return scales.into();
-        };
-        let fixed = scales.cwise_zip(
-            [x, gradient, lower, upper],
-            |scale, [x, slope, lower, upper]| {
-                let is_fixed =
-                    (x.le(lower) & slope.ge(T::ZERO)) | (x.ge(upper) & slope.le(T::ZERO));
-                scale * (!is_fixed).to_scalar()
-            },
-        );
-        fixed.into()
+        match &self.bounds {
+            Some(bounds) => scales.cwise_mul(bounds.free(x, gradient)).into(),
+            None => scales.into(),
+        }
     }
 }

@@ -18,6 +18,8 @@ pub(super) struct Step<T: Scalar> {
     pub end: Matrix<T>,
     /// The gain in the cost.
     pub predicted: DeviceScalar<T>,
+    /// If there are bounds, the gain of the step before it was clamped to them.
+    pub unclamped: Option<DeviceScalar<T>>,
     /// Whether this is the iteration that only evaluates the start.
     pub is_first: Condition<T>,
     pub is_solved: Condition<T>,
@@ -47,17 +49,19 @@ pub(super) struct Trial<T: Scalar> {
     pub is_worse: Condition<T>,
     /// Whether the change in the cost is no accident of rounding: it is beyond that, or close to the predicted gain.
     pub is_real: Condition<T>,
+    /// If there are bounds, whether they took more than the cost's rounding from the predicted gain.
+    pub is_clamped: Option<Condition<T>>,
     /// Whether the step is within the tolerance, and whether it is to be taken.
     pub is_small: Condition<T>,
     pub is_better: Condition<T>,
 }
 
 impl<T: Scalar<Real = T>> Method<T> {
-    pub fn propose(&self, (matrices, [_, damping, .., iterations, _]): &State<T>) -> Step<T> {
-        let [x, normal, gradient, squares] = matrices;
+    pub fn propose(&self, state: &State<T>) -> Step<T> {
+        let ([x, normal, gradient, squares], [_, damping, .., iterations, _]) = state;
         let constant = |value: f64| DeviceScalar::new(x.device(), narrow::<T>(value));
-        let (scales, is_first) = (self.scales(matrices, squares), iterations.lt(T::ZERO));
-        let mut damped = scaled(normal, &scales);
+        let (scales, is_first) = (self.scales(x, gradient, squares), iterations.lt(T::ZERO));
+        let damped = scaled(normal, &scales);
         // The damping hardly changes the step if it is below all eigenvalues. Those of unknowns that cannot move do not
         // count.
         let mut lowered = damped.clone();
@@ -66,29 +70,47 @@ impl<T: Scalar<Real = T>> Method<T> {
             .cwise_map(|x| x.eq(T::ZERO).select(constant(1.0), x - damping));
         lowered.diagonal_mut().assign(diagonal);
         let is_undamped = Llt::compute_lenient(lowered, Side::Lower).succeeded();
-        damped.diagonal_mut().add_scalar(damping);
-        let (factor, slope) = (
-            Llt::compute_lenient(damped, Side::Lower),
-            gradient.cwise_mul(&scales),
-        );
-        let is_solved = factor.succeeded();
-        let scaled_step = is_solved.select(
-            factor.solve(&slope),
-            Matrix::zeros(x.device(), x.nrows(), 1),
-        );
-        let mut end = x - scaled_step.cwise_mul(&scales);
+        let solve = |mut normal: Matrix<T>, slope: &Matrix<T>| {
+            normal.diagonal_mut().add_scalar(damping);
+            let factor = Llt::compute_lenient(normal, Side::Lower);
+            let (is_solved, zeros) = (factor.succeeded(), Matrix::zeros(x.device(), x.nrows(), 1));
+            (is_solved.select(factor.solve(slope), zeros), is_solved)
+        };
+        let slope = gradient.cwise_mul(&scales);
+        let (scaled_step, is_solved) = solve(damped, &slope);
+        let mut end = Matrix::from(x - scaled_step.cwise_mul(&scales));
+        let predict = |end: &Matrix<T>| {
+            let step = end - x;
+            let curvature = step.dot(normal * &step);
+            let gain = -gradient.dot(&step) - &curvature * narrow::<T>(0.5);
+            (step, gain)
+        };
+        let mut unclamped = None;
         if let Some(bounds) = &self.bounds {
-            end = end.cwise_zip(bounds.each_ref(), |x, [lower, upper]| x.clamp(lower, upper));
+            unclamped = Some(predict(&end).1);
+            // The others' steps count on those that are clamped, so they are solved for again.
+            let clamped = bounds.clamp(&end);
+            let stays = end.cwise_zip([&clamped], |end, [clamped]| end.eq(clamped).to_scalar());
+            let held = stays.cwise_zip([x, &clamped], |stays, [x, clamped]| {
+                stays.gt(T::ZERO).select(x, clamped)
+            });
+            let scales = scales.cwise_mul(stays);
+            let slope = (gradient + normal * (&held - x)).cwise_mul(&scales);
+            let (scaled_step, _) = solve(scaled(normal, &scales), &slope);
+            // A start is only clamped, and may be infinite.
+            end = is_first.select(
+                clamped,
+                bounds.clamp(&(held - scaled_step.cwise_mul(scales))),
+            );
         }
-        let step = &end - x;
-        let curvature = step.dot(normal * &step);
-        let predicted = -gradient.dot(&step) - &curvature * narrow::<T>(0.5);
+        let (step, predicted) = predict(&end);
         Step {
             scales,
             slope: slope.into(),
             step: step.into(),
-            end: end.into(),
+            end,
             predicted,
+            unclamped,
             is_first,
             is_solved,
             is_undamped,
@@ -96,11 +118,13 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     pub fn try_step(&self, model: Model<'_, T>, state: &State<T>, proposed: &Step<T>) -> Trial<T> {
-        let ([x, normal, ..], [cost, _, growth, ..]) = state;
+        let ([x, normal, ..], [cost, _, growth, promised, ..]) = state;
         let Step {
+            scales,
             step,
             end,
             predicted,
+            unclamped,
             is_first,
             is_solved,
             ..
@@ -126,10 +150,11 @@ impl<T: Scalar<Real = T>> Method<T> {
         let gain = cost - &new_cost;
         let is_noise = predicted.le(&noise) & gain.ge(-&noise);
         let is_worse = &is_finite & gain.lt(-&noise);
+        let is_clamped = (unclamped.as_ref()).map(|whole| (whole - predicted).gt(&noise));
         let ratio = is_noise.select(constant(1.0), &gain / predicted);
         let (shortfall, new_present) = (predicted - gain, Matrix::from(new_normal.diagonal()));
         let is_real = !&is_noise | shortfall.abs().lt(predicted * narrow::<T>(0.25));
-        let count = |holds: &dyn Fn([DeviceScalar<T>; 4]) -> Condition<T>| {
+        let count = |step: &Matrix<T>, holds: &dyn Fn([DeviceScalar<T>; 4]) -> Condition<T>| {
             let each = new_present.cwise_zip([&present, step, x], |new, [old, step, x]| {
                 holds([new, old, step, x]).to_scalar()
             });
@@ -137,7 +162,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         };
         // A long step is refused if it leaves its unknown next to no effect, since no later step would bring that back.
         // One across zero whose own gain is as predicted is leaving a penalty, and could not be made short enough.
-        let stranded = count(&|[new, old, step, x]| {
+        let stranded = count(step, &|[new, old, step, x]| {
             let own = &old * &step * &step;
             let is_poor = own.gt(&noise) & shortfall.gt(own * narrow::<T>(0.01));
             new.lt(old * narrow::<T>(FADED))
@@ -145,12 +170,25 @@ impl<T: Scalar<Real = T>> Method<T> {
                 & ((step * x).gt(T::ZERO) | is_poor)
         });
         // The slope before a step says little about that after it, if the step has left a penalty and so shrunk a
-        // column. An unknown that falls towards zero may be about to leave one.
-        let unsettled = count(&|[new, old, step, x]| {
+        // column. An unknown that falls towards zero may be about to leave one, unless its bound has stopped it.
+        let free_step = match &self.bounds {
+            Some(bounds) => step.cwise_mul(bounds.inside(end)).into(),
+            None => step.clone(),
+        };
+        let mut unsettled = count(&free_step, &|[new, old, step, x]| {
             let is_falling = (&x + &step).abs().lt(x.abs() * narrow::<T>(0.0625));
             (new.lt(&old * narrow::<T>(0.25)) | is_falling)
                 & (old * &step * &step).gt(narrow::<T>(Self::LEAST))
         });
+        if let Some(bounds) = &self.bounds {
+            // A step within the tolerance may free an unknown that was fixed. Once the gains have stopped shrinking,
+            // that is the work of rounding, which would free it again and again.
+            let freed = (bounds.free(end, &new_gradient)).cwise_zip([scales], |free, [scale]| {
+                free * scale.eq(T::ZERO).to_scalar()
+            });
+            let matters = &counts & (!&is_noise | predicted.lt(promised));
+            unsettled = unsettled + matters.select(freed.sum(), constant(0.0));
+        }
 
         let is_small = self.is_small(state, proposed, &has_gains);
         // Rounding may turn the smallest steps uphill. To damp those would keep the fit from ever ending.
@@ -173,6 +211,7 @@ impl<T: Scalar<Real = T>> Method<T> {
             is_noise,
             is_worse,
             is_real,
+            is_clamped,
             is_small,
             is_better,
         }

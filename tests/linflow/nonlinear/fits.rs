@@ -142,10 +142,15 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             Some(ErrorKind::NoConvergence)
         );
     }
-    let (infinity, cause) = (f64::INFINITY, "unknown 1 has no finite value");
+    let (infinity, cause) = (f64::INFINITY, "no finite value in the fit's precision");
     for (lower, upper, cause) in [
         (&[0.0][..], &[1.0][..], "1 lower and 1 upper"),
-        (&[0.0, 2.0], &[1.0, 1.0], cause),
+        (
+            &[0.0, 2.0],
+            &[1.0, 1.0],
+            "unknown 1 has the bounds 2.0 and 1.0, but the lower is above",
+        ),
+        (&[0.0, f64::NAN], &[1.0, 1.0], cause),
         (&[0.0, infinity], &[1.0, infinity], cause),
         (&[0.0, -infinity], &[1.0, -infinity], cause),
     ] {

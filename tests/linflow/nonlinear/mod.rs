@@ -2,6 +2,7 @@
 
 mod arrays;
 mod batches;
+mod bounds;
 mod branches;
 mod derivatives;
 mod fits;
