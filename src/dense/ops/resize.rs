@@ -15,7 +15,8 @@ use crate::{DeviceMatrix, Error, Result, Scalar};
 /// The future of a [`reserve`](DeviceMatrix::reserve) or a [`resize`](DeviceMatrix::resize), which
 /// tells whether the matrix got its memory. If it did not, the future leaves the matrix as it was before the call.
 ///
-/// It need not be awaited: the work has started, and later operations follow it.
+/// It need not be awaited: the work has started, and later operations follow it. A matrix that had failed before stays
+/// failed, which [`ready`](DeviceMatrix::ready) tells and this future does not.
 ///
 /// # Examples
 ///

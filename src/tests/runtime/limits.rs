@@ -125,6 +125,7 @@ fn a_resize_that_fills_the_queue_midway_leaves_the_matrix_as_it_was() {
             assert!(outcomes[0].is_ok() && outcomes[59].is_err());
             device.set_queue_limit(1000);
             eventually(|| wait(other.ready()).is_ok());
+            assert_eq!(wait(roomy.sum()).unwrap_err().kind(), ErrorKind::Overloaded);
             for (a, outcome) in matrices.iter().zip(outcomes) {
                 let shape = outcome.map(|()| (4, 5)).unwrap_or_else(|error| {
                     assert_eq!(error.kind(), ErrorKind::Overloaded);
