@@ -6,13 +6,15 @@
 
 use super::options::Loss;
 use super::outcome::FitStop;
-use super::state::{Matrix, Method, State, scaled};
+use super::state::{Matrix, Method, Model, State, scaled};
 use super::step::{Step, Trial};
 use crate::base::scalar::narrow;
 use crate::{Condition, DeviceScalar, Llt, Scalar, Side};
 
 /// In place of a [`FitStop`], a rounding limit that the cost's own curvature has shown. JᵀJ may then be singular.
 const CURVED: f64 = 16.0;
+/// The iterations after which residuals that are all rounding end a fit.
+const PATIENCE: f64 = 100.0;
 
 /// What an iteration says about the end.
 pub(super) struct Ending<T: Scalar> {
@@ -64,7 +66,7 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_least = damping.le(narrow::<T>(2.0 * Self::EPSILON));
         // A step that leads uphill even in the linear model has lost its larger part to the rounding of x.
         let is_idle = (predicted.ge(promised) & promised.ge(T::ZERO)) | predicted.lt(T::ZERO);
-        let is_slow = is_noise & is_idle & has_gains;
+        let is_slow = is_noise & &is_idle & has_gains;
         let has_ended = unless_clamped(is_solved & !is_first)
             & (!is_better | unsettled.eq(T::ZERO))
             & (is_undamped | &is_least)
@@ -100,8 +102,16 @@ impl<T: Scalar<Real = T>> Method<T> {
         let is_curved =
             unless_clamped(promised.lt(T::ZERO) & is_noise & damping.gt(root) & is_level);
         let is_stuck = !is_better & !is_first & damping.gt(narrow::<T>(1.0 / Self::EPSILON));
+        // On exact data, steps of mere rounding can go round in a cycle. A heavy row makes any cost look as small, so
+        // this waits for many iterations.
+        let is_cycling = cost.lt(terms * narrow::<T>(4.0 * Self::EPSILON * Self::EPSILON))
+            & iterations.ge(narrow::<T>(PATIENCE))
+            & (!is_better | is_idle)
+            & is_noise
+            & has_gains;
         let code = |stop: FitStop| f64::from(stop as u8);
         let stops = [
+            (is_cycling, code(FitStop::RoundingLimit)),
             (is_stuck.clone(), code(FitStop::Stagnated)),
             (
                 (is_stuck | &has_ended) & &is_flat,
@@ -129,7 +139,11 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     /// The [`FitStop`] of a state.
-    pub fn verdict(&self, ([x, normal, gradient, _], [.., stop]): &State<T>) -> DeviceScalar<T> {
+    pub fn verdict(
+        &self,
+        model: Model<'_, T>,
+        ([x, normal, gradient, _], [.., stop]): &State<T>,
+    ) -> DeviceScalar<T> {
         let constant =
             |stop: FitStop| DeviceScalar::new(normal.device(), narrow::<T>(f64::from(stop as u8)));
         let known = stop
@@ -158,7 +172,20 @@ impl<T: Scalar<Real = T>> Method<T> {
             let is_zero = size.lt(narrow::<T>(16.0 * Self::LEAST)) | is_vanishing;
             (is_zero & square.ge(narrow::<T>(Self::LEAST))).to_scalar()
         });
-        let is_plateau = idle.sum().gt(T::ZERO) & zeros.sum().eq(T::ZERO);
+        let mut is_plateau = idle.sum().gt(T::ZERO) & zeros.sum().eq(T::ZERO);
+        if self.bounds.is_some() {
+            // A bound may hold at zero an unknown that is no factor. Moving a factor gives the others an effect.
+            let nudge = narrow::<T>(Self::EPSILON.sqrt());
+            let nudged = x.cwise_map(|x| is_tiny(&x).to_scalar() * nudge + x);
+            let (there, ..) = self.evaluate(model, &nudged);
+            let still_idle = idle.cwise_zip([there.diagonal()], |idle, [square]| {
+                idle * square.lt(narrow::<T>(Self::LEAST)).to_scalar()
+            });
+            let count = there
+                .succeeded()
+                .select(still_idle.sum(), DeviceScalar::new(x.device(), T::ZERO));
+            is_plateau = is_plateau | count.gt(T::ZERO);
+        }
         // A column whose square underflows has no digits to compare with the others.
         let scales = scales.cwise_zip([&idle], |scale, [idle]| scale * (-idle + T::ONE));
         let mut shifted = scaled(normal, &scales);

@@ -3,7 +3,7 @@
 //! The columns are scaled by the largest norms that they have had, and the damping follows Nielsen's rule for the gain
 //! ratio. Unknowns that press against their bounds are fixed, and those that a step would take past theirs stop there
 //! while the rest are solved for again. The first iteration takes no step, and only evaluates the start, so that the
-//! model is traced once.
+//! loop holds the model once.
 
 use super::ending::Ending;
 use super::state::{FIRST_DAMPING, Matrix, Method, Model, State};
@@ -88,8 +88,9 @@ impl<T: Scalar<Real = T>> Method<T> {
     }
 
     /// Gives x, the summary that [`Fitted`](super::Fitted) reads, and the covariance or else any small matrix.
-    pub fn results(&self, state: &State<T>) -> [Matrix<T>; 3] {
-        let (([x, normal, ..], [cost, .., iterations, _]), stop) = (state, &self.verdict(state));
+    pub fn results(&self, model: Model<'_, T>, state: &State<T>) -> [Matrix<T>; 3] {
+        let (([x, normal, ..], [cost, .., iterations, _]), stop) =
+            (state, &self.verdict(model, state));
         let (device, n) = (x.device(), x.nrows());
         let summary = Matrix::from_scalars(device, [[cost], [iterations], [stop]]).into_inner();
         if !self.options.has_covariance {

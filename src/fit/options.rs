@@ -110,7 +110,10 @@ impl FitOptions {
     }
 
     /// Keeps each unknown between two bounds, which may be infinite or equal. They are rounded to the nearest values of
-    /// the fit's type. A start outside them is moved inside.
+    /// the fit's type. A start outside them is moved onto them.
+    ///
+    /// The model and its derivatives should be finite on the bounds, or a fit may fail there. So give a square root's
+    /// argument a lower bound above zero.
     pub fn with_bounds(self, lower: impl Into<Vec<f64>>, upper: impl Into<Vec<f64>>) -> Self {
         let bounds = Some([lower.into(), upper.into()]);
         Self { bounds, ..self }
@@ -167,6 +170,8 @@ fn check_bounds<T: Scalar>([lower, upper]: &[Vec<f64>; 2], unknowns: usize) -> R
     for (index, (&low, &high)) in lower.iter().zip(upper).enumerate() {
         let fault = if low > high {
             "the lower is above the upper"
+        } else if low.is_nan() || high.is_nan() {
+            "a bound must be a number"
         } else if rounded(low) <= f64::MAX && rounded(high) >= f64::MIN {
             continue;
         } else {

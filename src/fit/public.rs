@@ -139,15 +139,16 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
         }
         let (has_covariance, bound) = (options.has_covariance, options.max_iterations + 1);
         let method = Method::new(device, options);
-        let iterate = |state, data: &D| {
-            let model = |x| values_of::<O::Values>(parts_of(residuals(x, data.clone()))).weighted();
-            Owned(method.iterate(&model, state))
-        };
+        let model =
+            |x, data: &D| values_of::<O::Values>(parts_of(residuals(x, data.clone()))).weighted();
+        let iterate = |state, data: &D| Owned(method.iterate(&|x| model(x, data), state));
+        let results = |state: &State<T>, data: &D| method.results(&|x| model(x, data), state);
         let column = Arg::<T>::matrix(unknowns, 1);
         let whole = Program::prepare(device, (column, data.clone()), |(x, data)| {
-            method.results(&repeat_while(bound, first(x), is_running, |state| {
-                iterate(state, &data)
-            }))
+            results(
+                &repeat_while(bound, first(x), is_running, |state| iterate(state, &data)),
+                &data,
+            )
         });
         let state = (
             [column, Arg::matrix(unknowns, unknowns), column, column],
@@ -155,7 +156,7 @@ impl<T: Scalar<Real = T>, D: Values> Fit<T, D> {
         );
         let stepwise = Program::prepare(device, (state, data), |(state, data)| {
             let next = is_running(&state).select(iterate(state.clone(), &data), &state);
-            (next.clone(), method.results(&next))
+            (next.clone(), results(&next, &data))
         });
         Job::start(device, async move {
             let way = match whole.await {

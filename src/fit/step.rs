@@ -56,6 +56,38 @@ pub(super) struct Trial<T: Scalar> {
     pub is_better: Condition<T>,
 }
 
+/// The damped step of a scaled system, or zero, and whether the system could be solved.
+fn solve<T: Scalar<Real = T>>(
+    mut normal: Matrix<T>,
+    damping: &DeviceScalar<T>,
+    slope: &Matrix<T>,
+) -> (Matrix<T>, Condition<T>) {
+    let zeros = Matrix::zeros(slope.device(), slope.nrows(), 1);
+    normal.diagonal_mut().add_scalar(damping);
+    let factor = Llt::compute_lenient(normal, Side::Lower);
+    let is_solved = factor.succeeded();
+    (is_solved.select(factor.solve(slope), zeros), is_solved)
+}
+
+/// The end of a step that holds some unknowns where they were `clamped`. The others' parts of the step to `end` counted
+/// on those going further.
+fn solve_for_the_rest<T: Scalar<Real = T>>(
+    ([x, normal, gradient, _], [_, damping, ..]): &State<T>,
+    scales: &Matrix<T>,
+    end: &Matrix<T>,
+    clamped: &Matrix<T>,
+) -> Matrix<T> {
+    let rest = end.cwise_zip([clamped], |end, [clamped]| end.eq(clamped).to_scalar());
+    let held = rest.cwise_zip([x, clamped], |rest, [x, clamped]| {
+        rest.gt(T::ZERO).select(x, clamped)
+    });
+    let scales = scales.cwise_mul(rest);
+    let slope = (gradient + normal * (&held - x)).cwise_mul(&scales);
+    // This system is a part of the whole step's, so it can be solved if that can.
+    let (scaled_step, _) = solve(scaled(normal, &scales), damping, &slope);
+    (held - scaled_step.cwise_mul(scales)).into()
+}
+
 impl<T: Scalar<Real = T>> Method<T> {
     pub fn propose(&self, state: &State<T>) -> Step<T> {
         let ([x, normal, gradient, squares], [_, damping, .., iterations, _]) = state;
@@ -70,14 +102,8 @@ impl<T: Scalar<Real = T>> Method<T> {
             .cwise_map(|x| x.eq(T::ZERO).select(constant(1.0), x - damping));
         lowered.diagonal_mut().assign(diagonal);
         let is_undamped = Llt::compute_lenient(lowered, Side::Lower).succeeded();
-        let solve = |mut normal: Matrix<T>, slope: &Matrix<T>| {
-            normal.diagonal_mut().add_scalar(damping);
-            let factor = Llt::compute_lenient(normal, Side::Lower);
-            let (is_solved, zeros) = (factor.succeeded(), Matrix::zeros(x.device(), x.nrows(), 1));
-            (is_solved.select(factor.solve(slope), zeros), is_solved)
-        };
         let slope = gradient.cwise_mul(&scales);
-        let (scaled_step, is_solved) = solve(damped, &slope);
+        let (scaled_step, is_solved) = solve(damped, damping, &slope);
         let mut end = Matrix::from(x - scaled_step.cwise_mul(&scales));
         let predict = |end: &Matrix<T>| {
             let step = end - x;
@@ -88,20 +114,10 @@ impl<T: Scalar<Real = T>> Method<T> {
         let mut unclamped = None;
         if let Some(bounds) = &self.bounds {
             unclamped = Some(predict(&end).1);
-            // The others' steps count on those that are clamped, so they are solved for again.
-            let clamped = bounds.clamp(&end);
-            let stays = end.cwise_zip([&clamped], |end, [clamped]| end.eq(clamped).to_scalar());
-            let held = stays.cwise_zip([x, &clamped], |stays, [x, clamped]| {
-                stays.gt(T::ZERO).select(x, clamped)
-            });
-            let scales = scales.cwise_mul(stays);
-            let slope = (gradient + normal * (&held - x)).cwise_mul(&scales);
-            let (scaled_step, _) = solve(scaled(normal, &scales), &slope);
             // A start is only clamped, and may be infinite.
-            end = is_first.select(
-                clamped,
-                bounds.clamp(&(held - scaled_step.cwise_mul(scales))),
-            );
+            let clamped = bounds.clamp(&end);
+            let better = solve_for_the_rest(state, &scales, &end, &clamped);
+            end = is_first.select(clamped, bounds.clamp(&better));
         }
         let (step, predicted) = predict(&end);
         Step {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use futures::future::try_join_all;
-use linflow::{Arg, DeviceMatrix, Fit, FitOptions, Result, Scalar};
+use linflow::{Arg, DeviceMatrix, Fit, FitOptions, FitStop, Result, Scalar};
 
 use crate::common::*;
 
@@ -25,6 +25,66 @@ async fn a_clamped_step_does_not_pass_for_rounding() -> Result<()> {
             let errors = best.x.as_slice().iter().zip([1.06, 2.36, 2000.68]);
             let is_near = errors.map(|(x, y)| (x - y).abs()).all(|x| x < 0.01);
             assert!(is_near, "{device}, {start:?}: {best:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_level_at_its_bound_of_zero_hides_no_plateau() -> Result<()> {
+    let t = Vec::from_iter((0..24_u8).map(|i| f64::from(i) / 8.0));
+    let peak = |height: f64| {
+        Vec::from_iter(
+            t.iter()
+                .map(|t| height * (-((t - 1.5) / 0.3).powi(2)).exp() - 0.5),
+        )
+    };
+    for device in devices() {
+        let options = FitOptions::new().with_bounds([0.0, -99.0, 0.1, 0.0], [99.0; 4]);
+        let data = [Arg::<f64>::matrix(24, 1); 2];
+        let fit = Fit::compile_with(device, 4, data, options, |x, [t, y]| {
+            let [height, centre, width, level] = [0, 1, 2, 3].map(|i| x.element(i, 0));
+            t.cwise_zip([y], |t, [y]| {
+                height * (-((t - centre) / width).powi(2)).exp() + level - y
+            })
+        })
+        .await?;
+        let far = fit.call_host(&[1.0, 15.0, 0.3, 0.0], [&t, &peak(2.0)]);
+        let stop = far.await.unwrap_err().fitted::<f64>().map(|best| best.stop);
+        assert_eq!(stop, Some(FitStop::Plateau), "{device}");
+        // An absent peak rightly has no centre, whether its height falls to zero or starts there.
+        for height in [1.0, 0.0] {
+            let best = fit
+                .call_host(&[height, 1.4, 0.3, 0.0], [&t, &peak(0.0)])
+                .await?;
+            assert_eq!([best.x[(0, 0)], best.x[(3, 0)]], [0.0; 2], "{device}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn exact_data_are_fitted_where_the_minimum_is_on_a_bound() -> Result<()> {
+    let t = Vec::from_iter((0..24_u8).map(|i| f64::from(i) / 8.0));
+    for device in devices() {
+        let options = FitOptions::new().with_bounds([0.0, 0.125, 0.0, 2.0], [99.0, 1.0, 99.0, 6.0]);
+        let data = [Arg::<f64>::matrix(24, 1); 2];
+        let fit = Fit::compile_with(device, 4, data, options, |x, [t, y]| {
+            let [a, slow, b, fast] = [0, 1, 2, 3].map(|i| x.element(i, 0));
+            t.cwise_zip([y], |t, [y]| {
+                a * (-(&t * slow)).exp() + b * (-(t * fast)).exp() - y
+            })
+        })
+        .await?;
+        for height in (1..60).map(|k| f64::from(k) / 10.0) {
+            let y = Vec::from_iter(t.iter().map(|t| height * (-0.7 * t).exp()));
+            let best = fit.call_host(&[1.0, 0.5, 1.0, 3.0], [&t, &y]).await?;
+            let errors = [
+                best.x[(0, 0)] - height,
+                best.x[(1, 0)] - 0.7,
+                best.x[(2, 0)],
+            ];
+            assert!(errors.iter().all(|x| x.abs() < 1e-8), "{device}: {best:?}");
         }
     }
     Ok(())

@@ -150,7 +150,7 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             &[1.0, 1.0],
             "unknown 1 has the bounds 2.0 and 1.0, but the lower is above",
         ),
-        (&[0.0, f64::NAN], &[1.0, 1.0], cause),
+        (&[0.0, f64::NAN], &[1.0, 1.0], "must be a number"),
         (&[0.0, infinity], &[1.0, infinity], cause),
         (&[0.0, -infinity], &[1.0, -infinity], cause),
     ] {
