@@ -106,7 +106,6 @@ fn minimum(a: &[f64], y: &[f64]) -> Vec<f64> {
 
 /// Linear models whose first unknown is a level near `offset`, and whose other columns are alike.
 async fn check_linear<T: Scalar<Real = T> + Into<f64>>(n: usize, offset: f64) -> Result<()> {
-    let narrow = |x: f64| T::from_re_im(x, 0.0);
     let shifted = |i: usize, x: f64| x + if i == 0 { offset } else { 0.0 };
     let mut rng = Rng::with_seed(n as u64);
     let mut uniform = |len| Vec::from_iter((0..len).map(|_| 2.0 * rng.f64() - 1.0));
@@ -121,13 +120,13 @@ async fn check_linear<T: Scalar<Real = T> + Into<f64>>(n: usize, offset: f64) ->
         };
         let (a, x) = (Vec::from_iter((0..ROWS * n).map(element)), uniform(n));
         let row = |i| (0..n).map(|j| 1.5 * a[i + j * ROWS] * x[j]).sum::<f64>();
-        let y = Vec::from_iter((0..ROWS).map(|i| narrow(offset + row(i))));
+        let y = Vec::from_iter((0..ROWS).map(|i| real::<T>(offset + row(i))));
         let expected = minimum(&a, &Vec::from_iter(y.iter().map(|&y| y.into() - offset)));
         let start = uniform(n).into_iter().enumerate();
-        let start = Vec::from_iter(start.map(|(i, x)| narrow(shifted(i, 1.5 * x))));
+        let start = Vec::from_iter(start.map(|(i, x)| real::<T>(shifted(i, 1.5 * x))));
         (
             start,
-            Vec::from_iter(a.into_iter().map(narrow)),
+            Vec::from_iter(a.into_iter().map(real::<T>)),
             y,
             expected,
         )

@@ -142,7 +142,12 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             Some(ErrorKind::NoConvergence)
         );
     }
-    let (infinity, cause) = (f64::INFINITY, "no finite value in the fit's precision");
+    let infinity = f64::INFINITY;
+    let no_value = |bounds: &str| {
+        format!(
+            "unknown 1 has the bounds {bounds}, but they leave it no finite value in the fit's precision"
+        )
+    };
     for (lower, upper, cause) in [
         (&[0.0][..], &[1.0][..], "1 lower and 1 upper"),
         (
@@ -151,8 +156,12 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
             "unknown 1 has the bounds 2.0 and 1.0, but the lower is above",
         ),
         (&[0.0, f64::NAN], &[1.0, 1.0], "must be a number"),
-        (&[0.0, infinity], &[1.0, infinity], cause),
-        (&[0.0, -infinity], &[1.0, -infinity], cause),
+        (&[0.0, infinity], &[1.0, infinity], &no_value("inf and inf")),
+        (
+            &[0.0, -infinity],
+            &[1.0, -infinity],
+            &no_value("-inf and -inf"),
+        ),
     ] {
         let options = FitOptions::new().with_bounds(lower, upper);
         let refused = Fit::compile_with(&devices()[0], 2, [Arg::matrix(5, 1); 2], options, line);
@@ -168,7 +177,11 @@ async fn a_fit_that_does_not_converge_is_an_error_with_its_best_point() -> Resul
         past_f32,
         |x, y| x - y,
     );
-    assert!(refused.await.unwrap_err().message().contains(cause));
+    let error = refused.await.unwrap_err();
+    assert!(
+        error.message().contains(&no_value("1e39 and inf")),
+        "{error}"
+    );
     Ok(())
 }
 
